@@ -1,0 +1,222 @@
+"""Turning what users pass into clean arrays, or into errors that name the cause and the cure."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._kernels.rows import Flags, Floats, Integers
+from ._memory import allocate, require_memory
+
+Shape = tuple[int, ...]
+
+_LARGEST_COTANGENT = np.float64(1e250)  # leaves room to sum any row
+
+
+class InfeasibleError(ValueError):
+    """A row's potential and infinite logits allow no state, so it has no distribution."""
+
+
+def as_real_array(value: Any, name: str) -> NDArray[Any]:
+    """View anything array-like as an array of booleans, integers or floats."""
+    if type(value) is not np.ndarray:
+        # By attribute, since importing numpy.ma is slow.
+        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+            raise ValueError(
+                f"{name} is a masked array, whose mask would be ignored; say what the masked "
+                f"entries mean with .filled(...), such as .filled(-np.inf) to switch logits off"
+            )
+        if hasattr(value, "toarray"):
+            require_memory(8 * int(np.prod(value.shape, dtype=object)), f"the dense form of {name}")
+            value = value.toarray()
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:  # huge integers, fractions, pandas' nullable columns
+            items = list(array.flat)
+            if any(isinstance(item, str | bytes) for item in items):
+                raise TypeError("it holds text")
+            is_boolean = bool(items) and all(isinstance(item, bool | np.bool_) for item in items)
+            array = array.astype(np.bool_ if is_boolean else np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(
+            f"{name} must be a rectangular array of real numbers ({error}); "
+            f"ragged rows of logits are padded with -inf"
+        ) from error
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}; convert it to float")
+    return array
+
+
+def result_dtype(array: NDArray[Any]) -> type[np.floating[Any]]:
+    """float32 for float32 in either byte order, and float64 for everything else."""
+    return np.float32 if array.dtype.type is np.float32 else np.float64
+
+
+def frozen_copy(array: NDArray[Any], dtype: DTypeLike, name: str) -> NDArray[Any]:
+    """A read-only, C-contiguous copy."""
+    copy = allocate(array.shape, dtype, f"a copy of {name}")
+    copy[...] = array
+    copy.setflags(write=False)
+    return copy
+
+
+def first_index(flags: Flags) -> Shape:
+    """The index of the first true entry."""
+    return tuple(map(int, np.unravel_index(np.argmax(flags), flags.shape)))
+
+
+def _require_unit_axis(array: NDArray[Any], name: str) -> None:
+    if array.ndim == 0:
+        raise ValueError(f"{name} needs a last axis over the units; for one unit, pass [{array}]")
+
+
+def check_logits(value: Any) -> Floats:
+    """A private copy of the logits."""
+    array = as_real_array(value, "logits")
+    _require_unit_axis(array, "logits")
+    logits = frozen_copy(array, result_dtype(array), "logits")
+    if np.count_nonzero(np.isnan(logits)):
+        raise ValueError(
+            f"logits contain NaN, first at {first_index(np.isnan(logits))}; "
+            f"to switch a unit off or to pad a row, use -inf"
+        )
+    return logits
+
+
+def check_probabilities(value: Any, name: str) -> Floats:
+    """A private copy of an array of probabilities."""
+    array = as_real_array(value, name)
+    _require_unit_axis(array, name)
+    p = frozen_copy(array, result_dtype(array), name)
+    if (is_outside := ~((p >= 0) & (p <= 1))).any():
+        index = first_index(is_outside)
+        raise ValueError(
+            f"{name} must lie in [0, 1] and not be NaN, but holds {p[index]} at {index}; "
+            f"clip it, or pass log-odds to Cardinality itself"
+        )
+    return p
+
+
+def broadcast(**shapes: Shape) -> Shape:
+    """Broadcast named batch shapes."""
+    distinct = {shape for shape in shapes.values() if shape}
+    if len(distinct) <= 1:
+        return distinct.pop() if distinct else ()
+    try:
+        return np.broadcast_shapes(*distinct)
+    except ValueError:
+        listed = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ValueError(
+            f"the batch shapes of {listed} do not broadcast; give each one entry per row, "
+            f"or a single entry for all rows"
+        ) from None
+
+
+def check_states(value: Any, n: int) -> Flags:
+    """Binary states as contiguous booleans, with a last axis of n."""
+    states = _spread_over_units(as_real_array(value, "h"), n, "h")
+    require_memory(3 * states.size, "h")
+    if states.dtype != np.bool_ and (is_other := (states != 0) & (states != 1)).any():
+        index = first_index(is_other)
+        raise ValueError(
+            f"h must hold only 0 and 1, but holds {states[index]} at {index}; round or threshold it"
+        )
+    return np.ascontiguousarray(states != 0)
+
+
+def check_cotangent(value: Any, n: int, dtype: DTypeLike) -> Floats:
+    """A finite, private cotangent with a last axis of n, no less precise than `dtype`."""
+    array = _spread_over_units(as_real_array(value, "cotangent"), n, "cotangent")
+    cotangent = frozen_copy(array, np.promote_types(result_dtype(array), dtype), "cotangent")
+    if cotangent.size and not np.abs([cotangent.min(), cotangent.max()]).max() < _LARGEST_COTANGENT:
+        raise ValueError(
+            f"cotangent must be finite and below {_LARGEST_COTANGENT} in size, but is not at "
+            f"{first_index(~(np.abs(cotangent) < _LARGEST_COTANGENT))}; scale it down, and use 0 "
+            f"for units that do not matter"
+        )
+    return cotangent
+
+
+def _spread_over_units(array: NDArray[Any], n: int, name: str) -> NDArray[Any]:
+    if array.ndim and array.shape[-1] == n:
+        return array
+    if array.ndim and array.shape[-1] != 1:
+        raise ValueError(
+            f"{name} has shape {array.shape}, which does not broadcast with {n} units; "
+            f"give its last axis length {n}"
+        )
+    return np.broadcast_to(array, (*array.shape[:-1], n))
+
+
+def check_index(value: Any, n: int) -> Integers:
+    """Unit numbers from 0 to n - 1, given as anything that indexes one axis."""
+    if value is None or isinstance(value, slice):
+        return np.arange(n)[value or slice(None)].copy()
+    index = np.atleast_1d(as_real_array(value, "index"))
+    try:
+        if index.ndim != 1:
+            raise IndexError(f"it has shape {index.shape}")
+        return np.arange(n)[index if index.size else []]
+    except IndexError as error:
+        raise ValueError(
+            f"index must list units by their numbers below {n}, or be a mask or a slice ({error})"
+        ) from None
+
+
+def check_shape(value: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
+    """The shape of a sample."""
+    try:
+        shape = tuple(map(operator.index, np.atleast_1d(np.asarray(value, dtype=object))))
+        if all(size >= 0 for size in shape):
+            return shape
+    except TypeError:
+        pass
+    raise ValueError(f"shape must be a count of draws or a tuple of them, not {value!r}")
+
+
+def check_state_dtype(value: DTypeLike | None, default: DTypeLike) -> np.dtype[Any]:
+    """The dtype of a returned state."""
+    try:
+        dtype = np.dtype(default if value is None else value)
+        if dtype.kind in "biuf":
+            return dtype
+    except TypeError:
+        pass
+    raise ValueError(f"dtype must be a boolean, integer or float type, not {value!r}")
+
+
+def check_choice(value: Any, name: str, *choices: str) -> None:
+    """Require one of some strings."""
+    if not (isinstance(value, str) and value in choices):
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_gradient_options(wrt: Any, scheme: Any, step: Any) -> None:
+    """Require options of `marginals_vjp` that go together."""
+    check_choice(wrt, "wrt", "logits", "potential")
+    check_choice(scheme, "scheme", "analytic", "finite_difference")
+    if scheme == "finite_difference" and wrt != "logits":
+        raise ValueError(
+            'scheme="finite_difference" is for wrt="logits" only; use scheme="analytic"'
+        )
+    if step is None:
+        return
+    if scheme == "analytic":
+        raise ValueError(
+            'step has no use in the analytic gradient; pass scheme="finite_difference" too'
+        )
+    size = as_real_array(step, "step")
+    if size.ndim or not 0 < size < np.inf:
+        raise ValueError(f"step must be one positive, finite number, or None, not {step!r}")
+
+
+def check_rng(value: Any) -> "np.random.Generator":
+    """A generator."""
+    try:
+        return np.random.default_rng(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"rng must be a numpy.random.Generator, a seed from 0 up or None, not {value!r}"
+        ) from error

@@ -1,0 +1,1 @@
+"""Compiled code. Kernels take clean, contiguous arrays, fill outputs and never allocate."""

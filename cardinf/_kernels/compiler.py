@@ -1,0 +1,99 @@
+"""The decorators that compile every kernel, and the cache behind them."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.types import unliteral
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No fastmath: the kernels rely on infinities and on compensated sums.
+# No runtime: with nothing to allocate, reference counting would only cost time.
+_FLAGS = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+
+
+# This file is among the sources, so the flags are covered too.
+_SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+_FINGERPRINT = _digest(numba.__version__.encode(), *_SOURCES)
+
+
+class _CacheFiles(IndexDataCacheFile):
+    """One file per compiled signature, named after everything that went into it.
+
+    numba's own index ignores callees in other files, and two processes that fill it at once
+    can give two signatures the same file.
+    """
+
+    def __init__(self, folder: str, kernel_name: str) -> None:
+        super().__init__(folder, kernel_name, _FINGERPRINT)
+        self._folder = Path(folder)
+        self._kernel_name = kernel_name
+
+    def _file_name(self, key: Any) -> str:
+        signature, processor = key[:2]
+        variant = _digest(repr((signature, processor)).encode())
+        return f"{self._kernel_name}.{_FINGERPRINT}.{variant}.nbc"
+
+    def load(self, key: Any) -> Any:
+        # A missing or damaged file only means compiling again.
+        with contextlib.suppress(Exception):
+            return self._load_data(self._file_name(key))
+        return None
+
+    def save(self, key: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):
+            self._save_data(self._file_name(key), data)
+            for path in self._folder.glob(f"{self._kernel_name}.*.nbc"):
+                if _FINGERPRINT not in path.name:
+                    path.unlink()
+
+
+class _Cache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    dispatcher = numba.njit(nogil=True, **_FLAGS)(function)
+    if _SOURCES:
+        with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
+            dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def _internal(function: Function, *, force_inline: bool) -> Function:
+    dispatcher = numba.njit(no_cpython_wrapper=True, forceinline=force_inline, **_FLAGS)(function)
+    resolve = dispatcher.get_call_template
+    # numba would otherwise compile a fresh copy for every constant that an argument takes.
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(unliteral, args)), kws)
+    return cast(Function, dispatcher)
+
+
+def routine(function: Function) -> Function:
+    """Compile a function that only other compiled code may call."""
+    return _internal(function, force_inline=False)
+
+
+def inline(function: Function) -> Function:
+    """Like `routine`, for a small function that must melt into its caller's loop."""
+    return _internal(function, force_inline=True)
+
+
+def macro(function: Function) -> Function:
+    """Paste a function into its callers before typing.
+
+    Only so can it return an array view. It also spares a thin wrapper from having all that it
+    calls optimised once more.
+    """
+    return cast(Function, numba.njit(inline="always", **_FLAGS)(function))

@@ -1,0 +1,302 @@
+"""A vector of 16 float64 lanes, as a numba type.
+
+LLVM maps it onto whatever registers the processor has, and every processor adds in the same
+order. Arithmetic and comparisons work as on floats, with scalars broadcast. The lanewise
+functions also accept scalars alone. `load` and `store` do not check bounds, so the arrays that
+they touch are padded with `padded`.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeAlias, cast
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.np.arrayobj import populate_array
+
+WIDTH = 16
+
+Lanes: TypeAlias = Any
+"""A vector, or a float standing for one. Vectors exist only inside compiled code."""
+
+_Operands = ParamSpec("_Operands")
+_Definition: TypeAlias = tuple[Any, Callable[..., Any]]
+
+_DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+_FRACTION_BITS = 52
+_EXPONENT_BIAS = 1023
+
+
+def padded(size: int) -> int:
+    """Round a length up to whole vectors."""
+    return -(-size // WIDTH) * WIDTH
+
+
+class _Vector(types.Type):
+    def __init__(self, name: str, element: ir.Type) -> None:
+        super().__init__(name)
+        self.llvm = ir.VectorType(element, WIDTH)
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+_LANES = _Vector("lanes", _DOUBLE)
+_MASK = _Vector("lane_mask", ir.IntType(1))
+
+
+def _primitive(define: Callable[Concatenate[Any, _Operands], Any]) -> Callable[_Operands, Any]:
+    """Make a function for compiled code from one that maps operand types to a definition."""
+    return cast(Callable[_Operands, Any], intrinsic(prefer_literal=True)(define))
+
+
+def _shuffle(builder: Any, vector: Any, order: Sequence[int]) -> Any:
+    indices = ir.Constant(ir.VectorType(_INT32, len(order)), list(order))
+    return builder.shuffle_vector(vector, vector, indices)
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, WIDTH), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, scalar, _INT32(0)), [0] * WIDTH)
+
+
+def _like(model: Any, element: ir.Type) -> ir.Type:
+    return ir.VectorType(element, WIDTH) if isinstance(model.type, ir.VectorType) else element
+
+
+def _constant(model: Any, element: ir.Type, value: float) -> Any:
+    kind = _like(model, element)
+    return kind([value] * WIDTH) if isinstance(kind, ir.VectorType) else kind(value)
+
+
+def _call(builder: Any, name: str, *values: Any) -> Any:
+    kind = values[0].type
+    suffix = f"v{WIDTH}f64" if isinstance(kind, ir.VectorType) else "f64"
+    signature = ir.FunctionType(kind, [kind] * len(values))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    return builder.call(function, values)
+
+
+def _lanewise(emit: Callable[..., Any], *kinds: Any) -> _Definition:
+    """Define a function of vectors and scalars; `emit` gets operands of equal width."""
+    is_vector = any(isinstance(kind, _Vector) for kind in kinds)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = []
+        for value, kind in zip(values, signature.args, strict=True):
+            operand = value
+            if isinstance(kind, types.Number):
+                operand = context.cast(builder, value, kind, types.float64)
+            if is_vector and not isinstance(kind, _Vector):
+                operand = _broadcast(builder, operand)
+            operands.append(operand)
+        return emit(builder, *operands)
+
+    return (_LANES if is_vector else types.float64)(*kinds), lower
+
+
+def _define_operator(symbol: Any, emit: Callable[..., Any], result: _Vector) -> None:
+    @type_callable(symbol)
+    def infer(_: Any) -> Any:
+        return lambda a, b: result if isinstance(a, _Vector) or isinstance(b, _Vector) else None
+
+    _, lower = _lanewise(emit, _LANES)
+    for operands in (_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector):
+        lower_builtin(symbol, *operands)(lower)
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.fcmp_ordered(sign, a, b)
+
+
+for _symbol, _emit, _result in [
+    (operator.add, ir.IRBuilder.fadd, _LANES),
+    (operator.iadd, ir.IRBuilder.fadd, _LANES),
+    (operator.sub, ir.IRBuilder.fsub, _LANES),
+    (operator.mul, ir.IRBuilder.fmul, _LANES),
+    (operator.imul, ir.IRBuilder.fmul, _LANES),
+    (operator.truediv, ir.IRBuilder.fdiv, _LANES),
+    (operator.and_, ir.IRBuilder.and_, _MASK),
+    (operator.lt, _comparison("<"), _MASK),
+    (operator.le, _comparison("<="), _MASK),
+    (operator.gt, _comparison(">"), _MASK),
+    (operator.ge, _comparison(">="), _MASK),
+]:
+    _define_operator(_symbol, _emit, _result)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@_primitive
+def maximum(_: Any, a: Any, b: Any) -> _Definition:
+    """The larger of two values; `b` where `a` is NaN."""
+    return _lanewise(_larger, a, b)
+
+
+@_primitive
+def minimum(_: Any, a: Any, b: Any) -> _Definition:
+    """The smaller of two values; `b` where `a` is NaN."""
+    return _lanewise(_smaller, a, b)
+
+
+@_primitive
+def where(_: Any, condition: Any, a: Any, b: Any) -> _Definition:
+    """`a` where the condition holds, and `b` elsewhere."""
+    return _lanewise(ir.IRBuilder.select, condition, a, b)
+
+
+@_primitive
+def absolute(_: Any, a: Any) -> _Definition:
+    """|a|."""
+    return _lanewise(lambda builder, value: _call(builder, "fabs", value), a)
+
+
+@_primitive
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> _Definition:
+    """a·b + c, fused where the processor can."""
+    return _lanewise(lambda builder, *values: _call(builder, "fmuladd", *values), a, b, c)
+
+
+@_primitive
+def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> _Definition:
+    """a·b + c with one rounding on every processor, however slowly."""
+    return _lanewise(lambda builder, *values: _call(builder, "fma", *values), a, b, c)
+
+
+@_primitive
+def power_of_two(_: Any, k: Any) -> _Definition:
+    """2**k for whole k from -1022 to 1023, and 0 for k = -1023."""
+
+    def emit(builder: Any, k: Any) -> Any:
+        shifted = builder.fadd(k, _constant(k, _DOUBLE, 2.0**_FRACTION_BITS + _EXPONENT_BIAS))
+        bits = builder.bitcast(shifted, _like(k, _INT64))
+        return builder.bitcast(builder.shl(bits, _constant(k, _INT64, _FRACTION_BITS)), k.type)
+
+    return _lanewise(emit, k)
+
+
+@_primitive
+def exponent_of(_: Any, a: Any) -> _Definition:
+    """floor(log2(a)) for positive `a`, and -1023 for 0."""
+
+    def emit(builder: Any, a: Any) -> Any:
+        bits = builder.bitcast(a, _like(a, _INT64))
+        field = builder.lshr(bits, _constant(a, _INT64, _FRACTION_BITS))
+        carrier = _constant(a, _INT64, (_EXPONENT_BIAS + _FRACTION_BITS) << _FRACTION_BITS)
+        shifted = builder.bitcast(builder.or_(field, carrier), a.type)
+        return builder.fsub(shifted, _constant(a, _DOUBLE, 2.0**_FRACTION_BITS + _EXPONENT_BIAS))
+
+    return _lanewise(emit, a)
+
+
+@_primitive
+def mantissa_of(_: Any, a: Any) -> _Definition:
+    """a / 2**exponent_of(a), which lies in [1, 2); 1 for 0."""
+
+    def emit(builder: Any, a: Any) -> Any:
+        bits = builder.bitcast(a, _like(a, _INT64))
+        fraction = builder.and_(bits, _constant(a, _INT64, (1 << _FRACTION_BITS) - 1))
+        one = _constant(a, _INT64, _EXPONENT_BIAS << _FRACTION_BITS)
+        return builder.bitcast(builder.or_(fraction, one), a.type)
+
+    return _lanewise(emit, a)
+
+
+@_primitive
+def full(_: Any, value: Any) -> _Definition:
+    """A vector with `value` in every lane."""
+    return _LANES(types.float64), lambda _, builder, __, values: _broadcast(builder, values[0])
+
+
+@_primitive
+def lane_numbers(_: Any) -> _Definition:
+    """The vector 0, 1, ..., 15."""
+    return _LANES(), lambda *_: _LANES.llvm([float(lane) for lane in range(WIDTH)])
+
+
+def _reduction(combine: Callable[..., Any]) -> _Definition:
+    def lower(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        vector = values[0]
+        while (half := vector.type.count // 2) > 0:
+            halves = [_shuffle(builder, vector, range(at, at + half)) for at in (0, half)]
+            vector = combine(builder, *halves)
+        return builder.extract_element(vector, _INT32(0))
+
+    return types.float64(_LANES), lower
+
+
+@_primitive
+def total(_: Any, a: Any) -> _Definition:
+    """The sum of the lanes."""
+    return _reduction(ir.IRBuilder.fadd)
+
+
+@_primitive
+def largest(_: Any, a: Any) -> _Definition:
+    """The largest lane."""
+    return _reduction(_larger)
+
+
+@_primitive
+def smallest(_: Any, a: Any) -> _Definition:
+    """The smallest lane."""
+    return _reduction(_smaller)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> tuple[Any, Any]:
+    data = context.make_array(kind)(context, builder, array).data
+    vector = ir.VectorType(context.get_data_type(kind.dtype), WIDTH)
+    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer()), vector
+
+
+@_primitive
+def load(_: Any, array: Any, index: Any) -> _Definition | None:
+    """The vector that starts at a flat index of a contiguous float32 or float64 array."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address, stored = _address(context, builder, array, *values)
+        vector = builder.load(address, align=1)
+        return vector if stored == _LANES.llvm else builder.fpext(vector, _LANES.llvm)
+
+    return (_LANES(array, types.intp), lower) if array.layout == "C" else None
+
+
+@_primitive
+def store(_: Any, array: Any, index: Any, vector: Any) -> _Definition | None:
+    """Write a vector at a flat index of a contiguous float32 or float64 array."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address, stored = _address(context, builder, array, *values[:2])
+        narrowed = values[2] if stored == _LANES.llvm else builder.fptrunc(values[2], stored)
+        builder.store(narrowed, address, align=1)
+        return context.get_dummy_value()
+
+    return (types.none(array, types.intp, _LANES), lower) if array.layout == "C" else None
+
+
+@_primitive
+def local_array(_: Any, size: Any) -> _Definition | None:
+    """An uninitialised float64 array of constant size, which lives until the caller returns."""
+    kind = types.float64[::1]
+
+    def lower(context: Any, builder: Any, *_: Any) -> Any:
+        block = cgutils.alloca_once(builder, ir.ArrayType(_DOUBLE, size.literal_value))
+        block.align = 64
+        array = context.make_array(kind)(context, builder)
+        length, stride = (context.get_constant(types.intp, i) for i in (size.literal_value, 8))
+        data = builder.bitcast(block, _DOUBLE.as_pointer())
+        populate_array(array, data, [length], [stride], stride, meminfo=None)
+        return array._getvalue()
+
+    return (kind(size), lower) if isinstance(size, types.IntegerLiteral) else None

@@ -1,0 +1,202 @@
+"""Tilting: shifting all logits by λ so that independent units reach a wanted count.
+
+Adding λ to every logit and taking λ·c from f(c) leaves the distribution as it is.
+"""
+
+import math
+from typing import NamedTuple
+
+from .compiler import inline, routine
+from .lanes import (
+    WIDTH,
+    absolute,
+    full,
+    load,
+    maximum,
+    multiply_add,
+    store,
+    total,
+    where,
+)
+from .rows import Floats
+from .vector_math import log, sigmoid
+
+# Beyond this a float64 shift is too coarse to steer the count, and the chain takes over.
+_LARGEST_SHIFT = 1e12
+# Larger logits are usually masks, which would spoil the first guess.
+_ORDINARY = 5e3
+# A move of this length magnifies the rounding errors in p by a factor of at most 1.65.
+_SHORT_MOVE = 0.5
+_NEWTON_STEPS = 5
+_MAX_STEPS = 150
+# Each lane can multiply 512 factors of at least one half without underflow.
+_PRODUCT_SPAN = 512 * WIDTH
+
+
+class Census(NamedTuple):
+    """What one pass over a row's logits tells."""
+
+    fixed_on: float
+    free: float
+    ordinary: float  # how many logits are of ordinary size
+    above_ordinary: float
+    centre: float  # the mean of the ordinary logits
+    stretch: float  # how much their spread flattens the mean count as a function of the shift
+
+
+class Tilt(NamedTuple):
+    """A shift, with the mean and variance of the count of independent units under it."""
+
+    shift: float
+    mean: float
+    variance: float
+
+
+@routine
+def take_census(x: Floats) -> Census:
+    """Summarise a padded row."""
+    ordinary, sums, squares = full(0.0), full(0.0), full(0.0)
+    for j in range(0, x.size, WIDTH):
+        logits = load(x, j)
+        is_ordinary = absolute(logits) < _ORDINARY
+        ordinary += where(is_ordinary, 1.0, 0.0)
+        logits = where(is_ordinary, logits, 0.0)
+        sums += logits
+        squares = multiply_add(logits, logits, squares)
+    fixed_on, not_off, above = full(0.0), full(0.0), full(0.0)
+    for j in range(0, x.size, WIDTH):
+        logits = load(x, j)
+        fixed_on += where(logits >= math.inf, 1.0, 0.0)
+        not_off += where(logits > -math.inf, 1.0, 0.0)
+        above += where(logits >= _ORDINARY, 1.0, 0.0)
+    n_ordinary, n_fixed_on = total(ordinary), total(fixed_on)
+    centre = total(sums) / max(n_ordinary, 1.0)
+    variance = max(0.0, total(squares) / max(n_ordinary, 1.0) - centre * centre)
+    stretch = math.sqrt(1 + math.pi / 8 * variance)
+    free = total(not_off) - n_fixed_on
+    return Census(n_fixed_on, free, n_ordinary, total(above), centre, stretch)
+
+
+@routine
+def apply_shift(x: Floats, shift: float, p: Floats) -> Tilt:
+    """Write the tilted probabilities sigmoid(x + shift) to `p`."""
+    mean, variance = full(0.0), full(0.0)
+    for j in range(0, x.size, WIDTH):
+        on = sigmoid(load(x, j) + shift)
+        store(p, j, on)
+        mean += on
+        variance = multiply_add(on, 1.0 - on, variance)
+    return Tilt(shift, total(mean), total(variance))
+
+
+@routine
+def move_tilt(x: Floats, tilt: Tilt, shift: float, p: Floats) -> Tilt:
+    """Like `apply_shift`, but a short way from the tilt now in `p` it needs no exponentials."""
+    if not abs(shift - tilt.shift) <= _SHORT_MOVE:
+        return apply_shift(x, shift, p)
+    odds = math.exp(shift - tilt.shift)
+    mean, variance = full(0.0), full(0.0)
+    for j in range(0, p.size, WIDTH):
+        before = load(p, j)
+        on = before * odds / (before * odds + (1.0 - before))
+        store(p, j, on)
+        mean += on
+        variance = multiply_add(on, 1.0 - on, variance)
+    return Tilt(shift, total(mean), total(variance))
+
+
+@inline
+def reaches(tilt: Tilt, count: float) -> bool:
+    """Whether the count is among the most probable under the tilt."""
+    return (tilt.mean - count) ** 2 <= max(0.04, 0.64 * tilt.variance)
+
+
+@inline
+def _log_odds(count: float, size: float) -> float:
+    count = min(max(count, 0.125), size - 0.125)
+    return math.log(count / (size - count))
+
+
+@inline
+def guess_shift(census: Census, count: float) -> float:
+    """The shift that would give this mean count if the logits were normal."""
+    if census.ordinary == 0:
+        return 0.0
+    return (
+        _log_odds(count - census.above_ordinary, census.ordinary) * census.stretch - census.centre
+    )
+
+
+@inline
+def newton_shift(census: Census, tilt: Tilt, count: float) -> float:
+    """A Newton step on the log-odds of the mean count. It is NaN where that is flat."""
+    mean, free = tilt.mean - census.fixed_on, census.free
+    error = _log_odds(count - census.fixed_on, free) - math.log(mean / (free - mean))
+    return tilt.shift + error * mean * (free - mean) / (free * tilt.variance)
+
+
+@inline
+def _split(below: float, above: float, reach: float) -> float:
+    """A point inside the bracket: `reach` from its one known end, or else its middle."""
+    if above == math.inf:
+        return below + reach
+    if below == -math.inf:
+        return above - reach
+    if above - below > 0.5 * abs(above + below):  # halve the orders of magnitude first
+        return math.sinh(0.5 * (math.asinh(below) + math.asinh(above)))
+    return 0.5 * (below + above)
+
+
+@routine
+def find_tilt(x: Floats, census: Census, low: int, high: int, shift: float, p: Floats) -> Tilt:
+    """Search from `shift` for a tilt that suits the bounds, and leave its probabilities in `p`.
+
+    A negative shift must reach `high`, a positive one `low`, and no shift any count between, so
+    that the tilted potential is largest where the count is likely. The caller checks the result
+    with `reaches`: the search gives up on logits too large to steer.
+    """
+    below, above, reach = -math.inf, math.inf, 4.0 * census.stretch
+    tilt = apply_shift(x, shift, p)
+    for step in range(_MAX_STEPS):
+        count = aim_of(tilt, low, high)
+        if reaches(tilt, count):
+            break
+        if tilt.mean > count:
+            above = shift
+        else:
+            below = shift
+        proposal = newton_shift(census, tilt, count)
+        # Newton's method alone can cycle, so it soon has to alternate with halving.
+        may_follow = step < _NEWTON_STEPS or step % 2 == 0
+        if not (may_follow and below < proposal < above and abs(proposal - shift) < reach):
+            proposal = _split(below, above, reach)
+            reach = min(reach * max(4.0, reach / 16), 2 * _LARGEST_SHIFT)
+        if low < high and proposal * shift < 0:
+            proposal = 0.0
+        proposal = min(max(proposal, -_LARGEST_SHIFT), _LARGEST_SHIFT)
+        if not below < proposal < above:
+            break
+        shift = proposal
+        tilt = move_tilt(x, tilt, shift, p) if step < _NEWTON_STEPS else apply_shift(x, shift, p)
+    return tilt
+
+
+@inline
+def aim_of(tilt: Tilt, low: int, high: int) -> float:
+    """The count that a tilt has to reach in order to suit the bounds."""
+    if tilt.shift == 0:
+        return min(max(tilt.mean, float(low)), float(high))
+    return float(high if tilt.shift < 0 else low)
+
+
+@routine
+def log_spread(p: Floats) -> float:
+    """Minus the log-probability of the likeliest state of independent units."""
+    logs = full(0.0)
+    for start in range(0, p.size, _PRODUCT_SPAN):
+        product = full(1.0)
+        for j in range(start, min(start + _PRODUCT_SPAN, p.size), WIDTH):
+            on = load(p, j)
+            product *= maximum(on, 1.0 - on)
+        logs += log(product)
+    return -float(total(logs))

@@ -1,0 +1,108 @@
+"""Blocks of rows over a thread pool.
+
+numba's own threading layers abort on concurrent calls or after a fork, so kernels release the
+GIL instead and run on plain threads.
+"""
+
+import collections
+import contextlib
+import operator
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+# Work is counted in units on the linear-time route, a few nanoseconds each.
+_LEAST_BLOCK = 1 << 15  # repays waking a thread
+_MOST_BLOCK = 1 << 20  # keeps Ctrl-C prompt and temporary arrays small
+_BLOCKS_PER_THREAD = 2
+
+
+def _default_threads() -> int:
+    setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if setting.isdecimal() and int(setting) > 0:
+        return int(setting)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class _Pool:
+    """The helper threads, started on first use. The calling thread works too."""
+
+    def __init__(self) -> None:
+        self.n_threads = _default_threads()
+        self.forget_threads()
+
+    def forget_threads(self) -> None:
+        self._lock = threading.Lock()
+        self._executor: ThreadPoolExecutor | None = None
+
+    def resize(self, n_threads: int) -> None:
+        with self._lock:
+            if n_threads != self.n_threads and self._executor is not None:
+                self._executor.shutdown(wait=False)
+                self._executor = None
+            self.n_threads = n_threads
+
+    def start(self, job: Callable[[], None], n_helpers: int) -> list[Future[None]]:
+        futures = []
+        # No thread can start while the interpreter exits; the caller then works alone.
+        with self._lock, contextlib.suppress(RuntimeError):
+            self._executor = self._executor or ThreadPoolExecutor(
+                max(1, self.n_threads - 1), "cardinf"
+            )
+            for _ in range(n_helpers):
+                futures.append(self._executor.submit(job))  # noqa: PERF401 (keep those started)
+        return futures
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.forget_threads)
+
+
+def get_num_threads() -> int:
+    """The number of threads that share the rows of a batch."""
+    return _pool.n_threads
+
+
+def set_num_threads(n: int) -> None:
+    """Set the number of threads for the whole process. Results do not depend on it.
+
+    Parameters
+    ----------
+    n : int
+        At least 1. The default is `OMP_NUM_THREADS`, or else the cores the process may use.
+    """
+    if not hasattr(n, "__index__") or operator.index(n) < 1:
+        raise ValueError(f"n must be a number of threads, an integer from 1 up, not {n!r}")
+    _pool.resize(operator.index(n))
+
+
+def run_blocks(run: Callable[[slice], None], n_items: int, work_per_item: int) -> None:
+    """Call `run` on slices that partition `range(n_items)`, in parallel where that pays."""
+    work, n_threads = n_items * work_per_item, _pool.n_threads
+    if work < 2 * _LEAST_BLOCK:
+        run(slice(0, n_items))
+        return
+    shared = min(work // _LEAST_BLOCK, _BLOCKS_PER_THREAD * n_threads) if n_threads > 1 else 1
+    n_blocks = min(n_items, max(shared, -(-work // _MOST_BLOCK)))
+    blocks = collections.deque(range(n_blocks))
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    block = blocks.popleft()
+                except IndexError:
+                    return
+                run(slice(n_items * block // n_blocks, n_items * (block + 1) // n_blocks))
+        finally:
+            blocks.clear()  # after an error or Ctrl-C, no thread takes another block
+
+    helpers = _pool.start(drain, min(n_threads, n_blocks) - 1)
+    drain()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
