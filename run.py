@@ -1,0 +1,59 @@
+"""Set up a virtual environment for this checkout if need be, and run a task in it.
+
+    python3 run.py demo | test | lint | benchmark [arguments for the task]
+
+The environment is `.venv`, or the folder named by CARDINF_VENV.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+# Each task's extras, and the modules that it runs. Arguments go to the last of them.
+TASKS = {
+    "demo": ("plot", [["rbm", "demo"]]),
+    "test": ("test", [["pytest"]]),
+    "lint": ("lint,plot", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]]),
+    "benchmark": ("benchmark", [["benchmarks"]]),
+}
+
+
+def call(*command: object, on_failure: str = "") -> None:
+    """Run a command in the checkout, and exit if it fails."""
+    status = subprocess.call([str(part) for part in command], cwd=ROOT)
+    if status:
+        sys.exit(on_failure or status)
+
+
+def prepare(extras: str) -> Path:
+    """Install the checkout with some extras unless that is done, and return its Python."""
+    folder = Path(os.environ.get("CARDINF_VENV", ROOT / ".venv")).resolve()
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    state = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    stamp = folder / f"installed-{extras}-{state[:12]}"
+    if not (stamp.exists() and python.exists()):
+        print(f"Installing into {folder}; this takes a minute, once.", flush=True)
+        cure = "Could not make a virtual environment. On Debian or Ubuntu, install python3-venv."
+        call(sys.executable, "-m", "venv", folder, on_failure=cure)
+        call(python, "-m", "pip", "install", "--quiet", "--editable", f".[{extras}]")
+        stamp.touch()
+    return python
+
+
+def main() -> None:
+    """Run the task named on the command line."""
+    if sys.version_info < (3, 11):  # noqa: UP036 (this runs before pip could check)
+        sys.exit("cardinf needs Python 3.11 or newer; run this file with one.")
+    if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
+        sys.exit(__doc__)
+    extras, commands = TASKS[sys.argv[1]]
+    python = prepare(extras)
+    for command in [*commands[:-1], commands[-1] + sys.argv[2:]]:
+        call(python, "-m", *command)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""The law of the draws, and what they may depend on."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import stats
+
+import cardinf as ci
+from tests.checks import linear_route_only
+from tests.oracle import Enumeration, Recursion
+
+
+def assert_follows(values, pmf):
+    """A chi-squared test, with rare values pooled and impossible ones absent."""
+    seen, expected = np.bincount(values.astype(int), minlength=len(pmf)), pmf * len(values)
+    assert not seen[pmf == 0].any()
+    is_common = expected >= 10
+    if expected[~is_common].sum() >= 1:
+        seen, expected = (np.append(a[is_common], a[~is_common].sum()) for a in (seen, expected))
+    else:
+        assert seen[~is_common].sum() <= 8
+        seen, expected = seen[is_common], expected[is_common]
+    assert stats.chi2.sf(np.sum((seen - expected) ** 2 / expected), len(seen) - 1) > 1e-4
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    "potential",
+    [
+        None,
+        ci.at_most(3),
+        ci.at_least(5),
+        ci.exactly(4),
+        [0, 9, -np.inf, 1, -np.inf, -np.inf, 2, 5, 0],
+    ],
+)
+def test_joint_frequencies(method, dtype, potential):
+    logits = np.array([0.3, -1, 2, np.inf, 0.3, -0.5, -np.inf, 1], dtype)
+    with linear_route_only():
+        draws = ci.Cardinality(logits, potential, method=method).sample(100_000, rng=0)
+    exact = Enumeration(logits, ci.potential_table(potential, 8))
+    assert_follows(draws @ 2.0 ** np.arange(8)[::-1], exact.probs)
+
+
+def test_joint_frequencies_of_huge_logits(method):
+    logits = [1e17, 1e17, 1e17, 1e17, 0]
+    draws = ci.Cardinality(logits, ci.exactly(2), method=method).sample(20_000, rng=0)
+    assert_follows(
+        draws @ 2.0 ** np.arange(5)[::-1],
+        Enumeration(logits, ci.potential_table(ci.exactly(2), 5)).probs,
+    )
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "draws"), [(60, 20, 100_000), (1000, 300, 30_000), (4000, 400, 5000)]
+)
+def test_two_groups_follow_fishers_distribution(method, n, k, draws):
+    """Long rows complete the count with coins; the groups supply unequal shares of them."""
+    logits = np.where(np.arange(n) < n // 4, 2.0, -1.0)
+    with linear_route_only():
+        states = ci.Cardinality(logits, ci.exactly(k), method=method).sample(
+            draws, rng=1, dtype=bool
+        )
+    assert_array_equal(states.sum(axis=1), k)
+    pmf = stats.nchypergeom_fisher(n, n // 4, k, np.exp(3.0)).pmf(np.arange(k + 1))
+    assert_follows(states[:, : n // 4].sum(axis=1), np.maximum(pmf, 1e-300))
+
+
+def test_counts_and_marginals_over_many_windows(method):
+    r = np.random.default_rng(0)
+    logits = r.normal(0, 1, 150)
+    table = r.normal(0, 1, 151) - 0.9 * ci.Cardinality(logits).count_log_pmf()
+    exact = Recursion(logits, table)
+    with linear_route_only():
+        draws = ci.Cardinality(logits, table, method=method).sample(40_000, rng=r)
+    assert_follows(draws.sum(axis=1), np.exp(exact.count_log_pmf()))
+    assert np.abs(draws.mean(axis=0) - exact.marginals()).max() < 4.5 * 0.5 / np.sqrt(40_000)
+
+
+def test_equal_rows_are_drawn_independently(method):
+    draws = ci.Cardinality(np.zeros((2, 3)), ci.exactly(1), method=method).sample(20_000, rng=0)
+    assert_follows(draws.argmax(axis=-1) @ [3, 1], np.full(9, 1 / 9))
+
+
+def test_seeds_repeat_and_generators_advance(method):
+    d, r = ci.Cardinality(np.zeros(80), ci.at_most(30), method=method), np.random.default_rng(5)
+    first = d.sample(3, rng=r)
+    assert_array_equal(first, d.sample(3, rng=5))
+    assert (first != d.sample(3, rng=r)).any()
+
+
+def test_a_rows_draws_ignore_the_other_rows(method):
+    logits = np.random.default_rng(0).normal(0, 2, (3, 100))
+    before = ci.Cardinality(logits, ci.at_most(10), method=method).sample(5, rng=0)
+    logits[0], logits[2] = 1e17, -np.inf  # the first row now falls back
+    after = ci.Cardinality(logits, ci.at_most(10), method=method).sample(5, rng=0)
+    assert_array_equal(before[:, 1], after[:, 1])
+
+
+@pytest.mark.parametrize(
+    ("shape", "want"), [((), ()), (4, (4,)), ((2, 0), (2, 0)), ([np.int8(2), 3], (2, 3))]
+)
+@pytest.mark.parametrize("dtype", [None, bool, np.int16])
+def test_shape_and_dtype(method, shape, want, dtype):
+    draws = ci.Cardinality(np.zeros((5, 6), np.float32), method=method).sample(shape, dtype=dtype)
+    assert draws.shape == (*want, 5, 6)
+    assert draws.dtype == (dtype or np.float32)

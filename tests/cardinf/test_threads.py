@@ -1,0 +1,86 @@
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import cardinf as ci
+from cardinf._threads import run_blocks
+from tests.cardinf.test_interface import QUERIES
+
+LOGITS = np.random.default_rng(0).normal(0, 2, (700, 60))
+LOGITS[::50] *= 1e16  # some rows fall back
+
+
+def python(code, **environment):
+    command, settings = [sys.executable, "-W", "ignore", "-c", code], os.environ | environment
+    return subprocess.run(
+        command, env=settings, stdout=subprocess.PIPE, text=True, check=True, timeout=300
+    ).stdout
+
+
+@pytest.mark.parametrize("potential", [ci.at_most(9), np.cos(np.arange(61)) * 5])
+def test_results_do_not_depend_on_the_thread_count(threads, potential):
+    one_row = ci.Cardinality(LOGITS[1], potential)
+    queries = [
+        *QUERIES.values(),
+        lambda d: d.sample(3, rng=0),
+        lambda _: one_row.sample(2000, rng=0),
+    ]
+    threads(1)
+    want = [query(ci.Cardinality(LOGITS, potential)) for query in queries]
+    threads(5)
+    for query, expected in zip(queries, want, strict=True):
+        assert not np.isnan(expected).any()
+        assert_array_equal(query(ci.Cardinality(LOGITS, potential)), expected)
+
+
+def test_one_distribution_serves_many_threads(threads):
+    threads(3)
+    d = ci.Cardinality(LOGITS, ci.at_most(9))
+    with ThreadPoolExecutor(6) as callers:
+        results = list(callers.map(lambda _: d.marginals(), range(24)))
+    assert_array_equal(results, [ci.Cardinality(LOGITS, ci.at_most(9)).marginals()] * 24)
+
+
+def test_blocks_run_at_once_and_a_helpers_error_reaches_the_caller(threads):
+    threads(2)
+    both_started = threading.Barrier(2, timeout=60)
+
+    def run(_):
+        both_started.wait()
+        if threading.current_thread() is not threading.main_thread():
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        run_blocks(run, 2, 10**6)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_forked_child_can_use_threads():
+    code = """
+import multiprocessing, threading, numpy as np, cardinf as ci
+def total(_):
+    mean = ci.Cardinality(np.zeros((900, 100)), ci.exactly(3)).marginals().sum(axis=1).mean()
+    return round(float(mean), 9), threading.active_count()
+total(0)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(*pool.map(total, [0]))
+"""
+    assert python(code, OMP_NUM_THREADS="2") == "(3.0, 2)\n"
+
+
+def test_the_default_follows_omp_num_threads():
+    assert (
+        python("import cardinf; print(cardinf.get_num_threads())", OMP_NUM_THREADS="7,2") == "7\n"
+    )
+
+
+@pytest.mark.parametrize("count", [0, -1, 1.5, None])
+def test_bad_thread_counts(count):
+    with pytest.raises(ValueError, match="number of threads"):
+        ci.set_num_threads(count)

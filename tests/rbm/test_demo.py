@@ -1,0 +1,47 @@
+import re
+import runpy
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+from rbm import CaRBM
+from rbm.plots import plot_filters
+
+
+@pytest.fixture
+def demo(tmp_path, monkeypatch, capsys):
+    def run():
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setenv("MPLBACKEND", "agg")
+        monkeypatch.setattr(sys, "argv", ["rbm", "demo"])
+        monkeypatch.delitem(sys.modules, "rbm.__main__", raising=False)
+        runpy.run_module("rbm", run_name="__main__")
+        return capsys.readouterr()
+
+    return run
+
+
+def test_demo_learns_sparse_features_and_draws_them(demo, tmp_path):
+    printed = demo()
+    assert "150/150" in printed.err
+    assert float(re.search(r"digits: ([\d.]+)%", printed.out)[1]) > 95
+    assert float(re.search(r"([\d.]+) at most", printed.out)[1]) <= 10
+    assert plt.imread(tmp_path / "filters.png").std() > 0.1
+
+
+def test_without_matplotlib_the_demo_names_the_extra(demo, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert 'pip install ".[plot]"' in demo().out
+    assert not list(tmp_path.iterdir())
+
+
+def test_filters_are_tiled_row_by_row():
+    model = CaRBM(3, n_iter=0, random_state=0).fit(np.eye(6))
+    picture = plot_filters(model, (2, 3), ax=Figure().add_subplot()).images[0].get_array()
+    weights = model.components_[2]
+    np.testing.assert_allclose(picture[3:, :3].ravel(), weights / np.abs(weights).max())
+    with pytest.raises(ValueError, match="product is 6"):
+        plot_filters(model, (2, 2))
