@@ -1,0 +1,1 @@
+"""Timing cardinf beside its peers: `python3 run.py benchmark`."""

@@ -1,0 +1,251 @@
+"""What is timed. Logits are generated, N(0, 2²), and each call builds a new distribution."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from cps_sampling.design import draw_matrix, inclusion_from_matrix
+from fast_poibin import PoiBin
+from scipy.special import expit, gammaln
+from scipy.stats import poisson_binom
+
+import cardinf as ci
+
+from .measure import Job, best_times, peak_bytes, process_seconds, run_watching_fallbacks
+
+_N, _K = 1000, 100
+_FIRST_CALL = "import cardinf as ci; ci.Cardinality([0.0] * 20, ci.at_most(5)).marginals()"
+
+
+@dataclass(frozen=True)
+class Result:
+    """One figure of cardinf's, with the most that it should be."""
+
+    work: str
+    value: float
+    unit: str
+    goal: float | None = None
+    time: str = ""
+    error: float | None = None
+    fell_back: float | None = None
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One library's time and error on a shared task."""
+
+    name: str
+    seconds: float
+    error: float | None
+
+
+def _logits(*shape: int, dtype: type = np.float64, spread: float = 2.0) -> np.ndarray:
+    return np.random.default_rng(0).normal(0, spread, shape).astype(dtype)
+
+
+def _query(name: str, x: np.ndarray, potential: object, *args: object, method: str = "auto") -> Job:
+    return lambda: getattr(ci.Cardinality(x, potential, method=method), name)(*args)
+
+
+def _reference(name: str, x: np.ndarray, potential: object, *args: object) -> np.ndarray:
+    return _query(name, x.astype(np.float64), potential, *args, method="chain")()
+
+
+def _error(got: np.ndarray, want: np.ndarray) -> float:
+    """The largest error, relative where the value exceeds 1."""
+    return float(np.max(np.abs(got - want) / np.maximum(1, np.abs(want))))
+
+
+def _ratio(
+    work: str,
+    job: Job,
+    baseline: tuple[str, Job],
+    goal: float | None,
+    error_of: Callable[[np.ndarray], float],
+    x: np.ndarray,
+) -> Result:
+    answer, fell_back = run_watching_fallbacks(job)
+    if not (error := error_of(answer)) <= (1e-5 if x.dtype == np.float32 else 1e-10):
+        raise AssertionError(f"{work}: the answer is off by {error}")
+    own, other = best_times(job, baseline[1])
+    time = f"{own / x.size * 1e9:,.1f} ns a unit"
+    return Result(
+        f"{work}, {x.dtype}", own / other, f"× {baseline[0]}", goal, time, error, fell_back
+    )
+
+
+def _beside_expit(
+    work: str, x: np.ndarray, potential: object, goal: float | None, name: str = "marginals"
+) -> Result:
+    error_of = partial(_error, want=_reference(name, x, potential))
+    return _ratio(work, _query(name, x, potential), ("expit", lambda: expit(x)), goal, error_of, x)
+
+
+def _sampling(x: np.ndarray) -> Result:
+    rng, bound = np.random.default_rng(0), ci.at_most(_K)
+    marginals = _reference("marginals", x, bound)
+
+    def error_of(draws: np.ndarray) -> float:
+        """0 if the draws keep the bound and their logits sum to what the marginals predict."""
+        spread = np.sqrt(np.sum(x * _reference("marginals_vjp", x, bound, x)))
+        return float(
+            draws.sum(axis=1).max() > _K or abs(np.sum((draws - marginals) * x)) > 5 * spread
+        )
+
+    baseline = "Bernoulli draws", lambda: rng.random(x.shape) < expit(x)
+    work = "one sample a row, 256 × 1,000, `at_most(100)`"
+    return _ratio(work, lambda: ci.Cardinality(x, bound).sample(rng=rng), baseline, 3, error_of, x)
+
+
+def _gradient(x: np.ndarray) -> Result:
+    bound, g = ci.at_most(_K), np.random.default_rng(1).normal(size=x.shape).astype(x.dtype)
+    error_of = partial(_error, want=_reference("marginals_vjp", x, bound, g))
+    job, baseline = (
+        _query("marginals_vjp", x, bound, g),
+        ("marginals", _query("marginals", x, bound)),
+    )
+    return _ratio("`marginals_vjp`, same input", job, baseline, 2.5, error_of, x)
+
+
+def batches() -> Iterator[Result]:
+    """Bounds on 256 rows of 1,000."""
+    for dtype, goal in (np.float32, 1.5), (np.float64, 4):
+        x = _logits(256, _N, dtype=dtype)
+        for bound in ci.at_most(_K), ci.exactly(_K):
+            yield _beside_expit(f"marginals, 256 × 1,000, `{bound}`", x, bound, goal)
+        yield _sampling(x)
+        yield _gradient(x)
+
+
+def tables() -> Iterator[Result]:
+    """Tables on 16 rows of 1,000."""
+    c = np.arange(_N + 1.0)
+    for name, table, goal in [
+        ("rough f ~ N(0, 10²)", np.random.default_rng(1).normal(0, 10, _N + 1), 60),
+        ("parity", np.where(c % 2, -np.inf, 0.0), 60),
+        ("double well at 300 and 700", -(((c - 300) * (c - 700)) ** 2) / 1e6, 60),
+        ("f = -log C(n, c)", gammaln(c + 1) + gammaln(_N + 1 - c) - gammaln(_N + 1), None),
+    ]:
+        yield _beside_expit(f"marginals, 16 × 1,000, {name}", _logits(16, _N), table, goal)
+
+
+def long_row() -> Iterator[Result]:
+    """A million units, where the chain is too slow to check against."""
+    x, k = _logits(1_000_000), 300_000
+    job, work = (
+        _query("marginals", x, ci.exactly(k)),
+        "marginals, 1 × 1,000,000, `exactly(300_000)`",
+    )
+
+    def error_of(marginals: np.ndarray) -> float:
+        """Against the recursion μ_j(k) = (1 - μ_j(k - 1))·exp(x_j)·Z(k - 1)/Z(k)."""
+        odds = (1 - _query("marginals", x, ci.exactly(k - 1))()) * np.exp(x)
+        return _error(marginals, odds * (k / odds.sum()))
+
+    yield _ratio(work, job, ("expit", lambda: expit(x)), 12, error_of, x)
+    yield Result("its peak memory, the result included", peak_bytes(job) / 1e6, "MB", 100)
+
+
+def count_distribution() -> Iterator[Result]:
+    """Every count of 10,000 units."""
+    x = _logits(10_000)
+    baseline = "SciPy's one count", partial(poisson_binom.logpmf, 5000, expit(x))
+    error_of = partial(_error, want=_reference("count_log_pmf", x, None))
+    yield _ratio(
+        "`count_log_pmf`, n = 10,000", _query("count_log_pmf", x, None), baseline, 1, error_of, x
+    )
+
+
+def overheads() -> Iterator[Result]:
+    """The cost of a call, of a process and of compiling."""
+    x = _logits(20)
+
+    def job() -> np.ndarray:
+        return ci.Cardinality(x, ci.at_most(5)).marginals()
+
+    answer, fell_back = run_watching_fallbacks(job)
+    error = _error(answer, _reference("marginals", x, ci.at_most(5)))
+    yield Result(
+        "marginals, one row of 20", best_times(job)[0] * 1e6, "µs", 30, "", error, fell_back
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        cold, *warm = (process_seconds(["-c", _FIRST_CALL], cache) for _ in range(8))
+    yield Result("import and first call, kernels cached", min(warm), "s", 1.5)
+    yield Result("import and first call, compiling", cold, "s")
+    with tempfile.TemporaryDirectory() as cache:
+        demo = ["-m", "rbm", "demo", "--out", str(Path(cache, "filters.png"))]
+        yield Result("`python -m rbm demo`, compiling", process_seconds(demo, cache), "s", 60)
+
+
+def other_work() -> Iterator[Result]:
+    """Cases with no goal, to show where the time goes up."""
+    x, bound = _logits(256, _N), ci.at_most(_K)
+    for name in "log_partition", "messages", "entropy":
+        yield _beside_expit(f"`{name}`, 256 × 1,000, `{bound}`", x, bound, None, name)
+    yield _beside_expit(
+        "marginals, same, logits N(0, 10²)", _logits(256, _N, spread=10), bound, None
+    )
+    yield _beside_expit(
+        "`messages`, same, logits N(0, 1000²)",
+        _logits(256, _N, spread=1e3),
+        bound,
+        None,
+        "messages",
+    )
+    yield _beside_expit(
+        "marginals, 10,000 × 16, `at_most(2)`", _logits(10_000, 16), ci.at_most(2), None
+    )
+
+
+def _race(jobs: dict[str, Job], error_of: Callable[[np.ndarray], float]) -> list[Contender]:
+    return [
+        Contender(name, seconds, None if "no potential" in name else error_of(job()))
+        for (name, job), seconds in zip(jobs.items(), best_times(*jobs.values()), strict=True)
+    ]
+
+
+def marginals_race() -> list[Contender]:
+    """Marginals of 64 rows of 1,000 under `exactly(100)`."""
+    x, bound = _logits(64, _N), ci.exactly(_K)
+
+    def numpy_sigmoid() -> np.ndarray:
+        out = np.negative(x)
+        np.exp(out, out=out)
+        out += 1
+        return np.reciprocal(out, out=out)
+
+    if _error(numpy_sigmoid(), expit(x)) > 1e-15:
+        raise AssertionError("the two sigmoids differ")
+    jobs = {
+        "NumPy sigmoid (no potential)": numpy_sigmoid,
+        "scipy.special.expit (no potential)": lambda: expit(x),
+        "cardinf, float32": _query("marginals", x.astype(np.float32), bound),
+        "cardinf": _query("marginals", x, bound),
+        'cardinf, method="chain"': _query("marginals", x, bound, method="chain"),
+        "cps-sampling": lambda: np.array(
+            [inclusion_from_matrix(draw_matrix(p, _K)) for p in expit(x)]
+        ),
+    }
+    return _race(jobs, partial(_error, want=_reference("marginals", x, bound)))
+
+
+def counts_race() -> list[Contender]:
+    """The log-probability of every count of 10,000 units."""
+    x = _logits(10_000)
+    p = expit(x)
+
+    def fast_poibin() -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(PoiBin(p).pmf)
+
+    jobs = {
+        "fast-poibin": fast_poibin,
+        "cardinf": _query("count_log_pmf", x, None),
+        'cardinf, method="chain"': _query("count_log_pmf", x, None, method="chain"),
+        "scipy.stats.poisson_binom": lambda: poisson_binom.logpmf(np.arange(x.size + 1), p),
+    }
+    want = _reference("count_log_pmf", x, None)
+    return _race(jobs, lambda got: float(np.mean(~np.isclose(got, want, rtol=1e-6, atol=0))))
