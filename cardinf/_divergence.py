@@ -17,6 +17,9 @@ from ._kernels.compensated import SHRINK
 from ._kernels.rows import Batch, Flags, Floats
 from ._memory import allocate
 
+# A larger logit can cancel against its message, which leaves too few digits for a flip chance.
+_HUGE = 1e5
+
 
 def kl_divergence(own: Engine, other: Engine) -> Floats:
     """KL(own ‖ other) for two engines over equally many feasible rows."""
@@ -57,6 +60,8 @@ def _finite_divergence(p: Engine, q: Engine, x: Floats, other_x: Floats) -> Floa
     # Infinities appear only where their weight is zero, and are discarded there.
     with np.errstate(invalid="ignore", over="ignore"):
         flips = np.exp(-np.logaddexp(0.0, -towards * (x + p.messages())))
+        if (is_huge := np.isfinite(x) & (np.abs(x) > _HUGE)).any():
+            flips[is_huge] = np.abs(p.marginals() - state)[is_huge]
         flips[~(np.isfinite(x) & np.isfinite(other_x))] = 0.0
         d = np.where(flips > 0, x * SHRINK - other_x * SHRINK, 0.0)
         e = np.where(pmf > 0, dense_tables(p.batch) * SHRINK - dense_tables(q.batch) * SHRINK, 0.0)

@@ -2,11 +2,13 @@
 
 import contextlib
 import hashlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.types import unliteral
 
@@ -40,7 +42,7 @@ class _CacheFiles(IndexDataCacheFile):
 
     def _file_name(self, key: Any) -> str:
         signature, processor = key[:2]
-        variant = _digest(repr((signature, processor)).encode())
+        variant = _digest(repr((signature, processor, config.BOUNDSCHECK, config.OPT)).encode())
         return f"{self._kernel_name}.{_FINGERPRINT}.{variant}.nbc"
 
     def load(self, key: Any) -> Any:
@@ -60,13 +62,14 @@ class _CacheFiles(IndexDataCacheFile):
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file = _CacheFiles(self.cache_path, self._impl.filename_base)
+        name = f"{function.__module__}.{function.__name__}.{sys.implementation.cache_tag}"
+        self._cache_file = _CacheFiles(self.cache_path, name)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     dispatcher = numba.njit(nogil=True, **_FLAGS)(function)
-    if _SOURCES:
+    if _SOURCES:  # a zipped package has none, and so no way to notice an upgrade
         with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
             dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)

@@ -2,8 +2,8 @@
 
 LLVM maps it onto whatever registers the processor has, and every processor adds in the same
 order. Arithmetic and comparisons work as on floats, with scalars broadcast. The lanewise
-functions also accept scalars alone. `load` and `store` do not check bounds, so the arrays that
-they touch are padded with `padded`.
+functions also accept scalars alone. The arrays that `load` and `store` touch are `padded`, since
+bounds are checked only under NUMBA_BOUNDSCHECK=1.
 """
 
 import operator
@@ -255,9 +255,13 @@ def smallest(_: Any, a: Any) -> _Definition:
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> tuple[Any, Any]:
-    data = context.make_array(kind)(context, builder, array).data
+    view = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        for lane in 0, WIDTH - 1:
+            position = builder.add(index, index.type(lane))
+            cgutils.do_boundscheck(context, builder, position, view.nitems)
     vector = ir.VectorType(context.get_data_type(kind.dtype), WIDTH)
-    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer()), vector
+    return builder.bitcast(builder.gep(view.data, [index]), vector.as_pointer()), vector
 
 
 @_primitive

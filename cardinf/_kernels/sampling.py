@@ -136,7 +136,7 @@ def samples(
         n_draws = min(out.shape[0] - first_draw, end - task)
         f = potential_of(batch, row)
         copy_padded(logits_of(batch, row), work.x, -math.inf)
-        n_windows, census = cover(f, work, FULL_DEPTH), take_census(work.x)
+        n_windows, census = cover(f, work, FULL_DEPTH), take_census(work.x, out.shape[2])
         current, tilt, home = -1, Tilt(math.nan, 0.0, 0.0), Tilt(math.nan, 0.0, 0.0)
         for draw in range(first_draw, first_draw + n_draws):
             is_drawn = False

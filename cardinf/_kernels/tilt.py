@@ -27,6 +27,7 @@ _LARGEST_SHIFT = 1e12
 _ORDINARY = 5e3
 # A move of this length magnifies the rounding errors in p by a factor of at most 1.65.
 _SHORT_MOVE = 0.5
+_POLYA = 1.63  # his π/2, raised a little for the tails
 _NEWTON_STEPS = 5
 _MAX_STEPS = 150
 # Each lane can multiply 512 factors of at least one half without underflow.
@@ -41,7 +42,7 @@ class Census(NamedTuple):
     ordinary: float  # how many logits are of ordinary size
     above_ordinary: float
     centre: float  # the mean of the ordinary logits
-    stretch: float  # how much their spread flattens the mean count as a function of the shift
+    variance: float
 
 
 class Tilt(NamedTuple):
@@ -53,8 +54,8 @@ class Tilt(NamedTuple):
 
 
 @routine
-def take_census(x: Floats) -> Census:
-    """Summarise a padded row."""
+def take_census(x: Floats, n: int) -> Census:
+    """Summarise a padded row of n units."""
     ordinary, sums, squares = full(0.0), full(0.0), full(0.0)
     for j in range(0, x.size, WIDTH):
         logits = load(x, j)
@@ -63,18 +64,19 @@ def take_census(x: Floats) -> Census:
         logits = where(is_ordinary, logits, 0.0)
         sums += logits
         squares = multiply_add(logits, logits, squares)
+    n_ordinary = total(ordinary)
+    centre = total(sums) / max(n_ordinary, 1.0)
+    variance = max(0.0, total(squares) / max(n_ordinary, 1.0) - centre * centre)
+    if n_ordinary == n:
+        return Census(0.0, n_ordinary, n_ordinary, 0.0, centre, variance)
     fixed_on, not_off, above = full(0.0), full(0.0), full(0.0)
     for j in range(0, x.size, WIDTH):
         logits = load(x, j)
         fixed_on += where(logits >= math.inf, 1.0, 0.0)
         not_off += where(logits > -math.inf, 1.0, 0.0)
         above += where(logits >= _ORDINARY, 1.0, 0.0)
-    n_ordinary, n_fixed_on = total(ordinary), total(fixed_on)
-    centre = total(sums) / max(n_ordinary, 1.0)
-    variance = max(0.0, total(squares) / max(n_ordinary, 1.0) - centre * centre)
-    stretch = math.sqrt(1 + math.pi / 8 * variance)
-    free = total(not_off) - n_fixed_on
-    return Census(n_fixed_on, free, n_ordinary, total(above), centre, stretch)
+    free = total(not_off - fixed_on)
+    return Census(total(fixed_on), free, n_ordinary, total(above), centre, variance)
 
 
 @routine
@@ -119,12 +121,23 @@ def _log_odds(count: float, size: float) -> float:
 
 @inline
 def guess_shift(census: Census, count: float) -> float:
-    """The shift that would give this mean count if the logits were normal."""
+    """About the shift that would give this mean count if the logits were normal.
+
+    It joins the logistic quantile, right for equal logits, to Pólya's approximation of the
+    normal quantile, right for widely spread ones.
+    """
     if census.ordinary == 0:
         return 0.0
-    return (
-        _log_odds(count - census.above_ordinary, census.ordinary) * census.stretch - census.centre
-    )
+    logistic = _log_odds(count - census.above_ordinary, census.ordinary)
+    normal_squared = _POLYA * 2 * math.log(math.cosh(logistic / 2))
+    size = math.sqrt(logistic * logistic + normal_squared * census.variance)
+    return math.copysign(size, logistic) - census.centre
+
+
+@inline
+def stride_of(census: Census) -> float:
+    """A change of shift over which the mean count is still roughly linear."""
+    return math.sqrt(1 + math.pi / 8 * census.variance)
 
 
 @inline
@@ -155,7 +168,7 @@ def find_tilt(x: Floats, census: Census, low: int, high: int, shift: float, p: F
     that the tilted potential is largest where the count is likely. The caller checks the result
     with `reaches`: the search gives up on logits too large to steer.
     """
-    below, above, reach = -math.inf, math.inf, 4.0 * census.stretch
+    below, above, reach = -math.inf, math.inf, 4.0 * stride_of(census)
     tilt = apply_shift(x, shift, p)
     for step in range(_MAX_STEPS):
         count = aim_of(tilt, low, high)

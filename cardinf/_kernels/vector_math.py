@@ -21,6 +21,7 @@ LOG_2 = math.log(2)
 LOG_2_HEAD, LOG_2_TAIL = 0.6931471803691238, 1.9082149292705877e-10
 EXP_LIMIT = 700.0
 
+_UNDERFLOW = -1023 * LOG_2  # where `power_of_two` gives 0
 _ROUNDER = 1.5 * 2.0**52
 _SQRT_2 = math.sqrt(2)
 # Taylor coefficients in the square of the argument, highest first.
@@ -39,17 +40,17 @@ def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
 
 @inline
 def exp_fraction(x: Lanes) -> tuple[Lanes, Lanes]:
-    """exp(x) as a numerator and a denominator: 0 below -700, and constant above 700.
+    """exp(x) as a numerator and a denominator: 0 below -709, and constant above 700.
 
     A (6, 6) Padé approximant leaves the division to the caller, who often needs one anyway.
     """
-    clipped = minimum(maximum(x, -EXP_LIMIT), EXP_LIMIT)
+    clipped = minimum(maximum(x, _UNDERFLOW), EXP_LIMIT)
     k = multiply_add(clipped, 1 / LOG_2, _ROUNDER) - _ROUNDER
     r = multiply_add(k, -LOG_2_TAIL, multiply_add(k, -LOG_2_HEAD, clipped))
     r2 = r * r
     even = multiply_add(multiply_add(multiply_add(r2, 1 / 665280, 1 / 792), r2, 5 / 44), r2, 1.0)
     odd = r * multiply_add(multiply_add(r2, 1 / 15840, 1 / 66), r2, 0.5)
-    return where(x < -EXP_LIMIT, 0.0, (even + odd) * power_of_two(k)), even - odd
+    return (even + odd) * power_of_two(k), even - odd
 
 
 @inline

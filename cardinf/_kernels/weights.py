@@ -9,7 +9,7 @@ from .wide import ONE, Wide, from_log
 
 # Smaller thresholds need no tilt, since exponents are exact up to 2**53, and not tilting
 # spares every logit a rounding.
-_LARGE_THRESHOLD = 2.0**20
+_LARGE_THRESHOLD = 2.0**30
 
 
 @inline

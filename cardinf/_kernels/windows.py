@@ -38,6 +38,7 @@ from .tilt import (
     log_spread,
     newton_shift,
     reaches,
+    stride_of,
     take_census,
 )
 from .vector_math import exp
@@ -185,7 +186,7 @@ def retilt(tilt: Tilt, count: int, census: Census, work: Workspace) -> Tilt:
     if reaches(tilt, count):
         return tilt
     shift = newton_shift(census, tilt, count)
-    if not abs(shift - tilt.shift) < census.stretch:
+    if not abs(shift - tilt.shift) < stride_of(census):
         shift = guess_shift(census, count)
     return find_tilt(work.x, census, count, count, shift, work.p)
 
@@ -252,7 +253,7 @@ def cover(f: Potential, work: Workspace, depth: float) -> int:
     A row fails when it has no allowed state, needs too many windows or would be inaccurate.
     Tables are always taken to full depth. After `cover`, call `visit` before reading `work.p`.
     """
-    census = take_census(work.x)
+    census = take_census(work.x, f.table.size - 1)
     low = max(f.low, int(census.fixed_on))
     high = min(f.high, int(census.fixed_on + census.free))
     if low > high:

@@ -13,6 +13,7 @@ from .rows import Floats, Integers
 _MOST_WINDOWS = 2048
 _UNITS_PER_WINDOW = 8  # with more windows than one for this many units, the chain is cheaper
 _MOST_SPARE_ROWS = 5
+_LINE = 64  # bytes
 # For short rows allocating takes longer than inference, so each thread keeps its last buffers.
 _LONGEST_KEPT = 2048
 _latest = threading.local()
@@ -23,7 +24,7 @@ class Workspace(NamedTuple):
 
     x: Floats  # the logits; padding is a unit fixed off
     p: Floats  # the probabilities under the current tilt
-    units: Floats  # spare rows, one value per unit
+    units: Floats  # spare rows, at least one, with one value per unit
     windows: NDArray[Any]
     weights: Floats  # one value per count of the current window
     pmf: Floats
@@ -42,9 +43,15 @@ def workspace_for(n: int, spare_rows: int, has_tables: bool) -> Workspace:
     return work
 
 
+def _aligned(rows: int, length: int) -> Floats:
+    """Rows that start on cache lines, so that no load straddles two."""
+    block = np.empty(rows * length + _LINE // 8)
+    start = -block.ctypes.data % _LINE // 8
+    return block[start : start + rows * length].reshape(rows, length)
+
+
 def _allocate(n: int, spare_rows: int, has_tables: bool) -> Workspace:
-    units = np.empty((2 + spare_rows, padded(n)))
-    local = np.empty((2, padded(largest_size(n))))
+    units, local = _aligned(2 + spare_rows, padded(n)), _aligned(2, padded(largest_size(n)))
     n_windows = min(WIDTH + n // _UNITS_PER_WINDOW, _MOST_WINDOWS) if has_tables else 1
     n_counts = padded(n + 1) if has_tables else 0
     return Workspace(
@@ -54,6 +61,6 @@ def _allocate(n: int, spare_rows: int, has_tables: bool) -> Workspace:
         np.empty(n_windows, WINDOW),
         local[0],
         local[1],
-        np.empty((3, n_counts)),
+        _aligned(3, n_counts),
         np.empty(n_counts, np.int32),
     )

@@ -179,6 +179,12 @@ def test_extreme_short_rows(logits, potential):
     assert_matches_enumeration(logits, potential)
 
 
+def test_divergence_from_huge_tied_logits(method):
+    d, weights = ci.Cardinality([1e17] * 3, ci.exactly(1), method=method), np.array([1, 2, 7])
+    other = ci.Cardinality(np.log(weights), ci.exactly(1))
+    assert_logs(d.kl_divergence(other), np.mean(np.log(10 / 3 / weights)))
+
+
 def test_float32_log_quantities():
     n, k = 10_000, np.array([1, 10, 1000, 4999, 5000, 9999])
     d, want = (
