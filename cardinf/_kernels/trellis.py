@@ -7,30 +7,26 @@ the same future, so they are merged. A bound k thus costs min(k, n - k) states a
 import math
 from typing import NamedTuple
 
+from .band import band_about_mode
 from .compiler import inline, kernel, routine
 from .mode import mark_mode
 from .rows import (
-    GENERAL,
     Batch,
     Flags,
     Floats,
     Integers,
     Potential,
     logits_of,
-    potential_at,
     potential_of,
 )
 from .scores import Anchor, read_anchor
-
-# States outside the band weigh less than this, in Z and in every leave-one-out sum.
-_NEGLIGIBLE = math.log(1e-18)
 
 
 class Economies(NamedTuple):
     """Which states a query can do without."""
 
     merge: bool  # the final count is not asked for
-    band: bool  # states far from the mode may be dropped where f is concave
+    band: bool  # states far from the mode may be dropped where they are negligible
 
 
 class Ends(NamedTuple):
@@ -54,33 +50,6 @@ def _find_ends(f: Potential, n: int, merge: bool) -> Ends:
 
 
 @routine
-def _band(x: Floats, f: Potential, mode: Anchor, is_on: Flags) -> int:
-    """How far the cumulative count can stray from the mode's, for concave f.
-
-    Tilt so that f peaks at the mode's count, and let R be the summed odds of flipping a unit
-    away from the mode. All states with b more flips then weigh at most R^b / b! together.
-    """
-    up = down = 1e-300
-    for j in range(x.size):
-        odds = math.exp(-abs(x[j] - mode.threshold))
-        if is_on[j]:
-            down += odds
-        else:
-            up += odds
-    peak = f.table[mode.units]
-    shift = 0.5 * (math.log(down) - math.log(up))
-    shift = max(shift, potential_at(f, mode.units + 1) - peak + mode.threshold)
-    shift = min(shift, peak - potential_at(f, mode.units - 1) + mode.threshold)
-    log_odds = math.log(up * math.exp(shift) + down * math.exp(-shift))
-    log_weight = 0.0
-    for flips in range(1, x.size):
-        log_weight += log_odds - math.log(flips)
-        if log_weight < _NEGLIGIBLE:
-            return flips + 2  # a message flips its own unit, and perhaps one to make up for it
-    return x.size
-
-
-@routine
 def lay_out(
     x: Floats, f: Potential, mode: Anchor, economies: Economies, is_on: Flags, spans: Integers
 ) -> Ends:
@@ -88,7 +57,7 @@ def lay_out(
     n = x.size
     mark_mode(x, mode, is_on)
     ends = _find_ends(f, n, economies.merge)
-    band = _band(x, f, mode, is_on) if economies.band and f.form != GENERAL else n
+    band = band_about_mode(x, f, mode, is_on) if economies.band else n
     fixed_on = fixed_off = along_mode = 0
     for j in range(n + 1):
         # One count to spare on each side gives the fixed units their messages.

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from hypothesis import example, given
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 import cardinf as ci
 from tests import strategies
@@ -111,6 +111,18 @@ def test_a_row_falls_back_alone():
         messages = ci.Cardinality(logits, ci.exactly(20)).messages()
     assert [record.args for record in records] == [(1, 3)]
     assert_logs(messages, ci.Cardinality(logits, ci.exactly(20), method="chain").messages())
+
+
+def test_saturated_rows_fall_back_in_linear_time_for_any_table():
+    """The whole chain would take 2e10 steps here, and be refused."""
+    n = 200_000
+    logits = np.random.default_rng(0).normal(np.where(np.arange(n) < n // 2, 900, -900), 1)
+    with fallbacks() as records:
+        messages = ci.Cardinality(logits, lambda c: np.where(c % 2, -np.inf, 0.0)).messages()
+    assert records
+    # To keep the count even, exactly one other unit flips too.
+    want = [-logsumexp(-np.abs(logits[1:])), logsumexp(-np.abs(logits[:-1]))]
+    assert_logs(messages[[0, -1]], want)
 
 
 @pytest.mark.parametrize("potential", [ci.at_least(3), ci.at_most(199_997), ci.exactly(199_997)])
