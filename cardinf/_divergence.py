@@ -50,6 +50,14 @@ def _allows_more(own: Batch, other: Batch) -> Flags:
     return allows_more
 
 
+def _split_offset(x: Floats, flips: Floats) -> tuple[Floats, Floats]:
+    """Shrunken logits less the logit of the unit most ready to flip, where that is huge."""
+    is_readiest = (flips > 0) & (flips == flips.max(axis=1, keepdims=True, initial=0.0))
+    offset = x.max(axis=1, keepdims=True, where=is_readiest, initial=-np.inf)
+    offset = np.where(np.isfinite(offset) & (np.abs(offset) > _HUGE), offset * SHRINK, 0.0)
+    return x * SHRINK - offset, offset
+
+
 def _finite_divergence(p: Engine, q: Engine, x: Floats, other_x: Floats) -> Floats:
     rows, pmf = np.arange(p.n_rows), np.exp(p.count_log_pmf())
     count = pmf.argmax(axis=1)[:, None]
@@ -63,13 +71,16 @@ def _finite_divergence(p: Engine, q: Engine, x: Floats, other_x: Floats) -> Floa
         if (is_huge := np.isfinite(x) & (np.abs(x) > _HUGE)).any():
             flips[is_huge] = np.abs(p.marginals() - state)[is_huge]
         flips[~(np.isfinite(x) & np.isfinite(other_x))] = 0.0
-        d = np.where(flips > 0, x * SHRINK - other_x * SHRINK, 0.0)
+        own_part, own_offset = _split_offset(x, flips)
+        other_part, other_offset = _split_offset(other_x, flips)
+        d = np.where(flips > 0, own_part - other_part, 0.0)
         e = np.where(pmf > 0, dense_tables(p.batch) * SHRINK - dense_tables(q.batch) * SHRINK, 0.0)
         # Moving the common part of d into e cancels it exactly where the count is fixed.
         common = (flips * d).sum(axis=1, keepdims=True) / (
             flips.sum(axis=1, keepdims=True) + 1e-300
         )
-        e = e - np.take_along_axis(e, count, -1) + common * (np.arange(p.n + 1) - count)
+        slope = common + (own_offset - other_offset)
+        e = e - np.take_along_axis(e, count, -1) + slope * (np.arange(p.n + 1) - count)
         change = ((towards * flips * (d - common)).sum(axis=1) + (pmf * e).sum(axis=1)) / SHRINK
         at_state = p.log_prob(p.anchors(), state, rows) - q.log_prob(q.anchors(), state, rows)
         divergence: Floats = np.where(

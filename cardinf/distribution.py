@@ -259,7 +259,7 @@ class Cardinality:
     def kl_divergence(self, other: "Cardinality") -> Floats:
         """KL(self ‖ other) in nats; inf exactly when self allows a state that other forbids.
 
-        It costs as much as `messages` and `count_log_pmf` together.
+        It costs about as much as `messages` and `count_log_pmf` together.
 
         Parameters
         ----------

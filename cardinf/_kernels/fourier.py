@@ -32,7 +32,7 @@ from .vector_math import complex_product, cos_sin
 # Mass below exp(-depth) is dropped.
 FULL_DEPTH = 34.0
 SINGLE_DEPTH = 18.0
-# At full depth the most ever needed is 53, near a variance of 17.
+# At full depth the most ever needed is 50, near a variance of 17.
 MAX_FREQUENCIES = 64
 
 _ROUNDING = 2.0**-53
