@@ -168,8 +168,9 @@ def check_index(value: Any, n: int) -> Integers:
 def check_shape(value: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     """The shape of a sample."""
     try:
-        shape = tuple(map(operator.index, np.atleast_1d(np.asarray(value, dtype=object))))
-        if all(size >= 0 for size in shape):
+        sizes = value if isinstance(value, tuple) else np.array(value, dtype=object, ndmin=1)
+        shape = tuple(map(operator.index, sizes))
+        if min(shape, default=0) >= 0:
             return shape
     except TypeError:
         pass

@@ -167,9 +167,8 @@ class Engine:
         if not n_draws:
             self.require_feasible()
             return out
-        rows = np.arange(self.n_rows)
+        solved = np.zeros(self.n_rows * n_draws, np.bool_)
         if self.method == "auto":
-            solved = np.empty(self.n_rows * n_draws, np.bool_)
             needs_tables = has_tables(self.batch)
             self._require_buffers(4 + 4 * needs_tables)
 
@@ -179,8 +178,8 @@ class Engine:
                 sampling.samples(self.batch, work, solved[tasks], out, key, tasks.start, places)
 
             run_blocks(run, solved.size, self.n + _ROW_OVERHEAD)
-            rows = rows[~solved.reshape(self.n_rows, n_draws).all(axis=1)]
-        if rows.size:
+        if np.count_nonzero(solved) < solved.size:
+            rows = np.flatnonzero(~solved.reshape(self.n_rows, n_draws).all(axis=1))
             self._chain(rows).sample(key, out)
         return out
 

@@ -213,10 +213,8 @@ class Cardinality:
         dtype : dtype, optional
             Of the zeros and ones; by default that of the other results.
         """
-        draws, dtype = (
-            _checks.check_shape(shape),
-            _checks.check_state_dtype(dtype, self._logits.dtype),
-        )
+        draws = _checks.check_shape(shape)
+        dtype = _checks.check_state_dtype(dtype, self._logits.dtype)
         n_states = math.prod(draws) * math.prod(self._batch_shape)
         require_memory(
             n_states * (self._n * (dtype.itemsize + 1) + 1), "the sample", "draw fewer at a time"

@@ -94,9 +94,9 @@ class Bounds:
     def __repr__(self) -> str:
         if np.array_equal(self._low, self._high):
             return f"exactly({self._low!r})"
-        if np.array_equal(self._high, _NO_LIMIT):
+        if np.shape(self._low) == self._shape and np.all(self._high == _NO_LIMIT):
             return f"at_least({self._low!r})"
-        if np.array_equal(self._low, 0):
+        if np.shape(self._high) == self._shape and np.all(self._low == 0):
             return f"at_most({self._high!r})"
         return f"between({self._low!r}, {self._high!r})"
 

@@ -160,10 +160,8 @@ def _absorb_unit(
     """target[i] = off·source[i + if_off] + on·source[i + if_on], for the weights of unit j."""
     off, on = weights_of(buffers, j)
     for i in range(start, stop, WIDTH):
-        (a, a_carried), (b, b_carried) = (
-            _load_cells(source, i + if_off),
-            _load_cells(source, i + if_on),
-        )
+        a, a_carried = _load_cells(source, i + if_off)
+        b, b_carried = _load_cells(source, i + if_on)
         weight, a_share, b_share = wide.add(wide.times(a, off), wide.times(b, on))
         carried = full(0.0)
         if chain.carries == MEAN:

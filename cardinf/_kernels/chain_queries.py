@@ -112,11 +112,8 @@ def per_count(
             step_forward(chain, buffers, j)
         low, stop = buffers.spans[n, 0], ORIGIN + buffers.spans[n, 1] - buffers.spans[n, 0] + 1
         layer = buffers.forward[n % 2]
-        mantissas, exponents, means = (
-            layer[0][ORIGIN:stop],
-            layer[1][ORIGIN:stop],
-            layer[2][ORIGIN:stop],
-        )
+        mantissas, exponents = layer[0][ORIGIN:stop], layer[1][ORIGIN:stop]
+        means = layer[2][ORIGIN:stop]
         whole = weigh_counts(mantissas, exponents, low, chain.f, chain.mode)
         if query == LOG_PMF:
             write_log_pmf(mantissas, exponents, low, whole, out[row])
@@ -157,10 +154,8 @@ def samples(
                     after, i = backward_layer(buffers, j + 1), ORIGIN + count - spans[j + 1, 0]
                     off, on = weights_of(buffers, j)
                     if_off, if_on = read_cell(after, i)[0], read_cell(after, i + 1)[0]
-                    is_on = (
-                        uniform(stream, j)
-                        < wide.add(wide.times(if_off, off), wide.times(if_on, on))[2]
-                    )
+                    _, _, p_on = wide.add(wide.times(if_off, off), wide.times(if_on, on))
+                    is_on = uniform(stream, j) < p_on
                     out[draw, rows[row], j] = is_on
                     count = min(max(count + is_on, spans[j + 1, 0]), spans[j + 1, 1])
                 counts[draw] = count

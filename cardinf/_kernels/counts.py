@@ -20,7 +20,7 @@ from .wide import ZERO, Wide
 
 _DEPTH_IN_BITS = 60
 _MARGIN = 2 * WIDTH
-# Degrees on the stack fall like the bits of a binary counter.
+# Polynomials wait on a stack, and merge like the bits of a binary counter.
 _STACK_DEPTH = 64
 
 
@@ -64,6 +64,11 @@ def _set_aside(stack: Floats, start: int, size: int, step: int, target: Floats) 
         target[0, _MARGIN + i], target[1, _MARGIN + i] = stack[0, source], stack[1, source]
 
 
+@inline
+def _term(a: Floats, b: Floats, i: int, across: int) -> Wide:
+    return wide.times((a[0, i], a[1, i]), (b[0, i + across], b[1, i + across]))
+
+
 @routine
 def _multiply(
     stack: Floats, start: int, a_size: int, b_size: int, size: int, a: Floats, b: Floats
@@ -76,21 +81,15 @@ def _multiply(
     peak = _MARGIN
     for c in range(size):
         across = b_size - 1 - c  # a[i] meets b[i + across]
-        here = wide.times((a[0, peak], a[1, peak]), (b[0, peak + across], b[1, peak + across]))
-        next_ = wide.times(
-            (a[0, peak + 1], a[1, peak + 1]), (b[0, peak + 1 + across], b[1, peak + 1 + across])
-        )
+        here, next_ = _term(a, b, peak, across), _term(a, b, peak + 1, across)
         exponent = max(here[1], next_[1])
         if wide.relative_to(next_, exponent) > wide.relative_to(here, exponent):
             peak += 1
         floor = exponent - _DEPTH_IN_BITS * SHRINK
         first = last = peak - WIDTH // 2
-        while first > peak - reach and a[1, first] + b[1, first + across] >= floor:
+        while first > peak - reach and _term(a, b, first, across)[1] >= floor:
             first -= WIDTH
-        while (
-            last < peak + reach
-            and a[1, last + WIDTH - 1] + b[1, last + WIDTH - 1 + across] >= floor
-        ):
+        while last < peak + reach and _term(a, b, last + WIDTH - 1, across)[1] >= floor:
             last += WIDTH
         terms = full(0.0)
         for i in range(first, last + 1, WIDTH):
@@ -134,10 +133,8 @@ def log_pmfs(
                 a_size, b_size = sizes[depth - 1, 0], sizes[depth, 0]
                 start, size = end - a_size - b_size, min(a_size + b_size - 1, f.high - fixed_on + 1)
                 _multiply(stack, start, a_size, b_size, size, a, b)
-                sizes[depth - 1, 0], sizes[depth - 1, 1] = (
-                    size,
-                    sizes[depth - 1, 1] + sizes[depth, 1],
-                )
+                sizes[depth - 1, 0] = size
+                sizes[depth - 1, 1] += sizes[depth, 1]
                 end = start + size
         mantissas, exponents = stack[0][:end], stack[1][:end]
         whole = weigh_counts(mantissas, exponents, fixed_on, f, mode)

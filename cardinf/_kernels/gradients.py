@@ -185,6 +185,6 @@ def covariances(
         for a in range(index.size):
             variance = marginals[index[a]] * (1 - marginals[index[a]])
             for b in range(a + 1):
-                out[row, a, b] = out[row, b, a] = (
-                    variance if index[a] == index[b] else out[row, a, b]
-                )
+                if index[a] == index[b]:
+                    out[row, a, b] = variance
+                out[row, b, a] = out[row, a, b]

@@ -96,9 +96,8 @@ def _messages_to_one_side(
     gain = base
     for i in range(n_here):
         best = _larger(best, plus(gain, potential_at(f, count + sign * (i + 1))))
-        out[nearest - sign * i] = sign * value_of(
-            _larger(best, add(gain, (tails[i, 0], tails[i, 1])))
-        )
+        beyond = add(gain, (tails[i, 0], tails[i, 1]))
+        out[nearest - sign * i] = sign * value_of(_larger(best, beyond))
         gain = plus(gain, sign * x[nearest - sign * i])
 
 
@@ -106,10 +105,7 @@ def _messages_to_one_side(
 def max_messages(ranked: Batch, anchors: Floats, tails: Floats, out: Floats) -> None:
     """Max-product messages in sorted order. `tails` is an (n, 2) buffer."""
     for row in range(out.shape[0]):
-        x, f, count = (
-            logits_of(ranked, row),
-            potential_of(ranked, row),
-            read_anchor(anchors, row).units,
-        )
+        x, f = logits_of(ranked, row), potential_of(ranked, row)
+        count = read_anchor(anchors, row).units
         for sign in range(-1, 2, 2):
             _messages_to_one_side(x, f, count, sign, tails, out[row])

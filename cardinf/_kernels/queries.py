@@ -34,7 +34,7 @@ from .rows import (
 from .scores import Anchor, write_anchor
 from .tilt import log_spread
 from .vector_math import EXP_LIMIT, log, sigmoid
-from .windows import cover, neglected_mass, tolerance, visit, weigh
+from .windows import INTERPOLATION_ERROR, cover, neglected_mass, tolerance, visit, weigh
 from .workspace import Workspace
 
 # Messages are promised to ten times the error of marginals.
@@ -105,13 +105,8 @@ def _mix_messages(f: Potential, work: Workspace, n_windows: int, n: int) -> bool
     The two leave-one-out sums are added up under the first window's tilt. A message is the log
     of their ratio, so each must stand well above its own error.
     """
-    pulls, on_sums, off_sums, on_errors, off_errors = (
-        work.units[0],
-        work.units[1],
-        work.units[2],
-        work.units[3],
-        work.units[4],
-    )
+    pulls, on_sums, off_sums = work.units[0], work.units[1], work.units[2]
+    on_errors, off_errors = work.units[3], work.units[4]
     fill(on_sums, 0.0)
     fill(off_sums, 0.0)
     neglected = neglected_mass(f, work)
@@ -124,7 +119,8 @@ def _mix_messages(f: Potential, work: Workspace, n_windows: int, n: int) -> bool
             return False
         pull(window, window.mix_re, window.mix_im, work.p, pulls)
         odds = math.exp(window.shift - shift)
-        share, error = window.share, window.noise * window.gain + 64 * math.exp(-FULL_DEPTH)
+        share = window.share
+        error = window.noise * window.gain + INTERPOLATION_ERROR * math.exp(-FULL_DEPTH)
         for j in range(0, pulls.size, WIDTH):
             p, twice_pull = load(work.p, j), load(pulls, j) * 2.0
             q = sigmoid(-window.shift - load(work.x, j)) if w else 1.0 - p

@@ -38,11 +38,7 @@ def read_anchor(anchors: Floats, row: int) -> Anchor:
 @inline
 def write_anchor(anchors: Floats, row: int, anchor: Anchor) -> None:
     """Write a row of an array of anchors."""
-    anchors[row, 0], anchors[row, 1], anchors[row, 2] = (
-        anchor.threshold,
-        anchor.units,
-        anchor.excess,
-    )
+    anchors[row, 0], anchors[row, 1], anchors[row, 2] = anchor
 
 
 @routine

@@ -27,7 +27,7 @@ _LARGEST_SHIFT = 1e12
 _ORDINARY = 5e3
 # A move of this length magnifies the rounding errors in p by a factor of at most 1.65.
 _SHORT_MOVE = 0.5
-_POLYA = 1.63  # his π/2, raised a little for the tails
+_POLYA = 1.63  # the π/2 of Pólya's formula, raised a little for the tails
 _NEWTON_STEPS = 5
 _MAX_STEPS = 150
 # Each lane can multiply 512 factors of at least one half without underflow.

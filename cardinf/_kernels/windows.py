@@ -49,6 +49,9 @@ _HEIGHT = 0  # f less its maximum; -inf once a window owns the count
 _BOUND = 1  # an upper bound on the log weight of the states with that count
 _BOUND_SHIFT = 2  # the shift that gave the bound
 
+# Interpolation may err by this many times exp(-depth).
+INTERPOLATION_ERROR = 64
+
 _UNOWNED = -1
 _PROBES_PER_WINDOW = 4
 # Past this size, float64 bounds no longer resolve which counts matter.
@@ -81,7 +84,7 @@ def _finish(window: Window, label: int, f: Potential, work: Workspace, depth: fl
     """Mix the window's own counts, and say whether the result is accurate."""
     weigh(window, label, f, work)
     mix(window, work.weights)
-    window.terms = terms_needed(window, work.p.size, 64 * math.exp(-depth))
+    window.terms = terms_needed(window, work.p.size, INTERPOLATION_ERROR * math.exp(-depth))
     return bool(0 < window.noise * window.gain <= tolerance(work.p.size, depth))
 
 
@@ -104,16 +107,22 @@ def _cover_bounds(f: Potential, census: Census, work: Workspace, depth: float) -
         return 0
     # The tilted weights fall geometrically from the bound, so few counts matter.
     span = int(min((depth + 4) / abs(tilt.shift), f.table.size))
-    low, high = (
-        (max(f.low, f.high - span), f.high)
-        if tilt.shift < 0
-        else (f.low, min(f.high, f.low + span))
-    )
+    low, high = f.low, f.high
+    if tilt.shift < 0:
+        low = max(low, high - span)
+    else:
+        high = min(high, low + span)
     window = work.windows[0]
     open_window(window, work.p, tilt, low, high, depth)
     window.anchor = int(aim + 0.5)
     window.share = 1.0
     return 1 if _finish(window, 0, f, work, depth) else 0
+
+
+@inline
+def _line_error(work: Workspace, shift: float) -> float:
+    """How far rounding can move the bounds that a tilt gives."""
+    return 1e-16 * abs(shift) * work.x.size * math.sqrt(work.x.size)
 
 
 @routine
@@ -124,8 +133,7 @@ def _tighten(work: Workspace, shift: float) -> None:
     gain = full(0.0)
     for j in range(0, work.x.size, WIDTH):
         gain += minimum(maximum(load(work.x, j), lower), upper) - lower
-    rounding = 1e-16 * abs(shift) * work.x.size * math.sqrt(work.x.size)
-    level = math.copysign(total(gain), shift) + log_spread(work.p) + rounding
+    level = math.copysign(total(gain), shift) + log_spread(work.p) + _line_error(work, shift)
     bounds, shifts = work.counts[_BOUND], work.counts[_BOUND_SHIFT]
     for c in range(0, bounds.size, WIDTH):
         line, bound = multiply_add(lane_numbers() + c, -shift, level), load(bounds, c)
@@ -165,7 +173,7 @@ def _claim_counts(window: Window, label: int, f: Potential, work: Workspace) -> 
 
 
 @inline
-def _reset_counts(f: Potential, census: Census, work: Workspace, low: int, high: int) -> bool:
+def _reset_counts(f: Potential, work: Workspace, low: int, high: int) -> bool:
     """Mark every count as unowned and unbounded; False if none from low to high is allowed."""
     top = -math.inf
     for c in range(low, high + 1):
@@ -193,7 +201,7 @@ def retilt(tilt: Tilt, count: int, census: Census, work: Workspace) -> Tilt:
 
 @macro
 def _cover_table(f: Potential, census: Census, work: Workspace, low: int, high: int) -> int:
-    if not _reset_counts(f, census, work, low, high):
+    if not _reset_counts(f, work, low, high):
         return 0
     tilt = apply_shift(work.x, 0.0, work.p)
     _tighten(work, 0.0)
@@ -209,11 +217,8 @@ def _cover_table(f: Potential, census: Census, work: Workspace, low: int, high: 
         bound = work.counts[_HEIGHT, count] + work.counts[_BOUND, count]
         if bound < promise - 1:
             continue  # the bound was loose, so another count may be ahead now
-        if (
-            n_windows == work.windows.size
-            or abs(bound) > _LARGEST_BOUND
-            or not reaches(tilt, count)
-        ):
+        is_coarse = abs(bound) > _LARGEST_BOUND or _line_error(work, tilt.shift) > 0.1
+        if is_coarse or n_windows == work.windows.size or not reaches(tilt, count):
             break
         window = work.windows[n_windows]
         open_window(window, work.p, tilt, f.low, f.high, FULL_DEPTH)
@@ -228,7 +233,7 @@ def _cover_table(f: Potential, census: Census, work: Workspace, low: int, high: 
 
 
 @inline
-def anchor_of(window: Window) -> Anchor:
+def _anchor_of(window: Window) -> Anchor:
     """The window's part of Z."""
     return Anchor(-window.shift, window.anchor, window.excess)
 
@@ -239,7 +244,7 @@ def _share_out(f: Potential, work: Workspace, n_windows: int) -> None:
     windows = work.windows
     windows[0].share = whole = 1.0
     for w in range(1, n_windows):
-        ratio = log_ratio(work.x, f.table, anchor_of(windows[w]), anchor_of(windows[0]))
+        ratio = log_ratio(work.x, f.table, _anchor_of(windows[w]), _anchor_of(windows[0]))
         windows[w].share = math.exp(ratio)
         whole += windows[w].share
     for w in range(n_windows):
@@ -278,8 +283,8 @@ def neglected_mass(f: Potential, work: Workspace) -> float:
         return 0.0  # all weights are at most 1, so the window's own error covers it
     first = work.windows[0]
     top = f.table[first.anchor]
-    # The first window's bound is tight to within a few nats of its own mass.
-    whole = work.counts[_BOUND, first.anchor] + math.log(first.norm / first.share) - 1
+    # The bound is at most the first window's own line, so this is at most log Z.
+    whole = work.counts[_BOUND, first.anchor] + math.log(first.norm / first.share)
     mass = 0.0
     for c in range(f.low, f.high + 1):
         if work.counts[_HEIGHT, c] > -math.inf:
