@@ -92,7 +92,7 @@ def save_plot(marginals: Sequence[Contender], counts: Sequence[Contender], path:
         axes.spines[["top", "right"]].set_visible(False)
     lower.set(
         xlabel="milliseconds on one thread (log scale)",
-        xlim=(lower.get_xlim()[0], lower.get_xlim()[1] * 40),
+        xlim=(lower.get_xlim()[0], lower.get_xlim()[1] * 300),
     )
     figure.savefig(path, dpi=110)
 

@@ -171,6 +171,12 @@ def overheads() -> Iterator[Result]:
     yield Result(
         "marginals, one row of 20", best_times(job)[0] * 1e6, "µs", 30, "", error, fell_back
     )
+    rng, bound = np.random.default_rng(0), ci.at_most(5)
+    for name, other_job in [
+        ("log_partition", _query("log_partition", x, bound)),
+        ("sample", lambda: ci.Cardinality(x, bound).sample(rng=rng)),
+    ]:
+        yield Result(f"`{name}`, one row of 20", best_times(other_job)[0] * 1e6, "µs")
     with tempfile.TemporaryDirectory() as cache:
         cold, *warm = (process_seconds(["-c", _FIRST_CALL], cache) for _ in range(8))
     yield Result("import and first call, kernels cached", min(warm), "s", 1.5)
@@ -222,7 +228,6 @@ def marginals_race() -> list[Contender]:
     jobs = {
         "NumPy sigmoid (no potential)": numpy_sigmoid,
         "scipy.special.expit (no potential)": lambda: expit(x),
-        "cardinf, float32": _query("marginals", x.astype(np.float32), bound),
         "cardinf": _query("marginals", x, bound),
         'cardinf, method="chain"': _query("marginals", x, bound, method="chain"),
         "cps-sampling": lambda: np.array(

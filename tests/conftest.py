@@ -1,3 +1,4 @@
+import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -9,6 +10,7 @@ settings.register_profile("quick", max_examples=100, derandomize=True, database=
 settings.register_profile("thorough", max_examples=3000, derandomize=False, **_COMMON)
 settings.load_profile("quick")
 
+matplotlib.use("agg")
 pytest.register_assert_rewrite("tests.checks")
 
 

@@ -15,7 +15,6 @@ from rbm.plots import plot_filters
 def demo(tmp_path, monkeypatch, capsys):
     def run():
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setenv("MPLBACKEND", "agg")
         monkeypatch.setattr(sys, "argv", ["rbm", "demo"])
         monkeypatch.delitem(sys.modules, "rbm.__main__", raising=False)
         runpy.run_module("rbm", run_name="__main__")
