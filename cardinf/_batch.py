@@ -52,6 +52,13 @@ def _limits(bounds: Bounds | None, n: int) -> tuple[Bound, Bound]:
     return np.clip(low, 0, n + 1), np.clip(high, -1, n)
 
 
+def _describe(tables: Floats) -> Integers:
+    """The LOW, HIGH and FORM of each table."""
+    described = np.empty((len(tables), 3), np.int64)
+    describe_tables(tables, described)
+    return described
+
+
 def _flat_table(n: int) -> Floats:
     return _read_only(np.zeros((1, n + 1)))
 
@@ -77,10 +84,8 @@ def make_batch(logits: Floats, potential: Bounds | Floats | None, shape: Shape) 
     plan = allocate((*shape, _PLAN_COLUMNS), np.int64, "the broadcast rows")
     if isinstance(potential, np.ndarray):
         tables = as_rows(potential)
-        described = np.empty((len(tables), 3), np.int64)
-        describe_tables(tables, described)
         plan[..., TABLE] = _numbered(potential.shape[:-1])
-        plan[..., LOW:] = described.reshape(*potential.shape[:-1], 3)
+        plan[..., LOW:] = _describe(tables).reshape(*potential.shape[:-1], 3)
     else:
         tables = _flat_table(n)
         plan[..., TABLE], plan[..., FORM] = 0, FLAT
@@ -148,8 +153,6 @@ def restrict(batch: Batch, event: Bounds | Flags, shape: Shape) -> Batch:
     require_memory(17 * pairs.size * (n + 1), "the events' tables")
     table_of, event_of = np.divmod(pairs, max(1, len(events)))
     tables = _read_only(np.where(events[event_of], batch.tables[table_of], -np.inf))
-    described = np.empty((len(tables), 3), np.int64)
-    describe_tables(tables, described)
-    low, high, plan[:, FORM] = described[plan[:, TABLE]].T
+    low, high, plan[:, FORM] = _describe(tables)[plan[:, TABLE]].T
     plan[:, LOW], plan[:, HIGH] = np.maximum(plan[:, LOW], low), np.minimum(plan[:, HIGH], high)
     return Batch(batch.logits, tables, plan)

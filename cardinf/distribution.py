@@ -189,7 +189,7 @@ class Cardinality:
         """
         counts = resolve_event(event, self._n)
         shape = _checks.broadcast(distribution=self._batch_shape, event=batch_shape_of(counts))
-        wholes, engine = self._anchors_for(shape), self._engine_for(shape)
+        wholes, engine = self._anchors_for(shape), self._engine.broadcast_to(shape)
         parts = engine.with_batch(restrict(engine.batch, counts, shape)).anchors(
             allow_infeasible=True
         )
@@ -246,9 +246,8 @@ class Cardinality:
         states = _checks.check_states(h, self._n)
         shape = _checks.broadcast(distribution=self._batch_shape, h=states.shape[:-1])
         anchors, state_of = self._anchors_for(shape), row_numbers(states.shape[:-1], shape)
-        return self._shaped(
-            self._engine_for(shape).log_prob(anchors, as_rows(states), state_of), shape
-        )
+        engine = self._engine.broadcast_to(shape)
+        return self._shaped(engine.log_prob(anchors, as_rows(states), state_of), shape)
 
     def entropy(self) -> Floats:
         """The entropy in nats, of shape (...)."""
@@ -276,7 +275,9 @@ class Cardinality:
         shape = _checks.broadcast(distribution=self._batch_shape, other=other._batch_shape)
         self._engine.require_feasible()
         other._engine.require_feasible()
-        divergence = kl_divergence(self._engine_for(shape), other._engine_for(shape))
+        divergence = kl_divergence(
+            self._engine.broadcast_to(shape), other._engine.broadcast_to(shape)
+        )
         return self._shaped(
             divergence, shape, np.promote_types(self._logits.dtype, other._logits.dtype)
         )
@@ -324,7 +325,8 @@ class Cardinality:
         _checks.check_gradient_options(wrt, scheme, step)
         cotangents = _checks.check_cotangent(cotangent, self._n, self._logits.dtype)
         shape = _checks.broadcast(distribution=self._batch_shape, cotangent=cotangents.shape[:-1])
-        engine, cotangent_of = self._engine_for(shape), row_numbers(cotangents.shape[:-1], shape)
+        engine = self._engine.broadcast_to(shape)
+        cotangent_of = row_numbers(cotangents.shape[:-1], shape)
         if scheme == "analytic":
             return self._shaped(engine.gradient(wrt, as_rows(cotangents), cotangent_of), shape)
         return self._shaped(
@@ -354,9 +356,6 @@ class Cardinality:
             batch = make_batch(self._logits, self._potential, self._batch_shape)
             self._cached_engine = Engine(batch, self._batch_shape, self._method)
         return self._cached_engine
-
-    def _engine_for(self, shape: Shape) -> Engine:
-        return self._engine.broadcast_to(shape)
 
     def _anchors_for(self, shape: Shape) -> Floats:
         require_memory(72 * math.prod(shape), "the broadcast rows")

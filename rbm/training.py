@@ -68,12 +68,10 @@ class Trainer:
 
     def _reconstruct(self, hidden_inputs: Array) -> Array:
         """Run the Gibbs chain. Its last visible state is a mean, which has less noise."""
-        visible_inputs = self.parameters.visible_input(self.hidden.sample(hidden_inputs, self.rng))
         for _ in range(self.gibbs_steps - 1):
-            hidden_inputs = self.parameters.hidden_input(
-                self.visible.sample(visible_inputs, self.rng)
-            )
-            visible_inputs = self.parameters.visible_input(
-                self.hidden.sample(hidden_inputs, self.rng)
-            )
-        return self.visible.mean(visible_inputs)
+            visible = self.visible.sample(self._visible_input(hidden_inputs), self.rng)
+            hidden_inputs = self.parameters.hidden_input(visible)
+        return self.visible.mean(self._visible_input(hidden_inputs))
+
+    def _visible_input(self, hidden_inputs: Array) -> Array:
+        return self.parameters.visible_input(self.hidden.sample(hidden_inputs, self.rng))

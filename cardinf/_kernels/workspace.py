@@ -24,7 +24,7 @@ class Workspace(NamedTuple):
 
     x: Floats  # the logits; padding is a unit fixed off
     p: Floats  # the probabilities under the current tilt
-    units: Floats  # spare rows, at least one, with one value per unit
+    units: Floats  # spare rows, one value per unit
     windows: NDArray[Any]
     weights: Floats  # one value per count of the current window
     pmf: Floats
