@@ -59,6 +59,16 @@ def _error(got: np.ndarray, want: np.ndarray) -> float:
     return float(np.max(np.abs(got - want) / np.maximum(1, np.abs(want))))
 
 
+def _check(
+    work: str, job: Job, error_of: Callable[[np.ndarray], float], x: np.ndarray
+) -> tuple[float, float]:
+    """The job's error and its share of fallbacks. A wrong answer stops the run."""
+    answer, fell_back = run_watching_fallbacks(job)
+    if not (error := error_of(answer)) <= (1e-5 if x.dtype == np.float32 else 1e-10):
+        raise AssertionError(f"{work}: the answer is off by {error}")
+    return error, fell_back
+
+
 def _ratio(
     work: str,
     job: Job,
@@ -67,9 +77,7 @@ def _ratio(
     error_of: Callable[[np.ndarray], float],
     x: np.ndarray,
 ) -> Result:
-    answer, fell_back = run_watching_fallbacks(job)
-    if not (error := error_of(answer)) <= (1e-5 if x.dtype == np.float32 else 1e-10):
-        raise AssertionError(f"{work}: the answer is off by {error}")
+    error, fell_back = _check(work, job, error_of, x)
     own, other = best_times(job, baseline[1])
     time = f"{own / x.size * 1e9:,.1f} ns a unit"
     return Result(
@@ -84,17 +92,15 @@ def _beside_expit(
     return _ratio(work, _query(name, x, potential), ("expit", lambda: expit(x)), goal, error_of, x)
 
 
+def _sample_error(x: np.ndarray, k: int, draws: np.ndarray) -> float:
+    """0 if the draws keep the bound and their logits sum to what the marginals predict."""
+    deviation = np.sum((draws - _reference("marginals", x, ci.at_most(k))) * x)
+    spread = np.sqrt(np.sum(x * _reference("marginals_vjp", x, ci.at_most(k), x)))
+    return float(draws.sum(axis=-1).max() > k or abs(deviation) > 5 * spread)
+
+
 def _sampling(x: np.ndarray) -> Result:
-    rng, bound = np.random.default_rng(0), ci.at_most(_K)
-    marginals = _reference("marginals", x, bound)
-
-    def error_of(draws: np.ndarray) -> float:
-        """0 if the draws keep the bound and their logits sum to what the marginals predict."""
-        spread = np.sqrt(np.sum(x * _reference("marginals_vjp", x, bound, x)))
-        return float(
-            draws.sum(axis=1).max() > _K or abs(np.sum((draws - marginals) * x)) > 5 * spread
-        )
-
+    rng, bound, error_of = np.random.default_rng(0), ci.at_most(_K), partial(_sample_error, x, _K)
     baseline = "Bernoulli draws", lambda: rng.random(x.shape) < expit(x)
     work = "one sample a row, 256 × 1,000, `at_most(100)`"
     return _ratio(work, lambda: ci.Cardinality(x, bound).sample(rng=rng), baseline, 3, error_of, x)
@@ -161,22 +167,27 @@ def count_distribution() -> Iterator[Result]:
 
 def overheads() -> Iterator[Result]:
     """The cost of a call, of a process and of compiling."""
-    x = _logits(20)
+    x, rng = _logits(20), np.random.default_rng(0)
 
-    def job() -> np.ndarray:
-        return ci.Cardinality(x, ci.at_most(5)).marginals()
+    def short_row() -> ci.Cardinality:
+        return ci.Cardinality(x, ci.at_most(5))
 
-    answer, fell_back = run_watching_fallbacks(job)
-    error = _error(answer, _reference("marginals", x, ci.at_most(5)))
-    yield Result(
-        "marginals, one row of 20", best_times(job)[0] * 1e6, "µs", 30, "", error, fell_back
-    )
-    rng, bound = np.random.default_rng(0), ci.at_most(5)
-    for name, other_job in [
-        ("log_partition", _query("log_partition", x, bound)),
-        ("sample", lambda: ci.Cardinality(x, bound).sample(rng=rng)),
+    def against_chain(name: str) -> Callable[[np.ndarray], float]:
+        return partial(_error, want=_reference(name, x, ci.at_most(5)))
+
+    for name, job, error_of, goal in [
+        ("marginals", lambda: short_row().marginals(), against_chain("marginals"), 30),
+        (
+            "`log_partition`",
+            lambda: short_row().log_partition(),
+            against_chain("log_partition"),
+            None,
+        ),
+        ("`sample`", lambda: short_row().sample(rng=rng), partial(_sample_error, x, 5), None),
     ]:
-        yield Result(f"`{name}`, one row of 20", best_times(other_job)[0] * 1e6, "µs")
+        work = f"{name}, one row of 20"
+        error, fell_back = _check(work, job, error_of, x)
+        yield Result(work, best_times(job)[0] * 1e6, "µs", goal, "", error, fell_back)
     with tempfile.TemporaryDirectory() as cache:
         cold, *warm = (process_seconds(["-c", _FIRST_CALL], cache) for _ in range(8))
     yield Result("import and first call, kernels cached", min(warm), "s", 1.5)
