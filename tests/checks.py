@@ -5,6 +5,7 @@ import logging
 import logging.handlers
 
 import numpy as np
+from scipy import stats
 
 import cardinf as ci
 from tests.oracle import Enumeration
@@ -71,3 +72,16 @@ def linear_route_only():
     with fallbacks() as records:
         yield
     assert not records, records[0].getMessage()
+
+
+def assert_follows(values, pmf):
+    """A chi-squared test, with rare values pooled and impossible ones absent."""
+    seen, expected = np.bincount(values.astype(int), minlength=len(pmf)), pmf * len(values)
+    assert not seen[pmf == 0].any()
+    is_common = expected >= 10
+    if expected[~is_common].sum() >= 1:
+        seen, expected = (np.append(a[is_common], a[~is_common].sum()) for a in (seen, expected))
+    else:
+        assert seen[~is_common].sum() <= 8
+        seen, expected = seen[is_common], expected[is_common]
+    assert stats.chi2.sf(np.sum((seen - expected) ** 2 / expected), len(seen) - 1) > 1e-4

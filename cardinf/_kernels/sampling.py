@@ -1,84 +1,17 @@
-"""Exact sampling in linear time: first the count, then a state with that count.
-
-A unit with probability p behaves like a fair coin with probability 2·min(p, 1 - p), and
-otherwise takes its likelier value. One try decides which units are coins. It is accepted in
-proportion to the chance that the coins complete the count, and the heads are then a uniform
-subset. The coins hold at least half of the count's variance, so the expected number of tries
-stays bounded, where plain rejection needs 2.5 for every unit of standard deviation.
-"""
+"""Exact sampling in linear time: first the count, then a state with that count."""
 
 import math
 
 import numpy as np
 
 from .compiler import inline, kernel, routine
+from .completion import draw_state
 from .fourier import FULL_DEPTH, invert
-from .lanes import WIDTH, full, load, minimum, total
-from .rows import Batch, Flags, Floats, Integers, Potential, copy_padded, logits_of, potential_of
+from .rows import Batch, Flags, Integers, Potential, copy_padded, logits_of, potential_of
 from .streams import stream_of, uniform
 from .tilt import Tilt, apply_shift, reaches, take_census
-from .vector_math import LOG_2
 from .windows import cover, retilt, weigh
 from .workspace import Workspace
-
-_COIN = 2  # beside 0 and 1
-# A try succeeds at least once in 30, so running out has a chance below 1e-140.
-_MAX_TRIES = 10_000
-# Fewer coins than the acceptance rule allows for turn up with a chance of exp(-this), 1e-18.
-_COIN_DEPTH = 41.5
-
-
-@routine
-def _log_ceiling(p: Floats) -> float:
-    """An upper bound on the log-chance that the coins of a try give any one count."""
-    rare = full(0.0)
-    for j in range(0, p.size, WIDTH):
-        on = load(p, j)
-        rare += minimum(on, 1.0 - on)
-    expected = 2 * total(rare)
-    fewest = expected - math.sqrt(2 * _COIN_DEPTH * expected)
-    return -0.5 * math.log(math.pi / 2 * fewest) if fewest >= 1 else 0.0
-
-
-@routine
-def _choose_coins(p: Floats, stream: np.uint64, position: int, state: Integers) -> tuple[int, int]:
-    """Mark each unit off, on or a coin, and return how many are coins and how many on."""
-    coins = on = 0
-    for j in range(state.size):
-        is_coin = uniform(stream, position + j) < 2 * min(p[j], 1 - p[j])
-        is_on = (p[j] > 0.5) & ~np.bool_(is_coin)
-        state[j] = _COIN * is_coin + is_on
-        coins += is_coin
-        on += is_on
-    return coins, on
-
-
-@routine
-def _draw_state(
-    p: Floats, count: int, stream: np.uint64, places: Integers, state: Integers
-) -> bool:
-    """Draw independent units given their count. Positions 0 and 1 of the stream are taken."""
-    log_ceiling = _log_ceiling(p)
-    position = 2
-    for _ in range(_MAX_TRIES):
-        coins, on = _choose_coins(p, stream, position, state)
-        position += state.size + 1
-        heads = count - on
-        if not 0 <= heads <= coins:
-            continue
-        log_ways = math.lgamma(coins + 1) - math.lgamma(heads + 1) - math.lgamma(coins - heads + 1)
-        if uniform(stream, position - 1) >= math.exp(log_ways - coins * LOG_2 - log_ceiling):
-            continue
-        found = 0
-        for j in range(state.size):
-            places[found] = j
-            found += state[j] == _COIN
-        for i in range(coins):
-            is_head = uniform(stream, position + i) * (coins - i) < heads
-            state[places[i]] = is_head
-            heads -= is_head
-        return True
-    return False
 
 
 @inline
@@ -152,7 +85,7 @@ def samples(
                 if reaches(home, count) and tilt.shift != home.shift:
                     apply_shift(work.x, home.shift, work.p)
                 tilt = retilt(home, count, census, work)
-                is_drawn = reaches(tilt, count) and _draw_state(
+                is_drawn = reaches(tilt, count) and draw_state(
                     work.p, count, stream, places, out[draw, row]
                 )
             solved[task - first_task] = is_drawn

@@ -6,21 +6,8 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import cardinf as ci
-from tests.checks import linear_route_only
+from tests.checks import assert_follows, linear_route_only
 from tests.oracle import Enumeration, Recursion
-
-
-def assert_follows(values, pmf):
-    """A chi-squared test, with rare values pooled and impossible ones absent."""
-    seen, expected = np.bincount(values.astype(int), minlength=len(pmf)), pmf * len(values)
-    assert not seen[pmf == 0].any()
-    is_common = expected >= 10
-    if expected[~is_common].sum() >= 1:
-        seen, expected = (np.append(a[is_common], a[~is_common].sum()) for a in (seen, expected))
-    else:
-        assert seen[~is_common].sum() <= 8
-        seen, expected = seen[is_common], expected[is_common]
-    assert stats.chi2.sf(np.sum((seen - expected) ** 2 / expected), len(seen) - 1) > 1e-4
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -64,6 +51,20 @@ def test_two_groups_follow_fishers_distribution(method, n, k, draws):
     assert_array_equal(states.sum(axis=1), k)
     pmf = stats.nchypergeom_fisher(n, n // 4, k, np.exp(3.0)).pmf(np.arange(k + 1))
     assert_follows(states[:, : n // 4].sum(axis=1), np.maximum(pmf, 1e-300))
+
+
+@pytest.mark.parametrize("n", [17, 40, 500])
+def test_few_uncertain_units(n):
+    """A reserve completes the count. Its units and the others must keep their joint law."""
+    logits, uncertain = np.where(np.arange(n) % 3, -np.inf, np.inf), [0, 1, 2, 5, 7, 16]
+    uncertain += [n - 8, n - 6, n - 5, n - 4]  # some share a lane, so are not in the reserve
+    logits[uncertain] = np.linspace(-2, 2, 10)
+    potential = ci.exactly(np.sum(logits == np.inf) + 4)
+    with linear_route_only():
+        draws = ci.Cardinality(logits, potential).sample(100_000, rng=0, dtype=bool)
+    exact = Enumeration(logits[uncertain], ci.potential_table(ci.exactly(4), 10))
+    assert_follows(draws[:, uncertain] @ 2.0 ** np.arange(10)[::-1], exact.probs)
+    assert (draws == (logits > 0))[:, np.isinf(logits)].all()
 
 
 def test_counts_and_marginals_over_many_windows(method):
