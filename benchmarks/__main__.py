@@ -1,4 +1,4 @@
-"""Run every benchmark on one thread, and write the results to docs/performance.md."""
+"""Run benchmarks, on one thread unless stated, and write their results into the docs."""
 
 import argparse
 from pathlib import Path
@@ -8,17 +8,13 @@ from threadpoolctl import threadpool_limits
 
 import cardinf as ci
 
-from . import report, workloads
+from . import boltzmann, report, workloads
 
-PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+DOCS = Path(__file__).parent.parent / "docs"
 
 
-def main() -> None:
-    """Measure, print and write."""
-    argparse.ArgumentParser("python3 run.py benchmark", description=__doc__).parse_args()
-    ci.set_num_threads(1)
-    numba.set_num_threads(1)  # for the peers
-    threadpool_limits(1)
+def inference() -> list[str]:
+    """cardinf beside its goals and its peers."""
     results = []
     for workload in (
         workloads.batches,
@@ -31,15 +27,46 @@ def main() -> None:
         print(workload.__doc__, flush=True)
         results.extend(workload())
     marginals, counts = workloads.marginals_race(), workloads.counts_race()
-    sections = [
-        report.machine(),
+    report.save_plot(marginals, counts, DOCS / "performance.png")
+    return [
         report.race_table("Marginals, 64 × 1,000, `exactly(100)`", marginals),
         report.race_table("Log-probability of every count, n = 10,000", counts, counts_errors=True),
         report.results_table(results),
+        report.machine(["scipy", "fast-poibin", "cps-sampling"]),
     ]
-    print(*sections, sep="\n\n")
-    report.save_plot(marginals, counts, PAGE.with_suffix(".png"))
-    report.update_page(PAGE, sections)
+
+
+SUITES = {
+    "inference": (inference, "performance.md"),
+    "epochs": (boltzmann.epochs, "rbm-results.md"),
+    "classifier": (boltzmann.classifier, "rbm-results.md"),
+    "ais": (boltzmann.ais, "rbm-results.md"),
+    "density": (boltzmann.density, "rbm-results.md"),
+}
+
+
+def main() -> None:
+    """Measure, print and write."""
+    parser = argparse.ArgumentParser("python3 run.py benchmark", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; by default all")
+    chosen = parser.parse_args().suites
+    if unknown := set(chosen) - set(SUITES):
+        parser.error(f"no suite is called {unknown.pop()}; choose from {', '.join(SUITES)}")
+    ci.set_num_threads(1)
+    numba.set_num_threads(1)  # for the peers
+    threadpool_limits(1)
+    for name in chosen or SUITES:
+        measure, page = SUITES[name]
+        print(f"\n{name}: {measure.__doc__}", flush=True)
+        try:
+            sections = measure()
+        except boltzmann.MissingDataError as error:
+            if chosen:
+                parser.exit(1, f"Cannot run {name}: {error}\n")
+            print(f"Not run: {error}")
+            continue
+        print(*sections, sep="\n\n", flush=True)
+        report.update_page(DOCS / page, name, sections)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Turning measurements into the tables and the plot of docs/performance.md."""
+"""Turning measurements into the tables and the plot of the docs."""
 
 import platform
 import re
@@ -11,11 +11,9 @@ from matplotlib.figure import Figure
 
 from .workloads import Contender, Result
 
-_START, _END = "<!-- measured -->", "<!-- end of measured -->"
-_PACKAGES = ("numpy", "scipy", "numba", "fast-poibin", "cps-sampling")
 
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A Markdown table."""
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
@@ -27,13 +25,13 @@ def _error(value: float | None) -> str:
     return "" if value is None else f"{value:.0e}" if value else "0"
 
 
-def machine() -> str:
+def machine(peers: Sequence[str]) -> str:
     """The processor and the versions."""
     features = get_host_cpu_features()
     vectors = (
         "AVX-512" if features.get("avx512f") else "AVX2" if features.get("avx2") else "no AVX2"
     )
-    packages = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
+    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", *peers))
     python = platform.python_version()
     return f"Processor: `{get_host_cpu_name()}`, {vectors}. Python {python}, {packages}."
 
@@ -53,7 +51,7 @@ def results_table(results: Sequence[Result]) -> str:
         )
         for result in results
     ]
-    return _table(("Work", "Measured", "Goal", "Time", "Error", "Fell back"), rows)
+    return table(("Work", "Measured", "Goal", "Time", "Error", "Fell back"), rows)
 
 
 def race_table(task: str, contenders: Sequence[Contender], *, counts_errors: bool = False) -> str:
@@ -68,7 +66,7 @@ def race_table(task: str, contenders: Sequence[Contender], *, counts_errors: boo
         )
         for contender in contenders
     ]
-    return _table((task, "ms", "× cardinf", "Counts wrong" if counts_errors else "Error"), rows)
+    return table((task, "ms", "× cardinf", "Counts wrong" if counts_errors else "Error"), rows)
 
 
 def save_plot(marginals: Sequence[Contender], counts: Sequence[Contender], path: Path) -> None:
@@ -97,8 +95,9 @@ def save_plot(marginals: Sequence[Contender], counts: Sequence[Contender], path:
     figure.savefig(path, dpi=110)
 
 
-def update_page(page: Path, sections: Sequence[str]) -> None:
-    """Replace the measured part of the page."""
-    measured = "\n\n".join([_START, *sections, _END])
-    text = re.sub(f"{_START}.*{_END}", lambda _: measured, page.read_text("utf-8"), flags=re.DOTALL)
+def update_page(page: Path, suite: str, sections: Sequence[str]) -> None:
+    """Replace the part of the page that a suite measures."""
+    start, end = f"<!-- {suite} -->", f"<!-- end of {suite} -->"
+    measured = "\n\n".join([start, *sections, end])
+    text = re.sub(f"{start}.*{end}", lambda _: measured, page.read_text("utf-8"), flags=re.DOTALL)
     page.write_text(text, "utf-8")

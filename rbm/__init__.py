@@ -1,5 +1,10 @@
-"""Sparse restricted Boltzmann machines on cardinf, as scikit-learn estimators."""
+"""Sparse Boltzmann machines and deep belief networks on cardinf, as scikit-learn estimators."""
 
-from .models import CaRBM
+from . import inspection, plots
+from .classifier import DBNClassifier
+from .dbn import DBN
+from .loading import load
+from .models import RBM
+from .presets import MSRRBM, CaRBM, SpRBM
 
-__all__ = ["CaRBM"]
+__all__ = ["DBN", "MSRRBM", "RBM", "CaRBM", "DBNClassifier", "SpRBM", "inspection", "load", "plots"]

@@ -7,11 +7,11 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
-from .models import CaRBM
+from .inspection import activity
 from .plots import plot_filters
+from .presets import CaRBM
 
 _N_UNITS, _K = 100, 10
-_DEAD_ACTIVITY = 1e-3
 
 
 def run_demo(picture: Path) -> None:
@@ -32,14 +32,14 @@ def run_demo(picture: Path) -> None:
     classifier = LogisticRegression(C=10, max_iter=2000)
     on_features = classifier.fit(train_features, train_labels).score(features, test_labels)
     on_pixels = classifier.fit(train, train_labels).score(test, test_labels)
-    active, n_dead = features.sum(axis=1), np.sum(features.mean(axis=0) < _DEAD_ACTIVITY)
+    use = activity(model, test)
     print(
         f"Held-out accuracy of a linear classifier on {len(test)} digits: "
         f"{on_features:.1%} ({on_pixels:.1%} on pixels)"
     )
     print(
-        f"Active units per digit: {active.mean():.1f} on average, {active.max():.1f} at most; "
-        f"{n_dead} dead units"
+        f"Active units per digit: {use.population.mean():.1f} on average, "
+        f"{use.population.max():.1f} at most; {len(use.dead_units)} dead units"
     )
     _save_filters(model, picture)
 

@@ -1,21 +1,37 @@
 """The weights and biases of one machine."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .units import Array
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .arrays import Array
+from .products import product
 
 
 class Parameters(NamedTuple):
     """Weights and biases, or a gradient or velocity of the same shapes."""
 
-    weights: Array  # (hidden, visible)
+    weights: Array  # (visible, hidden), so that a zero in the data skips a whole row
     hidden_bias: Array
     visible_bias: Array
 
-    def hidden_input(self, visible: Array) -> Array:
-        """The hidden units' logits."""
-        return visible @ self.weights.T + self.hidden_bias
+    def hidden_input(self, visible: Any) -> Array:
+        """The hidden units' logits, from dense or sparse rows."""
+        inputs = product(visible, self.weights)
+        inputs += self.hidden_bias
+        return inputs
 
     def visible_input(self, hidden: Array) -> Array:
         """The visible units' input."""
-        return hidden @ self.weights + self.visible_bias
+        inputs = hidden @ self.weights.T
+        inputs += self.visible_bias
+        return inputs
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = False) -> "Parameters":
+        """The same values, contiguous and in this precision."""
+        return Parameters(*(np.array(part, dtype, copy=copy or None, order="C") for part in self))
+
+    def is_finite(self) -> bool:
+        """Whether no value is NaN or infinite."""
+        return all(np.isfinite(part).all() for part in self)

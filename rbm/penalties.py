@@ -1,33 +1,42 @@
-"""Penalties: each adjusts a minibatch's gradient, which points towards higher likelihood."""
+"""The penalties: L1 and L2 on the weights, and lifetime sparsity on the hidden biases."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
-from .parameters import Parameters
-from .units import Array
+import numpy as np
+
+from .arrays import Array
 
 _ACTIVITY_DECAY = 0.9
 
 
-class Penalty(Protocol):
-    """A term of the training objective."""
+class Shrinkage(NamedTuple):
+    """A weight penalty as one step sees it. Each pair is for outside a mask, and inside."""
 
-    def adjust(self, gradient: Parameters, parameters: Parameters, hidden_means: Array) -> None:
-        """Add this term's part to the gradient, in place."""
+    decay: tuple[np.floating, np.floating]  # the velocity loses this times the weight
+    pull: tuple[np.floating, np.floating]  # and this times its sign
+    threshold: tuple[np.floating, np.floating]  # then the weight moves this far towards 0
 
 
 @dataclass(frozen=True)
-class WeightDecay:
-    """strength·‖W‖², which leaves the biases alone."""
+class WeightPenalty:
+    """l1·|w| + l2·w² on every weight, or with masks, L2 inside them and L1 outside."""
 
-    strength: float
+    l1: float
+    l2: float
+    is_proximal: bool
+    is_masked: bool
 
-    def adjust(self, gradient: Parameters, parameters: Parameters, hidden_means: Array) -> None:
-        """Add this term's part to the gradient, in place."""
-        gradient.weights[...] -= 2 * self.strength * parameters.weights
+    def shrinkage(self, rate: float, momentum: float, dtype: type[np.floating]) -> Shrinkage:
+        """The coefficients at this rate and momentum."""
+        l1 = rate * self.l1 * np.array([1, not self.is_masked])
+        decay = 2 * rate * self.l2 * np.array([not self.is_masked, 1])
+        # Momentum multiplies a steady gradient by 1 / (1 - momentum); the threshold must keep up.
+        pull, threshold = (0 * l1, l1 / (1 - momentum)) if self.is_proximal else (l1, 0 * l1)
+        return Shrinkage(*((dtype(pair[0]), dtype(pair[1])) for pair in (decay, pull, threshold)))
 
 
-@dataclass
+@dataclass(frozen=True)
 class LifetimeSparsity:
     """Pulls each hidden unit's running mean activity towards a target, through its bias.
 
@@ -37,13 +46,13 @@ class LifetimeSparsity:
 
     target: float | None
     cost: float
-    _activity: Array | None = None
 
-    def adjust(self, gradient: Parameters, parameters: Parameters, hidden_means: Array) -> None:
-        """Add this term's part to the gradient, in place."""
-        activity = hidden_means.mean(axis=0)
-        if self._activity is not None:
-            activity += _ACTIVITY_DECAY * (self._activity - activity)
-        self._activity = activity
-        target = activity.mean() if self.target is None else self.target
-        gradient.hidden_bias[...] += self.cost * (target - activity)
+    def gradient(self, activity: Array) -> Array:
+        """The term that is added to the hidden biases' gradient."""
+        return self.cost * ((activity.mean() if self.target is None else self.target) - activity)
+
+
+def track_activity(activity: Array | None, hidden_means: Array) -> Array:
+    """The units' running mean activity, after one more minibatch."""
+    latest: Array = hidden_means.mean(axis=0)
+    return latest if activity is None else latest + _ACTIVITY_DECAY * (activity - latest)

@@ -1,28 +1,53 @@
 """Pictures of trained models. They need matplotlib, from the `plot` extra."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from .models import CaRBM
+from .arrays import Array
+from .inspection import activity
+from .models import RBM
+from .stack import Stack, first_layer
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["plot_filters"]
+__all__ = [
+    "plot_filters",
+    "plot_learning_curve",
+    "plot_lifetime",
+    "plot_population",
+    "plot_weights",
+]
+
+_MASK_COLOUR = 0.0, 0.6, 0.2, 0.3
+_HISTOGRAM_STYLE: dict[str, Any] = {"bins": 50, "histtype": "stepfilled", "alpha": 0.6}
 
 
-def plot_filters(model: CaRBM, image_shape: tuple[int, int], *, ax: "Axes | None" = None) -> "Axes":
+def plot_filters(
+    model: RBM | Stack,
+    image_shape: tuple[int, ...],
+    *,
+    units: Sequence[int] | slice | None = None,
+    masks: bool = True,
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Draw each hidden unit's weights as an image, red for positive and blue for negative.
 
     Parameters
     ----------
     model : fitted estimator
-        Its `components_` are drawn, each scaled by its own largest weight.
+        Its `components_`, or its first layer's, are drawn, each scaled by its own largest weight.
     image_shape : tuple of int
-        The height and width of an input image.
+        The height and width of an input image, and 3 after them for colour.
+    units : sequence of int or slice, optional
+        The units to draw; by default all.
+    masks : bool, default=True
+        If the model has masks, shade each unit's in green.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default in a new figure.
 
@@ -30,32 +55,137 @@ def plot_filters(model: CaRBM, image_shape: tuple[int, int], *, ax: "Axes | None
     -------
     matplotlib.axes.Axes
     """
-    check_is_fitted(model)
-    n_units, n_features = model.components_.shape
-    if len(image_shape) != 2 or min(image_shape) < 1 or math.prod(image_shape) != n_features:
+    layer, shape = first_layer(model), tuple(image_shape)
+    n_features = layer.components_.shape[1]
+    if (
+        len(shape) < 2
+        or shape[2:] not in ((), (3,))
+        or min(shape) < 1
+        or math.prod(shape) != n_features
+    ):
         raise ValueError(
-            f"image_shape is {image_shape}; give a height and a width whose product is {n_features}"
+            f"image_shape is {image_shape}; give a height and a width, and 3 for colour, whose "
+            f"product is {n_features}"
         )
-    height, width = image_shape
-    columns = math.ceil(math.sqrt(n_units))
-    rows = math.ceil(n_units / columns)
-    scales = np.abs(model.components_).max(axis=1, keepdims=True, initial=1e-30)
-    tiles = np.full((rows * columns, height + 1, width + 1), np.nan)  # NaN is the gap between
-    tiles[:n_units, :-1, :-1] = (model.components_ / scales).reshape(n_units, height, width)
-    grid = tiles.reshape(rows, columns, height + 1, width + 1).swapaxes(1, 2)
-    ax = ax or _new_axes()
-    ax.imshow(
-        grid.reshape(rows * (height + 1), -1)[:-1, :-1],
-        "RdBu_r",
-        vmin=-1,
-        vmax=1,
-        interpolation="nearest",
-    )
+    chosen = _choose_units(units, len(layer.components_))
+    weights = layer.components_[chosen]
+    scaled = weights / np.abs(weights).max(axis=1, keepdims=True, initial=1e-30)
+    ax = ax or _new_axes(6, 6)
+    if shape[2:]:
+        ax.imshow(_tile((scaled + 1) / 2, shape, 0.25), interpolation="nearest")
+    else:
+        ax.imshow(_tile(scaled, shape, np.nan), "RdBu_r", vmin=-1, vmax=1, interpolation="nearest")
+    if masks and hasattr(layer, "masks_"):
+        inside = layer.masks_[layer.mask_index_[chosen]].reshape(len(chosen), *shape[:2], -1)
+        shade = inside.mean(axis=-1, keepdims=True) * [0, 0, 0, _MASK_COLOUR[3]]
+        shade[..., :3] = _MASK_COLOUR[:3]
+        ax.imshow(_tile(shade, (*shape[:2], 4), 0), interpolation="nearest")
     ax.set(xticks=[], yticks=[], facecolor="0.25")
     return ax
 
 
-def _new_axes() -> "Axes":
+def plot_weights(model: RBM | Stack, *, ax: "Axes | None" = None, **style: Any) -> "Axes":
+    """Draw a histogram of the weights, or of the first layer's, with counts on a log scale.
+
+    Parameters
+    ----------
+    model : fitted estimator
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default in a new figure. Several models can share one.
+    **style
+        For matplotlib, such as `label`, `color` or `bins`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    weights = first_layer(model).components_.ravel("K")
+    return _histogram(weights, "weight", "weights", ax, {"bins": 101, "log": True} | style)
+
+
+def plot_population(
+    model: RBM | Stack, X: Any, *, ax: "Axes | None" = None, **style: Any
+) -> "Axes":
+    """Draw a histogram of how many units each row of `X` turns on. See `plot_weights`."""
+    counts = activity(model, X).population
+    style = {"range": (0, max(1, math.ceil(counts.max())))} | style
+    return _histogram(counts, "active units", "examples", ax, style)
+
+
+def plot_lifetime(model: RBM | Stack, X: Any, *, ax: "Axes | None" = None, **style: Any) -> "Axes":
+    """Draw a histogram of each unit's mean activity on `X`. See `plot_weights`."""
+    style = {"range": (0, 1)} | style
+    return _histogram(activity(model, X).lifetime, "mean activity", "units", ax, style)
+
+
+def plot_learning_curve(
+    model: RBM | Stack, key: str | None = None, *, ax: "Axes | None" = None, **style: Any
+) -> "Axes":
+    """Draw one entry of `history_` against the epoch; for a `DBN`, a line for each layer.
+
+    `key` is by default "reconstruction_error", or "loss" for a classifier. The other arguments
+    are those of `plot_weights`.
+    """
+    check_is_fitted(model)
+    if hasattr(model, "history_"):
+        histories = {"": model.history_}
+    else:
+        histories = {f"layer {i}": layer.history_ for i, layer in enumerate(model.layers_)}
+    keys = list(dict.fromkeys(name for history in histories.values() for name in history))
+    if (key := key or next(iter(keys), "loss")) not in keys:
+        raise ValueError(f"the model has no history of {key!r}; choose from {keys}")
+    ax = ax or _new_axes(6, 4)
+    for label, history in histories.items():
+        if values := history.get(key):
+            options: dict[str, Any] = {"label": label} | style
+            ax.plot(range(1, len(values) + 1), values, **options)
+    ax.locator_params(axis="x", integer=True)
+    return _label(ax, "epoch", key.replace("_", " "))
+
+
+def _choose_units(units: Sequence[int] | slice | None, n_units: int) -> NDArray[np.intp]:
+    numbers = np.arange(n_units)
+    try:
+        chosen = (
+            numbers
+            if units is None
+            else numbers[units if isinstance(units, slice) else list(units)]
+        )
+    except (IndexError, TypeError):
+        chosen = numbers[:0]
+    if not chosen.size:
+        raise ValueError(f"units is {units!r}; list at least one unit from 0 to {n_units - 1}")
+    return chosen
+
+
+def _tile(images: Array, shape: tuple[int, ...], gap: float) -> Array:
+    """Lay images out in a near square, with a line of `gap` between them."""
+    height, width, *channels = shape
+    columns = math.ceil(math.sqrt(len(images)))
+    rows = math.ceil(len(images) / columns)
+    tiles = np.full((rows * columns, height + 1, width + 1, *channels), float(gap))
+    tiles[: len(images), :-1, :-1] = images.reshape(-1, *shape)
+    grid = tiles.reshape(rows, columns, *tiles.shape[1:]).swapaxes(1, 2)
+    return grid.reshape(rows * (height + 1), columns * (width + 1), *channels)[:-1, :-1]
+
+
+def _histogram(
+    values: Array, quantity: str, counted: str, ax: "Axes | None", style: dict[str, Any]
+) -> "Axes":
+    ax = ax or _new_axes(6, 4)
+    ax.hist(values, **_HISTOGRAM_STYLE | style)
+    return _label(ax, quantity, counted)
+
+
+def _label(ax: "Axes", x: str, y: str) -> "Axes":
+    ax.set(xlabel=x, ylabel=y)
+    if ax.get_legend_handles_labels()[0]:
+        for text in ax.legend().get_texts():
+            text.set(parse_math=False, usetex=False)  # a label with dollar signs stays as typed
+    return ax
+
+
+def _new_axes(width: float, height: float) -> "Axes":
     try:
         from matplotlib import pyplot
     except ImportError as error:
@@ -63,4 +193,4 @@ def _new_axes() -> "Axes":
             'plots need matplotlib; install the "plot" extra, '
             'with pip install ".[plot]" in a clone of cardinf'
         ) from error
-    return pyplot.figure(figsize=(6, 6), layout="constrained").add_subplot()
+    return pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()

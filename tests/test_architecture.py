@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import cardinf
+import rbm
 
 ROOT = Path(__file__).parent.parent
 
@@ -34,11 +35,14 @@ def test_walls():
     assert not files_importing("cardinf/_kernels", "..")
     assert files_importing("cardinf", "numba") == {"compiler.py", "lanes.py"}
     assert files_importing("rbm", "cardinf") == {"units.py"}
+    assert files_importing("rbm", "numba") == {"kernels.py"}
     assert not files_importing("rbm", "cardinf.")
-    assert "oracle.py" not in files_importing("tests", "cardinf")
+    assert "oracle.py" not in files_importing("tests", ("cardinf", "rbm"))
 
 
 def test_the_public_surface():
     potentials = {"Bounds", "at_least", "at_most", "between", "exactly", "potential_table"}
     others = {"Cardinality", "InfeasibleError", "get_num_threads", "set_num_threads"}
     assert set(cardinf.__all__) == potentials | others
+    estimators = {"RBM", "SpRBM", "MSRRBM", "CaRBM", "DBN", "DBNClassifier"}
+    assert set(rbm.__all__) == estimators | {"inspection", "load", "plots"}

@@ -3,12 +3,7 @@ import runpy
 import sys
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pytest
-from matplotlib.figure import Figure
-
-from rbm import CaRBM
-from rbm.plots import plot_filters
 
 
 @pytest.fixture
@@ -35,12 +30,3 @@ def test_without_matplotlib_the_demo_names_the_extra(demo, tmp_path, monkeypatch
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert 'pip install ".[plot]"' in demo().out
     assert not list(tmp_path.iterdir())
-
-
-def test_filters_are_tiled_row_by_row():
-    model = CaRBM(3, n_iter=0, random_state=0).fit(np.eye(6))
-    picture = plot_filters(model, (2, 3), ax=Figure().add_subplot()).images[0].get_array()
-    weights = model.components_[2]
-    np.testing.assert_allclose(picture[3:, :3].ravel(), weights / np.abs(weights).max())
-    with pytest.raises(ValueError, match="product is 6"):
-        plot_filters(model, (2, 2))

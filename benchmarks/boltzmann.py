@@ -1,0 +1,150 @@
+"""rbm on MNIST: the time of an epoch, a classifier's error, and likelihoods."""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from sklearn.neural_network import BernoulliRBM
+from threadpoolctl import threadpool_limits
+
+import cardinf as ci
+from rbm import MSRRBM, RBM, CaRBM, DBNClassifier
+from rbm.inspection import activity
+
+from .measure import best_times
+from .report import machine, table
+
+_SEEDS = range(3)
+_TIMED_EPOCHS = 2
+_PUBLISHED_LOG_Z = 451.28
+_DENSITY_EPOCHS = 100
+
+
+class MissingDataError(Exception):
+    """A data file is not where the benchmark looks."""
+
+
+def _load(name: str) -> dict[str, np.ndarray]:
+    path = Path(os.environ.get("RBM_DATA", "")) / f"{name}.npz"
+    if not path.is_file():
+        raise MissingDataError(
+            f"set RBM_DATA to a folder that holds {path.name}; docs/rbm-results.md describes it"
+        )
+    with np.load(path) as file:
+        return dict(file)
+
+
+def _mnist() -> tuple[np.ndarray, np.ndarray]:
+    data = _load("mnist")
+    return data["X_train"] / np.float32(255), data["y_train"]
+
+
+def _goal(text: str, is_met: bool) -> str:
+    return text if is_met else f"{text}, missed"
+
+
+def _epoch_seconds(X: np.ndarray, makers: list[Callable], n_threads: int) -> list[float]:
+    options = {"n_components": 500, "batch_size": 100, "n_iter": _TIMED_EPOCHS, "random_state": 0}
+    ci.set_num_threads(n_threads)
+    try:
+        with threadpool_limits(n_threads):
+            seconds = best_times(*(partial(make(**options).fit, X) for make in makers))
+    finally:
+        ci.set_num_threads(1)
+    return [total / _TIMED_EPOCHS for total in seconds]
+
+
+def epochs() -> list[str]:
+    """The time of an epoch beside scikit-learn's."""
+    work = {
+        "scikit-learn's `BernoulliRBM`": (BernoulliRBM, None),
+        "`RBM`": (RBM, 0.8),
+        "`RBM(persistent=True)`": (partial(RBM, persistent=True), None),
+        "`CaRBM(k=50)`": (partial(CaRBM, k=50), 0.9),
+        "`MSRRBM`": (MSRRBM, 0.9),
+    }
+    X, makers = _mnist()[0], [make for make, _ in work.values()]
+    runs = [_epoch_seconds(X, makers, n_threads) for n_threads in (1, 2)]
+    rows = []
+    for i, (name, (_, goal)) in enumerate(work.items()):
+        cells = [f"{run[i] / run[0]:.2f} × ({run[i]:.2f} s)" for run in runs]
+        is_met = goal is None or all(run[i] / run[0] <= goal for run in runs)
+        rows.append((name, *cells, _goal(f"{goal} ×" if goal else "", is_met)))
+    return [
+        table(("An epoch", "One thread", "Two threads", "Goal"), rows),
+        machine(["scikit-learn"]),
+    ]
+
+
+def classifier() -> list[str]:
+    """The default classifier's error."""
+    X, y = _mnist()
+    train, test, rows, errors = slice(10_000), slice(12_000, None), [], []
+    for seed in _SEEDS:
+        start = time.perf_counter()
+        model = DBNClassifier([CaRBM(500, k=50)], random_state=seed).fit(X[train], y[train])
+        seconds = time.perf_counter() - start
+        errors.append(1 - model.score(X[test], y[test]))
+        use = activity(model, X[test])
+        units = f"{len(use.dead_units)}", f"{use.lifetime.min():.3f}"
+        rows.append((f"{seed}", f"{errors[-1]:.2%}", *units, f"{seconds:.0f} s"))
+    mean = np.mean(errors)
+    rows.append(("Mean", f"{mean:.2%} ({_goal('goal 3.85%', mean <= 0.0385)})", "", "", ""))
+    return [table(("Seed", "Error", "Dead units", "Least mean activity", "Training"), rows)]
+
+
+def _estimate(model: RBM, test: np.ndarray, n_temperatures: int, seed: int) -> tuple[float, ...]:
+    start = time.perf_counter()
+    log_z = model.log_partition(n_temperatures=n_temperatures, random_state=seed)
+    seconds = time.perf_counter() - start
+    return log_z.value, log_z.stderr, log_z.ess, model.log_likelihood(test, log_z).mean(), seconds
+
+
+def _estimates_table(first: str, estimates: dict[int, tuple[float, ...]]) -> str:
+    rows = [
+        (f"{key:,}", f"{value:.2f} ± {error:.2f}", f"{ess:.0f}", f"{mean:.2f}", f"{seconds:.0f} s")
+        for key, (value, error, ess, mean, seconds) in estimates.items()
+    ]
+    return table((first, "log Z", "Effective chains", "Test log-likelihood", "Time"), rows)
+
+
+def ais() -> list[str]:
+    """AIS on a published model."""
+    model, test = RBM.from_parameters(**_load("rbm_cd25_500")), _load("binarized_mnist")["X_test"]
+    estimates = {seed: _estimate(model, test, 14_500, seed) for seed in _SEEDS}
+    miss = max(abs(estimate[0] - _PUBLISHED_LOG_Z) for estimate in estimates.values())
+    return [
+        _estimates_table("Seed", estimates),
+        f"The largest miss is {miss:.2f} nat ({_goal('goal 0.5', miss <= 0.5)}). With the "
+        f"published log Z the test log-likelihood is "
+        f"{model.log_likelihood(test, _PUBLISHED_LOG_Z).mean():.2f}.",
+    ]
+
+
+def density() -> list[str]:
+    """The likelihood of a model trained here."""
+    data = _load("binarized_mnist")
+    model = RBM(
+        500,
+        persistent=True,
+        center=True,
+        learning_rate=lambda epoch: 0.1 * (1 - epoch / _DENSITY_EPOCHS),
+        l2=1e-5,
+        n_iter=_DENSITY_EPOCHS,
+        random_state=0,
+    )
+    start = time.perf_counter()
+    model.fit(data["X_train"].astype(np.float32))
+    minutes = (time.perf_counter() - start) / 60
+    estimates = {n: _estimate(model, data["X_test"], n, n) for n in (10_000, 20_000)}
+    lower, higher = sorted(estimates.values())
+    shift, mean = higher[0] - lower[0], higher[3]
+    return [
+        _estimates_table("Temperatures", estimates),
+        f"Training took {minutes:.1f} minutes ({_goal('goal 15', minutes <= 15)}). log Z moved by "
+        f"{shift:.2f} nat ({_goal('goal 0.5', shift < 0.5)}), and the larger one gives "
+        f"{mean:.2f} ({_goal('goal -90', mean >= -90)}).",
+    ]

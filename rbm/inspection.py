@@ -1,0 +1,112 @@
+"""What a trained model has learned: how sparse its codes are, and its units' top words."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, Indices
+from .checks import check_count, check_new_rows
+from .models import RBM
+from .stack import Stack, first_layer
+
+__all__ = ["Activity", "activity", "top_words"]
+
+_DEAD_UNIT, _DEAD_EXAMPLE = 1e-3, 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Activity:
+    """How often hidden units are on, for some data.
+
+    Attributes
+    ----------
+    population : ndarray of shape (n_samples,)
+        The expected number of units on for each example.
+    lifetime : ndarray of shape (n_components,)
+        Each unit's mean activity over the examples.
+    """
+
+    population: Array
+    lifetime: Array
+
+    @property
+    def dead_units(self) -> Indices:
+        """The units whose mean activity is below 0.001."""
+        return np.flatnonzero(self.lifetime < _DEAD_UNIT)
+
+    @property
+    def dead_examples(self) -> Indices:
+        """The rows with fewer than 0.5 units on."""
+        return np.flatnonzero(self.population < _DEAD_EXAMPLE)
+
+    def __repr__(self) -> str:
+        population, lifetime = self.population, self.lifetime
+        return (
+            f"Activity({population.mean():.1f} of {len(lifetime)} units on, from "
+            f"{population.min():.1f} to {population.max():.1f}; lifetime from "
+            f"{lifetime.min():.3f} to {lifetime.max():.3f}; {len(self.dead_units)} dead units; "
+            f"{len(self.dead_examples)} dead examples)"
+        )
+
+
+def activity(model: RBM | Stack, X: Any) -> Activity:
+    """Population and lifetime sparsity, without holding all the features at once.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        Of a deep belief network, the top layer is measured.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+
+    Examples
+    --------
+    >>> model = RBM.from_parameters([[20, 0], [0, 0]], [-10, -10], [0, 0])
+    >>> result = activity(model, [[1, 0], [0, 1], [1, 1]])
+    >>> result.dead_units, result.dead_examples
+    (array([1]), array([1]))
+    """
+    if not isinstance(model, RBM | Stack):
+        raise TypeError(f"model must be an rbm estimator, not a {type(model).__name__}")
+    data = check_new_rows(model, X)
+    features = model._hidden_rows(data)
+    population, totals = [], np.zeros(features.shape[1])
+    for means in features.chunks():
+        population.append(means.sum(axis=1, dtype=np.float64))
+        totals += means.sum(axis=0, dtype=np.float64)
+    return Activity(np.concatenate(population), totals / len(data))
+
+
+def top_words(model: RBM | Stack, vocabulary: Any = None, n_words: int = 10) -> list[list[str]]:
+    """For each hidden unit, the features with the largest weights, largest first.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        Of a deep belief network, the first layer is read.
+    vocabulary : sequence of str, or mapping from word to column, optional
+        A name for each feature; by default the model's `feature_names_in_`.
+    n_words : int, default=10
+        The most words to list for a unit.
+
+    Examples
+    --------
+    >>> model = RBM.from_parameters([[1, 3, -5], [2, 0, 1]], [0, 0], [0, 0, 0])
+    >>> top_words(model, ["spike", "neuron", "pixel"], n_words=2)
+    [['neuron', 'spike'], ['spike', 'pixel']]
+    """
+    components, n_words = first_layer(model).components_, check_count(n_words, "n_words", 1)
+    if vocabulary is None and (vocabulary := getattr(model, "feature_names_in_", None)) is None:
+        raise ValueError("the model was fitted without feature names; pass vocabulary=")
+    if isinstance(vocabulary, Mapping):
+        if sorted(vocabulary.values()) != list(range(len(vocabulary))):
+            raise ValueError("a vocabulary mapping must take each word to its own column, from 0")
+        vocabulary = sorted(vocabulary, key=vocabulary.__getitem__)
+    words = [str(word) for word in vocabulary]
+    if len(words) != components.shape[1]:
+        raise ValueError(
+            f"vocabulary has {len(words)} words; give one for each of the "
+            f"{components.shape[1]} features"
+        )
+    return [[words[i] for i in np.argsort(-row, kind="stable")[:n_words]] for row in components]

@@ -1,0 +1,100 @@
+"""Scores that need no sampling: log Z by enumeration, and the pseudo-likelihood."""
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from .arrays import Array, Indices, blocks
+from .machine import Machine
+from .products import dense
+from .units import Units
+
+
+def enumeration_cost(machine: Machine) -> float:
+    """The states of the layer that has fewer, times the units of both."""
+    return min(_state_counts(machine)) * sum(machine.parameters.weights.shape)
+
+
+def exact_log_partition(machine: Machine) -> float:
+    """log Z, by listing one layer's states and summing out the other layer."""
+    weights, hidden_bias, visible_bias = machine.parameters
+    visible, hidden = (machine.visible, visible_bias), (machine.hidden, hidden_bias)
+    n_visible_states, n_hidden_states = _state_counts(machine)
+    listed: Units
+    summed: Units
+    if n_visible_states < n_hidden_states:
+        (listed, listed_bias), (summed, summed_bias) = visible, hidden
+    else:
+        (listed, listed_bias), (summed, summed_bias), weights = hidden, visible, weights.T
+    log_z = -math.inf
+    for states in listed.states(len(listed_bias), machine.width):
+        log_sums = summed.log_normaliser(summed_bias, states @ weights)
+        log_z = np.logaddexp(log_z, logsumexp(log_sums - listed.energy(states, listed_bias)))
+    return float(log_z)
+
+
+def _state_counts(machine: Machine) -> tuple[float, float]:
+    n_visible, n_hidden = machine.parameters.weights.shape
+    return machine.visible.count_states(n_visible), machine.hidden.count_states(n_hidden)
+
+
+class PseudoLikelihood:
+    """Σ_i log p(v_i | the other visible units), from at most `n_terms` terms a row."""
+
+    def __init__(self, machine: Machine, n_terms: int | None) -> None:
+        weights, _, visible_bias = machine.parameters
+        self._machine = machine
+        self._n_terms = min(n_terms or len(weights), len(weights))
+        self._nodes, self._log_widths = machine.visible.nodes(visible_bias, weights)
+
+    def __call__(self, block: Any) -> Array:
+        """The score of each row."""
+        visible = dense(block)
+        drives = self._machine.hidden_drive(block)
+        log_sums = self._machine.hidden.log_normaliser(self._machine.parameters.hidden_bias, drives)
+        features, multipliers = self._choose_terms(visible)
+        terms = np.empty(features.size)
+        for part in blocks(terms.size, self._nodes.shape[1] * drives.shape[1]):
+            rows = np.arange(part.start, part.stop) // self._n_terms
+            units = features.flat[part]
+            values = visible[rows, units].astype(np.float64)
+            terms[part] = self._log_conditionals(units, values, drives[rows], log_sums[rows])
+        scores: Array = np.vecdot(terms.reshape(features.shape), multipliers)
+        return scores
+
+    def _log_conditionals(
+        self, units: Indices, values: Array, drives: Array, log_sums: Array
+    ) -> Array:
+        """log p(value | the rest of its row), for one unit of each row of drives."""
+        (weights, hidden_bias, visible_bias), visible, hidden = self._machine
+        nodes, bias = self._nodes[units], visible_bias[units, None]
+        steps = nodes - values[:, None]
+        terms, columns = steps.nonzero()
+        moved = drives[terms] + steps[terms, columns, None] * weights[units[terms]]
+        log_ratios = visible.energy(values[:, None], bias)[:, None] + self._log_widths[units]
+        log_ratios = log_ratios - visible.energy(nodes[..., None], bias[..., None])
+        log_ratios[terms, columns] += hidden.log_normaliser(hidden_bias, moved) - log_sums[terms]
+        log_conditionals: Array = -logsumexp(log_ratios, axis=1)
+        return log_conditionals
+
+    def _choose_terms(self, visible: Array) -> tuple[Indices, Array]:
+        """Each row's features, and the multipliers that make their sum an unbiased estimate.
+
+        It is a systematic sample whose start is a checksum of the row, so that a score depends
+        on nothing else. Half of it falls on the non-zeros, which in sparse data are the surprises.
+        """
+        n_rows, n_features = visible.shape
+        if self._n_terms == n_features:
+            return np.tile(np.arange(n_features), (n_rows, 1)), np.ones(n_features)
+        is_set = visible != 0
+        shares = 1 / n_features + is_set / np.maximum(is_set.sum(axis=1, keepdims=True), 1)
+        shares *= self._n_terms / shares.sum(axis=1, keepdims=True)
+        features = np.empty((n_rows, self._n_terms), np.intp)
+        for row, ends in enumerate(shares.cumsum(axis=1)):
+            with np.errstate(over="ignore"):  # adding 0 makes -0.0 hash as 0.0
+                checksum = zlib.crc32((visible[row] + 0.0).astype("<f4").tobytes())
+            features[row] = ends[:-1].searchsorted(checksum / 2**32 + np.arange(self._n_terms))
+        return features, 1 / np.take_along_axis(shares, features, axis=1)

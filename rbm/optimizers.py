@@ -1,0 +1,101 @@
+"""Ways to lower a minibatch's loss. Each changes a vector in place."""
+
+from collections.abc import Callable
+from typing import ClassVar, Protocol, TypeAlias
+
+import numpy as np
+from scipy.optimize import minimize
+
+from .arrays import Array
+
+# The loss and its gradient at the vector's current values.
+Objective: TypeAlias = Callable[[], tuple[float, Array]]
+
+
+class Optimizer(Protocol):
+    """Keeps what it needs between the steps on one vector."""
+
+    default_rate: ClassVar[float]
+    default_batch_size: ClassVar[int]
+
+    def __init__(self, vector: Array) -> None: ...
+
+    def step(self, objective: Objective, rate: float) -> float:
+        """Move the vector, and return the loss before the move."""
+
+
+class Momentum:
+    """Stochastic gradient descent with momentum."""
+
+    default_rate: ClassVar[float] = 0.1
+    default_batch_size: ClassVar[int] = 100
+    _MOMENTUM = 0.9
+
+    def __init__(self, vector: Array) -> None:
+        self._vector, self._velocity = vector, np.zeros_like(vector)
+
+    def step(self, objective: Objective, rate: float) -> float:
+        """Move the vector, and return the loss before the move."""
+        loss, gradient = objective()
+        gradient *= rate
+        self._velocity *= self._MOMENTUM
+        self._velocity -= gradient
+        self._vector += self._velocity
+        return loss
+
+
+class Adam:
+    """Steps scaled by each parameter's own gradients (Kingma and Ba 2015)."""
+
+    default_rate: ClassVar[float] = 3e-3
+    default_batch_size: ClassVar[int] = 100
+    _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
+    # The usual 1e-8 gives full steps to inputs that are almost never on, regrowing the weights
+    # that L1 removed. Noise on those inputs then costs four times the errors.
+    _FLOOR = 1e-4
+
+    def __init__(self, vector: Array) -> None:
+        self._vector, self._n_steps = vector, 0
+        self._mean, self._square = np.zeros_like(vector), np.zeros_like(vector)
+
+    def step(self, objective: Objective, rate: float) -> float:
+        """Move the vector, and return the loss before the move."""
+        loss, gradient = objective()
+        self._n_steps += 1
+        self._mean += (1 - self._MEAN_DECAY) * (gradient - self._mean)
+        self._square += (1 - self._SQUARE_DECAY) * (gradient * gradient - self._square)
+        scale = np.sqrt(self._square / (1 - self._SQUARE_DECAY**self._n_steps)) + self._FLOOR
+        self._vector -= rate / (1 - self._MEAN_DECAY**self._n_steps) * self._mean / scale
+        return loss
+
+
+class ConjugateGradient:
+    """Three Polak-Ribière line searches on each large batch (Hinton and Salakhutdinov 2006)."""
+
+    default_rate: ClassVar[float] = 1.0  # unused: the line searches find their own
+    default_batch_size: ClassVar[int] = 1000
+    _LINE_SEARCHES = 3
+
+    def __init__(self, vector: Array) -> None:
+        self._vector = vector
+
+    def step(self, objective: Objective, rate: float) -> float:
+        """Move the vector, and return the loss before the move."""
+        losses = []
+
+        def evaluate(point: Array) -> tuple[float, Array]:
+            self._vector[...] = point
+            loss, gradient = objective()
+            losses.append(loss)
+            return loss, gradient.astype(np.float64)
+
+        best = self._vector.astype(np.float64)
+        try:
+            options = {"maxiter": self._LINE_SEARCHES, "gtol": 1e-12}
+            best = minimize(evaluate, best, jac=True, method="CG", options=options).x
+        finally:  # never leave a trial point behind
+            self._vector[...] = best
+        return losses[0]
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {"sgd": Momentum, "adam": Adam, "cg": ConjugateGradient}

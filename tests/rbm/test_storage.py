@@ -1,0 +1,225 @@
+"""Saved models come back whole, and bad files and failed saves lose nothing."""
+
+import io
+import json
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import cardinf as ci
+import rbm
+from rbm import DBN, MSRRBM, RBM, CaRBM, DBNClassifier, SpRBM, archive
+from tests.rbm.machines import FEW, LABELS, assert_same_parameters
+
+SAVED = Path(__file__).parent / "saved"
+MACHINES = [
+    RBM(6, persistent=True, binarize=np.float32(0.4), random_state=np.random.RandomState(1)),
+    SpRBM(np.int64(6), learning_rate=lambda e: 0.1 / (1 + e), momentum=(0.5, 0.9)),
+    MSRRBM(6, visible="gaussian", random_state=np.random.default_rng(1)),
+    CaRBM(6, potential=ci.between(1, 3), mask_alpha=0.5, l1=1e-3, persistent=True),
+    CaRBM(6, potential=lambda c: np.where(c % 2, -np.inf, c / 3)),
+    CaRBM(3, potential=[0, 1, -np.inf, 0], learning_rate=np.array([0.1, 0.2])),
+]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.npz"
+
+
+@pytest.fixture
+def saved(path):
+    MSRRBM(3, n_iter=1, random_state=0).fit(FEW[:, 20:24]).save(path)
+    return path
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_loaded_machine_answers_and_resumes_identically(machine, dtype, path):
+    X = FEW.astype(dtype)
+    model = clone(machine).set_params(n_iter=2).fit(X)
+    model.save(path)
+    twin = rbm.load(path)
+    assert type(twin) is type(model)
+    assert_array_equal(twin.transform(X), model.transform(X), strict=True)
+    assert_array_equal(twin.gibbs(X), model.gibbs(X))
+    for chunk in X[:70], X[70:]:
+        assert_same_parameters(twin.partial_fit(chunk), model.partial_fit(chunk))
+    assert (twin.history_, twin.n_iter_) == (model.history_, 4)
+    if model.random_state is not None:
+        assert_same_parameters(twin.fit(X), model.fit(X))
+
+
+@pytest.mark.parametrize(
+    "form", [np.asarray, pd.Series, lambda y: y > "4", lambda y: y.astype("i1")]
+)
+def test_a_loaded_classifier_predicts_identically(form, path):
+    X = pd.DataFrame(FEW).add_prefix("größe ")
+    layers = [MSRRBM(8, n_iter=1), CaRBM(6, potential=np.sin, n_iter=1)]
+    model = DBNClassifier(layers, n_iter=7, learning_rate=lambda epoch: 0.1)
+    model.fit(X, form(LABELS[:200].astype(str))).save(path)
+    twin = rbm.load(path)
+    assert_array_equal(twin.predict_proba(X), model.predict_proba(X))
+    assert_array_equal(twin.predict(X), model.predict(X), strict=True)
+    assert_array_equal(twin.feature_names_in_, model.feature_names_in_, strict=True)
+    assert twin.history_ == model.history_
+
+
+def test_a_loaded_network_keeps_its_arguments_and_output(tmp_path):
+    model = DBN((CaRBM(6, potential=ci.exactly(2), n_iter=1), RBM(3, n_iter=1)), random_state=4)
+    model.set_output(transform="pandas").fit(FEW).save(str(tmp_path / "no suffix"))
+    twin = rbm.load(tmp_path / "no suffix")
+    assert repr(twin) == repr(model)
+    pd.testing.assert_frame_equal(twin.transform(FEW), model.transform(FEW))
+    assert_array_equal(twin.sample(3, n_steps=2), model.sample(3, n_steps=2))
+
+
+@pytest.mark.parametrize("version", range(1, archive.VERSION + 1))
+def test_every_format_version_still_opens(version):
+    """The file holds a classifier over all four machines; its twin, the answers it gave then."""
+    model = rbm.load(SAVED / f"version-{version}.npz")
+    then = json.loads((SAVED / f"version-{version}.json").read_text("utf-8"))
+    X = pd.DataFrame(then["X"])
+    assert (model.optimizer, model.layers[2].potential) == ("adam", ci.between(1, 2))
+    assert_allclose(model.predict_proba(X), then["probabilities"], rtol=1e-9)
+    assert model.predict(X).tolist() == then["predictions"]
+    for layer, stored in zip(model.layers_, then["layers"], strict=True):
+        assert type(layer).__name__ == stored["class"]
+        assert layer.history_ == stored["history"]
+        assert_allclose(layer.free_energy(X), stored["free_energy"], rtol=1e-9)
+        assert getattr(layer, "mask_index_", np.array([])).tolist() == stored["mask_index"]
+        features = layer.transform(X)
+        assert layer.partial_fit(X).n_iter_ == 3
+        X = features
+
+
+def test_what_cannot_be_stored_writes_nothing(saved):
+    class Mine(RBM):
+        pass
+
+    before = saved.read_bytes()
+    with pytest.raises(ValueError, match="cannot store model, a Mine"):
+        Mine(2, n_iter=0).fit(FEW).save(saved)
+    with pytest.raises(ValueError, match=r"cannot store model\.params\.verbose, a set"):
+        RBM(2, n_iter=0).fit(FEW).set_params(verbose={1}).save(saved)
+    with pytest.raises(NotFittedError):
+        RBM().save(saved)
+    assert saved.read_bytes() == before
+
+
+@pytest.mark.parametrize("failure", [OSError("disk full"), KeyboardInterrupt()])
+def test_a_failed_write_leaves_the_old_file_and_no_litter(saved, failure, monkeypatch):
+    def fail(_):
+        raise failure
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(type(failure)):
+        RBM(2, n_iter=0).fit(FEW).save(saved)
+    assert list(saved.parent.iterdir()) == [saved]
+    assert saved.read_bytes() == before
+
+
+def test_saving_goes_through_a_link_and_keeps_permissions(saved):
+    link = saved.with_name("latest.npz")
+    link.symlink_to(saved)
+    saved.chmod(0o600)
+    RBM(2, n_iter=0).fit(FEW).save(link)
+    assert (type(rbm.load(saved)), saved.stat().st_mode & 0o777) == (RBM, 0o600)
+    with pytest.raises(FileNotFoundError, match="does not exist"):
+        rbm.load(saved).save(saved.parent / "missing" / "model.npz")
+
+
+def test_every_truncation_is_reported(saved):
+    whole = saved.read_bytes()
+    for length in [0, 1, *range(2, len(whole), 97), len(whole) - 1]:
+        saved.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="truncated or damaged"):
+            rbm.load(saved)
+
+
+def test_a_changed_byte_is_reported_or_harmless(saved):
+    whole, model, n_reported = saved.read_bytes(), rbm.load(saved), 0
+    for position in range(0, len(whole), 13):
+        saved.write_bytes(
+            whole[:position] + bytes([whole[position] ^ 0x11]) + whole[position + 1 :]
+        )
+        try:
+            assert_same_parameters(rbm.load(saved), model)
+        except ValueError:
+            n_reported += 1
+    assert n_reported > len(whole) / 13 / 2
+
+
+def rewrite(path, change, save=np.savez):
+    with np.load(path) as file:
+        arrays = dict(file)
+    document = json.loads(arrays["metadata"].tobytes())
+    change(document, arrays)
+    save(path, **arrays | {"metadata": np.frombuffer(json.dumps(document).encode(), np.uint8)})
+
+
+def replacing(name, value):
+    return lambda _, arrays: arrays.update({f"model.fitted.{name}": value})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda document, _: document.update(version=99), "version 99.*newer.*upgrade cardinf"),
+        (lambda document, _: document.update(format="other"), "not a saved model"),
+        (lambda document, _: document.update(model=3), "damaged"),
+        (lambda document, _: document["model"]["estimator"].update({"class": "Popen"}), "damaged"),
+        (lambda _, arrays: arrays.pop("model.fitted.components"), "damaged.*components"),
+        (replacing("intercept_hidden", np.zeros(4)), r"intercept_hidden has shape \(4,\)"),
+        (replacing("intercept_hidden", np.full(3, np.nan)), "intercept_hidden is not finite"),
+        (replacing("topology.index", np.array([0, 1, 4])), "mask that does not exist"),
+        (replacing("intercept_hidden", np.array([print] * 3)), "pickled objects"),
+    ],
+)
+def test_altered_files(saved, change, message):
+    rewrite(saved, change)
+    with pytest.raises(ValueError, match=message):
+        rbm.load(saved)
+
+
+def test_a_compressed_big_endian_copy_opens(saved):
+    def swap(_, arrays):
+        arrays.update({k: v.astype(v.dtype.newbyteorder(">")) for k, v in arrays.items()})
+
+    model = rbm.load(saved)
+    rewrite(saved, swap, np.savez_compressed)
+    assert_same_parameters(rbm.load(saved).partial_fit(FEW[:, :4]), model.partial_fit(FEW[:, :4]))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: np.savez(path, weights=np.eye(2)),
+        lambda path: np.savez(path, metadata="mine"),
+        lambda path: path.write_text("weights,biases\n"),
+        lambda path: pd.to_pickle(RBM(), path),
+    ],
+)
+def test_foreign_files(path, write):
+    write(path)
+    with pytest.raises(ValueError, match="is not a saved model"):
+        rbm.load(path)
+
+
+def test_a_header_that_claims_terabytes_is_refused(saved):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
+    )
+    with zipfile.ZipFile(saved, "a") as file:
+        file.writestr("huge.npy", header.getvalue())
+    with pytest.raises(ValueError, match="does not have the size that it claims"):
+        rbm.load(saved)
