@@ -13,7 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 # Work is counted in units on the linear-time route, a few nanoseconds each.
-_LEAST_BLOCK = 1 << 15  # repays waking a thread
+_LEAST_BLOCK = 24_000  # repays waking a thread
 _MOST_BLOCK = 1 << 20  # keeps Ctrl-C prompt and temporary arrays small
 _BLOCKS_PER_THREAD = 2
 

@@ -260,8 +260,11 @@ def _encode_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], Indices]:
     y = column_or_1d(y, warn=True)
     assert_all_finite(y, input_name="y")
     check_consistent_length(range(n_rows), y)
+    try:
+        classes, labels = np.unique(y, return_inverse=True)
+    except TypeError:
+        raise ValueError("y has missing labels, or mixes types; give labels of one type") from None
     check_classification_targets(y)
-    classes, labels = np.unique(y, return_inverse=True)
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes[0]}; give rows of at least two")
     return classes, labels

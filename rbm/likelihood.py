@@ -12,6 +12,8 @@ from .machine import Machine
 from .products import dense
 from .units import Units
 
+_CACHE_FACTOR = 16  # smaller blocks, since each is passed over several times
+
 
 def enumeration_cost(machine: Machine) -> float:
     """The states of the layer that has fewer, times the units of both."""
@@ -57,7 +59,7 @@ class PseudoLikelihood:
         log_sums = self._machine.hidden.log_normaliser(self._machine.parameters.hidden_bias, drives)
         features, multipliers = self._choose_terms(visible)
         terms = np.empty(features.size)
-        for part in blocks(terms.size, self._nodes.shape[1] * drives.shape[1]):
+        for part in blocks(terms.size, _CACHE_FACTOR * self._nodes.shape[1] * drives.shape[1]):
             rows = np.arange(part.start, part.stop) // self._n_terms
             units = features.flat[part]
             values = visible[rows, units].astype(np.float64)

@@ -44,7 +44,7 @@ class Machine(NamedTuple):
 
     def decode(self, hidden: Any) -> Array:
         """E[v | h]."""
-        return self.visible.mean(self.parameters.visible_input(dense(hidden)))
+        return self.visible.mean(self.parameters.visible_input(hidden))
 
     def sample_visible(self, hidden: Array, rng: np.random.Generator) -> Array:
         """A draw from p(v | h)."""

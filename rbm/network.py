@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from .arrays import Array, Indices
-from .products import product
+from .products import product, write_product
 from .training import DivergenceError
 from .units import HiddenUnits, Scheme
 
@@ -52,7 +52,7 @@ class Network:
         error[rows, labels] -= 1
         error /= len(labels)
         for i, (weight_gradient, bias_gradient) in reversed(list(enumerate(self.layers(gradient)))):
-            weight_gradient[...] = product(outputs[i].T, error)
+            write_product(weight_gradient, outputs[i].T, error)
             bias_gradient[...] = error.sum(axis=0)
             if softmax_only:
                 return loss, gradient[-self.softmax_size :]

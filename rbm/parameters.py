@@ -22,9 +22,9 @@ class Parameters(NamedTuple):
         inputs += self.hidden_bias
         return inputs
 
-    def visible_input(self, hidden: Array) -> Array:
+    def visible_input(self, hidden: Any) -> Array:
         """The visible units' input."""
-        inputs = hidden @ self.weights.T
+        inputs = product(hidden, self.weights.T)
         inputs += self.visible_bias
         return inputs
 

@@ -12,7 +12,8 @@ from .batches import Average, Rows, shuffled_batches
 from .masks import Topology
 from .parameters import Parameters
 from .penalties import LifetimeSparsity, WeightPenalty, track_activity
-from .products import add_product
+from .products import write_product
+from .threads import sharing
 from .units import HiddenUnits, VisibleUnits
 
 # No useful model comes near these, and they are met long before anything overflows.
@@ -60,8 +61,9 @@ class Trainer:
         self, parameters: Parameters, state: State, data: Rows, rate: float, momentum: float
     ) -> dict[str, float]:
         """Pass once over the data, in place, and return the epoch's averages."""
+        work = min(self.batch_size, len(data)) * parameters.weights.size
         try:
-            with np.errstate(over="raise", invalid="raise"):
+            with np.errstate(over="raise", invalid="raise"), sharing(work):
                 averages = _Epoch(self, parameters, state, rate, momentum).run(data)
         except FloatingPointError as error:
             raise DivergenceError from error
@@ -132,8 +134,8 @@ class _Epoch:
         if self.centre is not None:  # one more row centres both phases, and the batch stays sparse
             fantasies = np.vstack([fantasies, self.centre])
             negative = np.vstack([negative, -hidden_gradient])
-        np.matmul(fantasies.T, negative, out=self.gradient)
-        add_product(self.gradient, batch.T, positive)
+        write_product(self.gradient, fantasies.T, negative)
+        write_product(self.gradient, batch.T, positive, add=True)
         self._step_weights()
 
         if self.trainer.sparsity is not None:

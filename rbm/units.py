@@ -116,11 +116,12 @@ class BernoulliUnits(VisibleUnits, HiddenUnits):
     def log_normaliser(self, bias: Array, drive: Array) -> Array:
         """The sum of softplus, with one log for many units."""
         inputs = bias + drive
-        factors = np.exp(-np.abs(inputs))
+        factors = np.copysign(inputs, -1)
+        np.exp(factors, out=factors)
         factors += 1
         starts = np.arange(0, inputs.shape[-1], _FACTORS_PER_LOG)
         products = np.multiply.reduceat(factors, starts, axis=-1, dtype=np.float64)
-        sums: Array = np.maximum(inputs, 0).sum(axis=-1) + np.log(products).sum(axis=-1)
+        sums: Array = np.maximum(inputs, 0, out=inputs).sum(axis=-1) + np.log(products).sum(axis=-1)
         return sums
 
     def count_states(self, n_units: int) -> float:

@@ -199,3 +199,17 @@ def test_divergence_in_fine_tuning_keeps_the_last_epoch():
     assert_array_equal(
         model.predict_proba(X), classifier(n_iter=2, **options).fit(X, Y).predict_proba(X)
     )
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (["a", None, "b"], "missing labels"),
+        ([1, 1, 1], "only one class"),
+        ([0.5, 1.5, 0.1], "continuous"),
+        ([0, 1], "inconsistent numbers"),
+    ],
+)
+def test_bad_labels_are_refused_before_any_training(y, message):
+    with pytest.raises(ValueError, match=message):
+        DBNClassifier([RBM(n_iter=10**9)]).fit(X[:3], y)

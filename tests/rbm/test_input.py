@@ -1,6 +1,7 @@
 """Real data: every container, awkward shapes, bounded memory, and untuned defaults."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,11 @@ from sklearn.datasets import load_wine
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import StandardScaler, scale
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from rbm import DBN, MSRRBM, RBM, CaRBM, SpRBM
-from rbm.products import add_product, product
+from rbm.products import product, write_product
+from rbm.threads import sharing
 from tests.rbm.machines import DIGITS, FEW, LABELS, assert_same_parameters, parameters_of
 
 MODELS = [RBM, SpRBM, MSRRBM, CaRBM]
@@ -64,14 +67,35 @@ def test_other_forms_give_the_same_model_and_answers(form):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
-def test_products_that_skip_zeros(form, dtype):
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("density", "n_threads"), [(0.1, 1), (0.1, 3), (1, 3)])
+def test_products(form, dtype, order, density, n_threads):
     r = np.random.default_rng(0)
-    left = r.normal(size=(150, 300)) * (r.random((150, 300)) < np.linspace(0, 0.1, 150)[:, None])
-    left, right = left.astype(dtype), r.normal(size=(300, 203)).astype(dtype)
-    out, tolerance = np.ones((150, 203), dtype), 200 * np.finfo(dtype).eps
-    add_product(out, form(left), right)
+    left = r.normal(size=(150, 300)) * (
+        r.random((150, 300)) < np.linspace(0, density, 150)[:, None]
+    )
+    left, right = left.astype(dtype), r.normal(size=(300, 203)).astype(dtype, order)
+    out, tolerance = np.ones((150, 203), dtype), 2000 * density * np.finfo(dtype).eps
+    with threadpool_limits(n_threads), sharing(10**9):
+        write_product(out, form(left), right, add=True)
+        whole = product(form(left), right)
     assert_allclose(out, 1 + left @ right, rtol=0, atol=tolerance)
-    assert_allclose(product(form(left), right), left @ right, rtol=0, atol=tolerance)
+    assert_allclose(whole, left @ right, rtol=0, atol=tolerance)
+
+
+def test_threads_change_no_model_and_blas_gets_them_back():
+    def fit(rate="auto"):
+        return CaRBM(500, learning_rate=rate, n_iter=2, random_state=0).fit(WIDE).components_
+
+    with threadpool_limits(1):
+        alone = fit()
+    with threadpool_limits(2), ThreadPoolExecutor(3) as pool:
+        before = threadpool_info()
+        for shared in fit(), *pool.map(fit, ["auto"] * 3):
+            assert_allclose(shared, alone, rtol=0, atol=1e-12)
+        with pytest.raises(ValueError, match="diverged"):
+            fit(1e9)
+        assert threadpool_info() == before
 
 
 @pytest.mark.parametrize("threshold", [-0.5, 0, 2])
