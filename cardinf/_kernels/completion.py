@@ -11,10 +11,11 @@ it is about two in all. The units that complete the count are one of:
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from .compiler import routine
+from .compiler import macro, routine
 from .lanes import WIDTH, full, lane_numbers, load, local_array, minimum, store, total, where
 from .rows import Floats, Integers
 from .streams import uniform
@@ -28,7 +29,23 @@ _COIN_DEPTH = 41.5
 _FIRST_POSITION = 2  # of the stream; the caller has used those before
 # A row of the reserve's table holds the chances of the counts -1 to WIDTH.
 _ROW = WIDTH + 2
-_TABLE_SIZE = (WIDTH + 1) * _ROW
+TABLE_SIZE = (WIDTH + 1) * _ROW
+
+
+class Counts(NamedTuple):
+    """The allowed counts. Their weights undo a tilt, so they are in proportion to exp(-shift·c)."""
+
+    low: int
+    high: int
+    shift: float
+
+
+class Reserve(NamedTuple):
+    """Some units, their count distributions, and the chance of their likeliest count."""
+
+    units: Floats
+    table: Floats
+    likeliest: float
 
 
 @routine
@@ -83,7 +100,7 @@ def _complete_with_coins(
 
 
 @routine
-def _choose_reserve(p: Floats, reserve: Floats, table: Floats) -> float:
+def _tabulate(p: Floats, reserve: Floats, table: Floats) -> float:
     """Take each lane's least certain unit, and return the chance of their likeliest count.
 
     Row i of the table becomes the count distribution of the first i of them.
@@ -95,7 +112,7 @@ def _choose_reserve(p: Floats, reserve: Floats, table: Floats) -> float:
         units = where(doubt > doubts, lane_numbers() + j, units)
         doubts = where(doubt > doubts, doubt, doubts)
     store(reserve, 0, units)
-    for at in range(_TABLE_SIZE):
+    for at in range(TABLE_SIZE):
         table[at] = 0.0
     table[1] = ceiling = 1.0
     for i in range(WIDTH):
@@ -106,47 +123,60 @@ def _choose_reserve(p: Floats, reserve: Floats, table: Floats) -> float:
     return ceiling
 
 
+@macro
+def choose_reserve(p: Floats, units: Floats, table: Floats) -> Reserve:
+    """The reserve of a row, kept in buffers of `WIDTH` and `TABLE_SIZE`."""
+    return Reserve(units, table, _tabulate(p, units, table))
+
+
 @routine
-def _complete_with_reserve(
-    p: Floats,
-    count: int,
-    ceiling: float,
-    reserve: Floats,
-    table: Floats,
-    stream: np.uint64,
-    state: Integers,
+def complete_with_reserve(
+    p: Floats, counts: Counts, reserve: Reserve, stream: np.uint64, state: Integers
 ) -> bool:
+    """Fill `state` from the padded probabilities, times the weight of its count."""
+    units, table, likeliest = reserve
+    anchor = counts.high if counts.shift < 0 else counts.low
+    total_weight = min(counts.high - counts.low + 1, 1 / abs(math.expm1(-abs(counts.shift))))
+    ceiling = min(1.0, likeliest * total_weight)
     n, position = state.size, _FIRST_POSITION
     for _ in range(_MAX_TRIES):
-        missing = count
+        others = 0
         for j in range(n):
             is_on = uniform(stream, position + j) < p[j]
             state[j] = is_on
-            missing -= is_on
-        for unit in reserve:  # their draws are discarded
-            missing += int(state[int(unit)]) if unit < n else 0
+            others += is_on
+        for unit in units:  # their draws are discarded
+            others -= int(state[int(unit)]) if unit < n else 0
         position += n + 1
-        if not 0 <= missing <= WIDTH:
-            continue
-        if uniform(stream, position - 1) * ceiling >= table[WIDTH * _ROW + 1 + missing]:
-            continue
-        for i in range(WIDTH - 1, -1, -1):
-            j, at = int(reserve[i]), i * _ROW + 1 + missing
-            on, off = table[at - 1] * p[j], table[at] * (1 - p[j])
-            is_on = uniform(stream, position + i) < on / (on + off)
-            missing -= is_on
-            if j < n:
-                state[j] = is_on
-        return True
+        # One number both accepts the try and picks the reserve's count.
+        chance = uniform(stream, position - 1) * ceiling
+        for own in range(max(0, counts.low - others), min(WIDTH, counts.high - others) + 1):
+            weight = math.exp(counts.shift * (anchor - others - own))
+            chance -= table[WIDTH * _ROW + 1 + own] * weight
+            if chance < 0:
+                _draw_reserve(p, own, reserve, stream, position, state)
+                return True
     return False
+
+
+@routine
+def _draw_reserve(
+    p: Floats, count: int, reserve: Reserve, stream: np.uint64, position: int, state: Integers
+) -> None:
+    for i in range(WIDTH - 1, -1, -1):
+        j, at = int(reserve.units[i]), i * _ROW + 1 + count
+        on, off = reserve.table[at - 1] * p[j], reserve.table[at] * (1 - p[j])
+        is_on = uniform(stream, position + i) < on / (on + off)
+        count -= is_on
+        if j < state.size:
+            state[j] = is_on
 
 
 @routine
 def draw_state(p: Floats, count: int, stream: np.uint64, places: Integers, state: Integers) -> bool:
     """Fill `state` from the padded probabilities, given a count that they make likely."""
     log_ceiling = _log_ceiling(p)
-    reserve, table = local_array(WIDTH), local_array(_TABLE_SIZE)
-    ceiling = _choose_reserve(p, reserve, table)
-    if math.log(ceiling) <= log_ceiling:  # the number of tries is in proportion to the ceiling
-        return _complete_with_reserve(p, count, ceiling, reserve, table, stream, state)
+    reserve = choose_reserve(p, local_array(WIDTH), local_array(TABLE_SIZE))
+    if math.log(reserve.likeliest) <= log_ceiling:  # tries are in proportion to the ceiling
+        return complete_with_reserve(p, Counts(count, count, 0.0), reserve, stream, state)
     return _complete_with_coins(p, count, log_ceiling, stream, places, state)

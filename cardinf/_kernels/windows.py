@@ -89,7 +89,7 @@ def _finish(window: Window, label: int, f: Potential, work: Workspace, depth: fl
 
 
 @inline
-def _bounds_tilt(f: Potential, census: Census, work: Workspace) -> Tilt:
+def bounds_tilt(f: Potential, census: Census, work: Workspace) -> Tilt:
     """Tilt a row whose potential is flat."""
     shift = 0.0
     if f.high < census.fixed_on + census.free:
@@ -101,7 +101,7 @@ def _bounds_tilt(f: Potential, census: Census, work: Workspace) -> Tilt:
 
 @macro
 def _cover_bounds(f: Potential, census: Census, work: Workspace, depth: float) -> int:
-    tilt = _bounds_tilt(f, census, work)
+    tilt = bounds_tilt(f, census, work)
     aim = aim_of(tilt, f.low, f.high)
     if not reaches(tilt, aim):
         return 0

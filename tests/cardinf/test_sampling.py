@@ -67,6 +67,27 @@ def test_few_uncertain_units(n):
     assert (draws == (logits > 0))[:, np.isinf(logits)].all()
 
 
+@pytest.mark.parametrize(
+    ("centre", "potential"),
+    [
+        (-2, ci.at_most(30)),
+        (-3.2, ci.at_most(30)),
+        (-4, ci.at_most(30)),
+        (3, ci.at_least(170)),
+        (-5, ci.between(20, 23)),
+        (-3.6, ci.between(20, 28)),
+    ],
+)
+def test_counts_and_marginals_of_direct_draws(centre, potential):
+    """Small bounds need no count distribution, under a strong tilt, a slight one or none."""
+    logits = np.random.default_rng(0).normal(centre, 2.5, 200)
+    exact = Recursion(logits, ci.potential_table(potential, 200))
+    with linear_route_only():
+        draws = ci.Cardinality(logits, potential).sample(60_000, rng=0, dtype=bool)
+    assert_follows(draws.sum(axis=1), np.exp(exact.count_log_pmf()))
+    assert np.abs(draws.mean(axis=0) - exact.marginals()).max() < 4.5 * 0.5 / np.sqrt(60_000)
+
+
 def test_counts_and_marginals_over_many_windows(method):
     r = np.random.default_rng(0)
     logits = r.normal(0, 1, 150)
