@@ -47,9 +47,9 @@ class DBNClassifier(ClassifierMixin, Stack):
         "auto" is 1,000 for "cg", and otherwise 100.
     n_iter : int, default=100
         The most epochs of fine-tuning.
-    n_softmax_iter : int, default=5
-        How many of the first epochs train the softmax alone. With `n_iter` or more, the
-        pre-trained features stay frozen.
+    n_softmax_iter : int or "auto", default="auto"
+        How many of the first epochs train the softmax alone. "auto" is a tenth of `n_iter`, and
+        at most 5. With `n_iter` or more, the pre-trained features stay frozen.
     stopping : {"validation", "cross_entropy"} or None, default="cross_entropy"
         "validation" holds rows out, and keeps the epoch with the fewest errors on them.
         "cross_entropy" then notes that epoch's training cross-entropy, starts again from the
@@ -99,7 +99,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         "learning_rate": RBM._parameter_constraints["learning_rate"],
         "batch_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "n_iter": [Interval(Integral, 0, None, closed="left")],
-        "n_softmax_iter": [Interval(Integral, 0, None, closed="left")],
+        "n_softmax_iter": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
         "stopping": [StrOptions({"validation", "cross_entropy"}), None],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "n_iter_no_change": [Interval(Integral, 1, None, closed="left"), None],
@@ -116,7 +116,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         learning_rate: Schedule | Literal["auto"] = "auto",
         batch_size: int | Literal["auto"] = "auto",
         n_iter: int = 100,
-        n_softmax_iter: int = 5,
+        n_softmax_iter: int | Literal["auto"] = "auto",
         stopping: Literal["validation", "cross_entropy"] | None = "cross_entropy",
         validation_fraction: float = 1 / 6,
         n_iter_no_change: int | None = 10,
@@ -215,7 +215,7 @@ class DBNClassifier(ClassifierMixin, Stack):
             rates,
             optimizer.default_batch_size if self.batch_size == "auto" else int(self.batch_size),
             self.n_iter,
-            self.n_softmax_iter,
+            min(5, self.n_iter // 10) if self.n_softmax_iter == "auto" else self.n_softmax_iter,
             self.n_iter_no_change,
             rng,
             bool(self.verbose),

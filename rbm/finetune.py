@@ -62,12 +62,12 @@ class FineTuner:
         try:
             with np.errstate(over="raise", invalid="raise"):
                 if not held.size:
-                    self._run_until(everything, -math.inf, "loss")
+                    for epoch, vector in self._epochs(everything, "loss"):
+                        self._keep(epoch, vector)
                     return
                 self._run_validated(train, held)
                 if stopping == "cross_entropy":
-                    target = self._score(self.result, train).loss
-                    self._run_until(everything, target, "refit_loss")
+                    self._refit(everything, self._score(self.result, train).loss)
         except FloatingPointError as error:
             raise DivergenceError from error
 
@@ -77,24 +77,25 @@ class FineTuner:
         for epoch, vector in self._epochs(train, "loss"):
             score = self._score(vector, held)
             self._record(validation_error=score.error, validation_loss=score.loss)
-            if (
-                score.error < best.error
-                or score.loss < lowest_loss
-                or epoch <= self.n_softmax_epochs
-            ):
+            has_gained = score.error < best.error or score.loss < lowest_loss
+            if has_gained or epoch <= self.n_softmax_epochs:
                 last_gain = epoch
             lowest_loss = min(lowest_loss, score.loss)
             if score < best:
-                best, self.result, self.n_result_epochs = score, vector.copy(), epoch
+                best = score
+                self._keep(epoch, vector)
             if self.patience is not None and epoch - last_gain >= self.patience:
                 return
 
-    def _run_until(self, rows: Indices, target: float, name: str) -> None:
-        """Keep each epoch, and stop once the cross-entropy on the rows reaches the target."""
-        for epoch, vector in self._epochs(rows, name):
-            self.result, self.n_result_epochs = vector.copy(), epoch
-            if target > -math.inf and self._score(vector, rows).loss <= target:
+    def _refit(self, rows: Indices, target: float) -> None:
+        """Train again down to the target loss. Until then the first run's result stands."""
+        for epoch, vector in self._epochs(rows, "refit_loss"):
+            if epoch == self.n_epochs or self._score(vector, rows).loss <= target:
+                self._keep(epoch, vector)
                 return
+
+    def _keep(self, epoch: int, vector: Array) -> None:
+        self.result, self.n_result_epochs = vector.copy(), epoch
 
     def _epochs(self, rows: Indices, name: str) -> Iterator[tuple[int, Array]]:
         """Train from the pre-trained weights, and give them after each epoch, counted from 1."""

@@ -10,9 +10,10 @@ from scipy import sparse
 from scipy.special import log_softmax
 from sklearn.base import clone
 from sklearn.metrics import log_loss
+from sklearn.neural_network._stochastic_optimizers import AdamOptimizer
 
 import cardinf as ci
-from rbm import DBN, MSRRBM, RBM, CaRBM, DBNClassifier, SpRBM
+from rbm import DBN, MSRRBM, RBM, CaRBM, DBNClassifier, SpRBM, finetune
 from rbm.network import Network
 from rbm.optimizers import Adam
 from rbm.units import BernoulliUnits, CardinalityUnits
@@ -115,8 +116,6 @@ def test_backpropagation_against_numerical_gradients(potentials, scheme, seed):
 
 
 def test_adam_against_scikit_learn():
-    from sklearn.neural_network._stochastic_optimizers import AdamOptimizer
-
     ours, theirs = np.array([1.0, -2.0]), np.array([1.0, -2.0])
     optimizer, peer = Adam(ours), AdamOptimizer([theirs], 0.1, epsilon=0)
     for _ in range(20):
@@ -145,9 +144,19 @@ def test_fine_tuning_moves_every_layer_and_learns(options):
     assert model.score(DIGITS[600:], LABELS[600:]) > 0.85 > frozen.score(DIGITS[600:], LABELS[600:])
 
 
+def test_even_one_epoch_moves_the_layers():
+    before, after = (classifier(n_iter=n_iter).fit(X, Y).layers_[0] for n_iter in (0, 1))
+    assert (before.components_ != after.components_).any()
+
+
 def test_early_stopping_keeps_the_best_epoch():
     noisy = np.where(np.arange(600) % 2, Y, np.roll(Y, 7))
-    options = {"stopping": "validation", "n_iter_no_change": 4, "learning_rate": 0.05}
+    options = {
+        "stopping": "validation",
+        "n_softmax_iter": 5,
+        "n_iter_no_change": 4,
+        "learning_rate": 0.05,
+    }
     model = classifier(n_iter=500, **options).fit(X, noisy)
     scores = list(
         zip(*map(model.history_.get, ["validation_error", "validation_loss"]), strict=True)
@@ -157,8 +166,6 @@ def test_early_stopping_keeps_the_best_epoch():
 
 
 def test_the_cross_entropy_rule_retrains_on_all_rows_to_the_noted_loss(monkeypatch):
-    from rbm import finetune
-
     train, held = np.arange(500), np.arange(500, 600)
     monkeypatch.setattr(finetune, "hold_out", lambda *_: (train, held))
     first = classifier(stopping="validation").fit(X, Y)
@@ -213,3 +220,18 @@ def test_divergence_in_fine_tuning_keeps_the_last_epoch():
 def test_bad_labels_are_refused_before_any_training(y, message):
     with pytest.raises(ValueError, match=message):
         DBNClassifier([RBM(n_iter=10**9)]).fit(X[:3], y)
+
+
+def test_ctrl_c_in_the_second_run_keeps_the_first(monkeypatch):
+    record = finetune.FineTuner._record
+
+    def interrupted(tuner, **values):
+        if "refit_loss" in values and "refit_loss" in tuner.history:
+            raise KeyboardInterrupt
+        record(tuner, **values)
+
+    monkeypatch.setattr(finetune.FineTuner, "_record", interrupted)
+    model = classifier(n_iter=12)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, Y)
+    assert_array_equal(model.coef_, classifier(n_iter=12, stopping="validation").fit(X, Y).coef_)
