@@ -8,12 +8,13 @@ from . import archive, storage
 from .classifier import DBNClassifier
 from .dbn import DBN
 from .models import RBM
+from .npz import PathLike
 from .presets import MSRRBM, CaRBM, SpRBM
 
 _CLASSES = {cls.__name__: cls for cls in (RBM, SpRBM, MSRRBM, CaRBM, DBN, DBNClassifier)}
 
 
-def load(path: archive.PathLike) -> RBM | DBN | DBNClassifier:
+def load(path: PathLike) -> RBM | DBN | DBNClassifier:
     """Read a model that `save` wrote, in this release or any earlier one. No pickle is loaded.
 
     Raises

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from . import archive
+from .npz import Arrays, PathLike
 from .schedules import tabulate
 from .units import Bounds
 
@@ -22,14 +23,14 @@ _BIT_GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
 class Saveable(BaseEstimator):
     """An estimator that `rbm.load` can bring back."""
 
-    def save(self, path: archive.PathLike) -> None:
+    def save(self, path: PathLike) -> None:
         """Write the fitted model to one .npz file, at exactly this path, for `rbm.load`.
 
         The file appears whole or not at all, and holds no pickle. A callable argument is stored
         as its values. What cannot be stored raises a ValueError before anything is written.
         """
         check_is_fitted(self)
-        arrays: archive.Arrays = {}
+        arrays: Arrays = {}
         model = _encode(self, "model", arrays)
         archive.write(path, model, arrays)
 
@@ -74,7 +75,7 @@ def checked_history(stored: dict[str, Any]) -> dict[str, list[float]]:
     return {name: list(map(float, values)) for name, values in stored["history"].items()}
 
 
-def _encode(value: Any, where: str, arrays: archive.Arrays) -> Any:
+def _encode(value: Any, where: str, arrays: Arrays) -> Any:
     """A value as JSON, with its arrays moved to `arrays`. `where` is its dotted name."""
 
     def each(items: Any) -> list[Any]:
@@ -122,7 +123,7 @@ def _describe(estimator: Saveable) -> dict[str, Any]:
     }
 
 
-def decode(node: Any, arrays: archive.Arrays, classes: Mapping[str, type[Saveable]]) -> Any:
+def decode(node: Any, arrays: Arrays, classes: Mapping[str, type[Saveable]]) -> Any:
     """The value that a JSON node stands for. Only the given classes can be built."""
     if isinstance(node, list):
         return [decode(item, arrays, classes) for item in node]

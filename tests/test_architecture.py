@@ -45,4 +45,4 @@ def test_the_public_surface():
     others = {"Cardinality", "InfeasibleError", "get_num_threads", "set_num_threads"}
     assert set(cardinf.__all__) == potentials | others
     estimators = {"RBM", "SpRBM", "MSRRBM", "CaRBM", "DBN", "DBNClassifier"}
-    assert set(rbm.__all__) == estimators | {"inspection", "load", "plots"}
+    assert set(rbm.__all__) == estimators | {"datasets", "inspection", "load", "plots"}
