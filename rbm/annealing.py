@@ -12,10 +12,11 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from tqdm import tqdm
 
-from .arrays import Array
+from .arrays import Array, blocks
 from .machine import Machine
 
 _N_SCOUTS, _SCOUTING_SHARE = 200, 0.05
+_SEARCH_STEPS = 10
 # Chains mix worst near the machine: (share of the steps taken, inverse temperature reached).
 _KNOTS = [0, 0.2, 0.4, 1], [0, 0.5, 0.9, 1]
 
@@ -62,6 +63,25 @@ def estimate_log_partition(
         exact=False,
         ess=1 / float(shares @ shares),
     )
+
+
+def lower_bound(machine: Machine, rng: np.random.Generator) -> float:
+    """A sure lower bound on log Z: the weight of the hidden states that short chains visit.
+
+    Annealing can miss a narrow mode without any sign, but chains from random starts may not.
+    """
+    (weights, hidden_bias, visible_bias), visible, hidden = machine
+    inputs: Array = np.zeros((_N_SCOUTS, len(hidden_bias)))
+    visited = []
+    for _ in range(_SEARCH_STEPS):
+        visited.append((states := hidden.sample(inputs, rng)).astype(np.bool_))
+        inputs = machine.parameters.hidden_input(machine.sample_visible(states, rng))
+    distinct, log_weights = np.unique(np.concatenate(visited), axis=0), []
+    for rows in blocks(len(distinct), machine.width):
+        states = distinct[rows].astype(np.float64)
+        log_sums = visible.log_normaliser(visible_bias, states @ weights.T)
+        log_weights.append(log_sums - hidden.energy(states, hidden_bias))
+    return float(logsumexp(np.concatenate(log_weights)))
 
 
 def _scout(machine: Machine, n_steps: int, rng: np.random.Generator) -> Array:

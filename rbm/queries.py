@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .annealing import LogPartition, estimate_log_partition
+from .annealing import LogPartition, estimate_log_partition, lower_bound
 from .arrays import Array, blocks
 from .batches import Rows
 from .checks import Seed, check_count, check_new_rows, check_size, make_generator
@@ -22,6 +22,7 @@ from .units import HiddenUnits, VisibleUnits
 # The cost of enumeration is states × units: some seconds, and some minutes.
 _MOST_AUTOMATIC_COST, _MOST_EXACT_COST = 2**30, 2**35
 _LEAST_EFFECTIVE_CHAINS = 10
+_BOUND_SLACK = 0.02  # nats; a smaller miss is not worth a warning
 
 
 class FeatureMixin(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
@@ -198,7 +199,8 @@ class Queries(FeatureMixin, BaseEstimator):
         Warns
         -----
         RuntimeWarning
-            If fewer than 10 chains are effective. The value is then likely to be too low.
+            If fewer than 10 chains are effective, or a short search finds states that weigh more
+            than the estimate. The value is then likely, or sure, to be too low.
         """
         machine = self._machine()
         if method not in ("auto", "exact", "ais"):
@@ -216,7 +218,15 @@ class Queries(FeatureMixin, BaseEstimator):
         check_size("the chains", (n_chains, machine.width), "lower n_chains")
         rng = self._generator(random_state)
         result = estimate_log_partition(machine, n_chains, n_temperatures, rng, bool(self.verbose))
-        if result.ess < _LEAST_EFFECTIVE_CHAINS:
+        bound = lower_bound(machine.astype(np.float64), rng)
+        if bound > result.value + 4 * result.stderr + _BOUND_SLACK:
+            warnings.warn(
+                f"AIS missed a mode: it gives log Z = {result.value:.2f}, but states found by "
+                f"search show that it is at least {bound:.2f}; raise n_temperatures and n_chains",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        elif result.ess < _LEAST_EFFECTIVE_CHAINS:
             warnings.warn(
                 f"the effective sample size of AIS is {result.ess:.1f} of {n_chains} chains, so "
                 f"log Z and its error may be too low; raise n_temperatures or n_chains",

@@ -131,6 +131,14 @@ def test_ais_warns_when_few_chains_count():
         RBM(60, n_iter=0, init_scale=2, random_state=0).fit(FEW).log_partition(n_temperatures=3)
 
 
+def test_ais_warns_when_it_misses_a_narrow_mode():
+    """Nearly all the mass has the unit on, but that wins only at the very end of the path."""
+    model = RBM.from_parameters([[30.0]], [-440], [0], visible="gaussian", random_state=0)
+    assert model.log_partition().value == pytest.approx(10 + np.log(2 * np.pi) / 2, abs=1e-4)
+    with pytest.warns(RuntimeWarning, match=r"missed a mode.*at least 10\.92"):
+        model.log_partition(method="ais", n_temperatures=200)
+
+
 def test_a_wide_rows_score_is_unbiased_and_its_own():
     X = np.hstack([DIGITS[:600] > 0.5, DIGITS[600:1200] > 0.8, DIGITS[:600] > 0.9])
     model = CaRBM(12, k=3, n_iter=5, random_state=0).fit(X)
