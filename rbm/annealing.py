@@ -13,6 +13,7 @@ from scipy.special import logsumexp, softmax
 from tqdm import tqdm
 
 from .arrays import Array, blocks
+from .likelihood import log_hidden_weight
 from .machine import Machine
 
 _N_SCOUTS, _SCOUTING_SHARE = 200, 0.05
@@ -70,18 +71,15 @@ def lower_bound(machine: Machine, rng: np.random.Generator) -> float:
 
     Annealing can miss a narrow mode without any sign, but chains from random starts may not.
     """
-    (weights, hidden_bias, visible_bias), visible, hidden = machine
-    inputs: Array = np.zeros((_N_SCOUTS, len(hidden_bias)))
+    inputs: Array = np.zeros((_N_SCOUTS, len(machine.parameters.hidden_bias)))
     visited = []
     for _ in range(_SEARCH_STEPS):
-        visited.append((states := hidden.sample(inputs, rng)).astype(np.bool_))
+        states = machine.hidden.sample(inputs, rng)
+        visited.append(states.astype(np.bool_))
         inputs = machine.parameters.hidden_input(machine.sample_visible(states, rng))
-    distinct, log_weights = np.unique(np.concatenate(visited), axis=0), []
-    for rows in blocks(len(distinct), machine.width):
-        states = distinct[rows].astype(np.float64)
-        log_sums = visible.log_normaliser(visible_bias, states @ weights.T)
-        log_weights.append(log_sums - hidden.energy(states, hidden_bias))
-    return float(logsumexp(np.concatenate(log_weights)))
+    distinct = np.unique(np.concatenate(visited), axis=0)
+    parts = (distinct[rows].astype(np.float64) for rows in blocks(len(distinct), machine.width))
+    return log_hidden_weight(machine, parts)
 
 
 def _scout(machine: Machine, n_steps: int, rng: np.random.Generator) -> Array:

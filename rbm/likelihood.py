@@ -1,7 +1,8 @@
 """Scores that need no sampling: log Z by enumeration, and the pseudo-likelihood."""
 
-import math
+import functools
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from scipy.special import logsumexp
 from .arrays import Array, Indices, blocks
 from .machine import Machine
 from .products import dense
-from .units import Units
 
 _CACHE_FACTOR = 16  # smaller blocks, since each is passed over several times
 
@@ -22,20 +22,25 @@ def enumeration_cost(machine: Machine) -> float:
 
 def exact_log_partition(machine: Machine) -> float:
     """log Z, by listing one layer's states and summing out the other layer."""
-    weights, hidden_bias, visible_bias = machine.parameters
-    visible, hidden = (machine.visible, visible_bias), (machine.hidden, hidden_bias)
+    n_visible, n_hidden = machine.parameters.weights.shape
     n_visible_states, n_hidden_states = _state_counts(machine)
-    listed: Units
-    summed: Units
     if n_visible_states < n_hidden_states:
-        (listed, listed_bias), (summed, summed_bias) = visible, hidden
-    else:
-        (listed, listed_bias), (summed, summed_bias), weights = hidden, visible, weights.T
-    log_z = -math.inf
-    for states in listed.states(len(listed_bias), machine.width):
-        log_sums = summed.log_normaliser(summed_bias, states @ weights)
-        log_z = np.logaddexp(log_z, logsumexp(log_sums - listed.energy(states, listed_bias)))
-    return float(log_z)
+        states = machine.visible.states(n_visible, machine.width)
+        return _log_total(-machine.free_energy(block) for block in states)
+    return log_hidden_weight(machine, machine.hidden.states(n_hidden, machine.width))
+
+
+def log_hidden_weight(machine: Machine, states: Iterable[Array]) -> float:
+    """The log of the part of Z that some blocks of distinct hidden states hold."""
+    (weights, hidden_bias, visible_bias), visible, hidden = machine
+    return _log_total(
+        visible.log_normaliser(visible_bias, block @ weights.T) - hidden.energy(block, hidden_bias)
+        for block in states
+    )
+
+
+def _log_total(log_weights: Iterable[Array]) -> float:
+    return float(functools.reduce(np.logaddexp, map(logsumexp, log_weights)))
 
 
 def _state_counts(machine: Machine) -> tuple[float, float]:

@@ -1,6 +1,5 @@
 """Real data: every container, awkward shapes, bounded memory, and untuned defaults."""
 
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import StandardScaler, scale
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from benchmarks.measure import peak_bytes
 from rbm import DBN, MSRRBM, RBM, CaRBM, SpRBM
 from rbm.products import product, write_product
 from rbm.threads import sharing
@@ -171,15 +171,6 @@ def test_gaussian_units_ask_for_standardised_data():
         RBM(8, visible="gaussian", n_iter=1).fit(FEW * 255)
     with pytest.raises(ValueError, match="standardise X"):
         RBM(8, visible="gaussian").fit(FEW * 1e300)
-
-
-def peak_bytes(job):
-    tracemalloc.start()
-    try:
-        job()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("kind", ["memmap", "sparse"])
