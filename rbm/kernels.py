@@ -22,6 +22,11 @@ def _kernel(function: _Function) -> _Function:
     return cast(_Function, numba.njit(nogil=True, fastmath={"contract"})(function))
 
 
+def _plain_kernel(function: _Function) -> _Function:
+    # It rounds as NumPy would. Without Python's test for division by zero, it is vectorised.
+    return cast(_Function, numba.njit(nogil=True, error_model="numpy")(function))
+
+
 @_kernel
 def compress(matrix: Array, starts: _Positions, columns: _Positions, values: Array) -> None:
     """Write a matrix in CSR form. `columns` and `values` need one spare entry."""
@@ -99,3 +104,25 @@ def update_weights(
         weights[i] = weight - min(max(weight, -size), size)
         is_bounded &= abs(weight) < limit
     return is_bounded
+
+
+@_plain_kernel
+def step_with_momentum(vector: Array, velocity: Array, gradient: Array, constants: Array) -> None:
+    """Descend along the gradient. `constants` holds the rate and the momentum."""
+    rate, momentum = constants
+    for i in range(vector.size):
+        velocity[i] = step = momentum * velocity[i] - rate * gradient[i]
+        vector[i] += step
+
+
+@_plain_kernel
+def step_with_adam(
+    vector: Array, means: Array, squares: Array, gradient: Array, constants: Array
+) -> None:
+    """Update the gradient's running mean and mean square, and step by their ratio."""
+    rate, mean_share, square_share, square_weight, floor = constants
+    for i in range(vector.size):
+        slope = gradient[i]
+        means[i] = mean = means[i] + mean_share * (slope - means[i])
+        squares[i] = square = squares[i] + square_share * (slope * slope - squares[i])
+        vector[i] -= rate * mean / (np.sqrt(square / square_weight) + floor)

@@ -6,6 +6,7 @@ from typing import ClassVar, Protocol, TypeAlias
 import numpy as np
 from scipy.optimize import minimize
 
+from . import kernels
 from .arrays import Array
 
 # The loss and its gradient at the vector's current values.
@@ -37,10 +38,8 @@ class Momentum:
     def step(self, objective: Objective, rate: float) -> float:
         """Move the vector, and return the loss before the move."""
         loss, gradient = objective()
-        gradient *= rate
-        self._velocity *= self._MOMENTUM
-        self._velocity -= gradient
-        self._vector += self._velocity
+        constants = np.array([rate, self._MOMENTUM], gradient.dtype)
+        kernels.step_with_momentum(self._vector, self._velocity, gradient, constants)
         return loss
 
 
@@ -62,10 +61,16 @@ class Adam:
         """Move the vector, and return the loss before the move."""
         loss, gradient = objective()
         self._n_steps += 1
-        self._mean += (1 - self._MEAN_DECAY) * (gradient - self._mean)
-        self._square += (1 - self._SQUARE_DECAY) * (gradient * gradient - self._square)
-        scale = np.sqrt(self._square / (1 - self._SQUARE_DECAY**self._n_steps)) + self._FLOOR
-        self._vector -= rate / (1 - self._MEAN_DECAY**self._n_steps) * self._mean / scale
+        constants = (
+            rate / (1 - self._MEAN_DECAY**self._n_steps),
+            1 - self._MEAN_DECAY,
+            1 - self._SQUARE_DECAY,
+            1 - self._SQUARE_DECAY**self._n_steps,
+            self._FLOOR,
+        )
+        kernels.step_with_adam(
+            self._vector, self._mean, self._square, gradient, np.array(constants, gradient.dtype)
+        )
         return loss
 
 
