@@ -5,7 +5,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from .npz import Arrays, NpzReader, PathLike, write_npz
+from .files import PathLike
+from .npz import Arrays, NpzReader, write_npz
 
 FORMAT, VERSION = "cardinf.rbm", 1
 _DOCUMENT = "metadata"

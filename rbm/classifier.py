@@ -154,19 +154,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         -------
         self
         """
-        self._validate_params()
-        rates = tabulate(self.learning_rate, "learning_rate", self.n_iter)
-        rng = make_generator(self.random_state)
-        layers, data = self._fresh_layers(rng), Rows.check(X, self)
-        classes, labels = _encode_labels(y, len(data))
-        check_size("the softmax", (len(classes), layers[-1].n_components), "merge rare classes")
-        try:
-            self._pretrain(layers, data, X)
-        finally:
-            if layers[0].__sklearn_is_fitted__():  # or else the data was refused
-                self._reset_softmax(classes)
-        self._fine_tune(data.read_as(layers[0]._threshold), labels, rates, rng)
-        return self
+        return self._fit(X, y, None)
 
     def predict_log_proba(self, X: Any) -> Array:
         """log P(class | row), with a column for each of `classes_`."""
@@ -183,6 +171,25 @@ class DBNClassifier(ClassifierMixin, Stack):
         best = self.predict_log_proba(X).argmax(axis=1)
         labels: NDArray[Any] = self.classes_[best]
         return labels
+
+    def _fit(self, X: Any, y: Any, pretrained: list[RBM] | None) -> Self:
+        """`pretrained` gives trained layers to take over, in place of training `layers`."""
+        self._validate_params()
+        rates = tabulate(self.learning_rate, "learning_rate", self.n_iter)
+        rng = make_generator(self.random_state)
+        layers, data = self._fresh_layers(rng), Rows.check(X, self)
+        classes, labels = _encode_labels(y, len(data))
+        check_size("the softmax", (len(classes), layers[-1].n_components), "merge rare classes")
+        try:
+            if pretrained is None:
+                self._pretrain(layers, data, X)
+            else:
+                self._adopt_layers(layers := pretrained)
+        finally:
+            if layers[0].__sklearn_is_fitted__():  # or else the data was refused
+                self._reset_softmax(classes)
+        self._fine_tune(data.read_as(layers[0]._threshold), labels, rates, rng)
+        return self
 
     def _log_probabilities(self, features: Array) -> Array:
         result: Array = log_softmax(features @ self.coef_.T + self.intercept_, axis=1)

@@ -1,4 +1,4 @@
-"""What a trained model has learned: how sparse its codes are, and its units' top words."""
+"""What a trained model has learned: how sparse its codes are, and its units' topics."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, Indices
-from .checks import check_count, check_new_rows
+from .checks import check_count, check_new_rows, check_size
 from .models import RBM
 from .stack import Stack, first_layer
 
-__all__ = ["Activity", "activity", "top_words"]
+__all__ = ["Activity", "activity", "coherence", "top_words"]
 
 _DEAD_UNIT, _DEAD_EXAMPLE = 1e-3, 0.5
 
@@ -109,4 +109,55 @@ def top_words(model: RBM | Stack, vocabulary: Any = None, n_words: int = 10) -> 
             f"vocabulary has {len(words)} words; give one for each of the "
             f"{components.shape[1]} features"
         )
-    return [[words[i] for i in np.argsort(-row, kind="stable")[:n_words]] for row in components]
+    return [[words[i] for i in _largest(row, n_words)] for row in components]
+
+
+def coherence(model: RBM | Stack, X: Any, n_words: int = 10) -> Array:
+    """For each hidden unit, the mean NPMI over the pairs of its top words.
+
+    Normalised pointwise mutual information is 1 for words that always share a document, 0 for
+    independent words, and -1 for words that never meet.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        Of a deep belief network, the first layer is read.
+    X : array-like or sparse matrix of shape (n_documents, n_features)
+        A document holds the words whose entries are positive.
+    n_words : int, default=10
+        The most words to take for a unit, as in `top_words`.
+
+    Examples
+    --------
+    >>> model = RBM.from_parameters([[2, 1, 0], [2, 0, 1]], [0, 0], [0, 0, 0])
+    >>> coherence(model, [[1, 1, 0], [0, 0, 1]], n_words=2)
+    array([ 1., -1.])
+    """
+    components = first_layer(model).components_
+    n_words = min(check_count(n_words, "n_words", 2), components.shape[1])
+    if n_words < 2:
+        raise ValueError(
+            "coherence compares pairs of words; give a model with two features or more"
+        )
+    check_size("the pairs of words", (len(components), n_words, n_words), "lower n_words")
+    documents = check_new_rows(model, X).read_as(0, np.float64)
+    topics = [_largest(row, n_words) for row in components]
+    together = np.zeros((len(topics), n_words, n_words))
+    for chunk in documents.chunks():
+        for counts, words in zip(together, topics, strict=True):
+            counts += chunk[:, words].T @ chunk[:, words]
+    return np.array([_mean_npmi(counts / len(documents)) for counts in together])
+
+
+def _largest(weights: Array, count: int) -> Indices:
+    return np.argsort(-weights, kind="stable")[:count]
+
+
+def _mean_npmi(shares: Array) -> float:
+    """`shares` holds the share of documents with both words, and so on its diagonal with each."""
+    first, second = np.triu_indices(len(shares), 1)
+    both, independent = shares[first, second], shares[first, first] * shares[second, second]
+    # Words that are in every document are independent, though the formula gives 0 / 0.
+    scores, is_regular = np.where(both > 0, 0.0, -1.0), (both > 0) & (both < 1)
+    scores[is_regular] = np.log(independent[is_regular]) / np.log(both[is_regular]) - 1
+    return float(scores.mean())

@@ -7,8 +7,8 @@ from sklearn.utils.validation import check_is_fitted
 from . import archive, storage
 from .classifier import DBNClassifier
 from .dbn import DBN
+from .files import PathLike
 from .models import RBM
-from .npz import PathLike
 from .presets import MSRRBM, CaRBM, SpRBM
 
 _CLASSES = {cls.__name__: cls for cls in (RBM, SpRBM, MSRRBM, CaRBM, DBN, DBNClassifier)}

@@ -1,42 +1,26 @@
-"""Writing .npz files whole or not at all, and reading them without trusting their headers."""
+"""Writing .npz files, and reading them without trusting their headers."""
 
 import math
 import os
-import shutil
-import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-PathLike: TypeAlias = str | os.PathLike[str]
+from .files import PathLike, writing
+
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 _MOST_COMPRESSION = 1032  # what deflate can reach
 
 
 def write_npz(path: PathLike, arrays: dict[str, Any], *, compress: bool = False) -> None:
-    """Build the file beside `path`, and then rename it."""
-    target = Path(path).resolve()  # through a symbolic link, not over it
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot save {path}: the folder {target.parent} does not exist")
-    if target.is_dir():
-        raise IsADirectoryError(f"cannot save {path}: it is a folder; name a file")
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            (np.savez_compressed if compress else np.savez)(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    """Store arrays at exactly this path."""
+    with writing(path) as file:
+        (np.savez_compressed if compress else np.savez)(file, **arrays)
 
 
 class NpzReader(Mapping[str, NDArray[Any]]):

@@ -13,7 +13,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from . import archive
-from .npz import Arrays, PathLike
+from .files import PathLike
+from .npz import Arrays
 from .schedules import tabulate
 from .units import Bounds
 

@@ -14,8 +14,10 @@ from .fetchers import (
     fetch_variation,
 )
 from .generators import make_variation
+from .noise import add_noise
 
 __all__ = [
+    "add_noise",
     "fetch_20newsgroups",
     "fetch_cifar10",
     "fetch_mnist",

@@ -1,0 +1,61 @@
+"""The folder of finished work, from which a killed run resumes."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ..files import writing
+from ..loading import load
+
+Json: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Store:
+    """Records and models, each in a file named by its step and by a hash of all its settings.
+
+    Files appear whole or not at all, so several runs can share a store.
+    """
+
+    folder: Path
+    verbose: bool = False  # whether the models that are trained for it show progress bars
+
+    def read(self, step: str, settings: Json) -> Json | None:
+        """The record of a step, if it has finished."""
+        path = self._path(step, settings, ".json")
+        if not path.exists():
+            return None
+        try:
+            record: Json = json.loads(path.read_bytes())
+            if record["settings"] == settings and "result" in record:
+                return record
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise ValueError(f"{path} is damaged; delete it, and its step will run again")
+
+    def write(self, step: str, settings: Json, record: Json) -> None:
+        """Keep the record of a step."""
+        write_text(self._path(step, settings, ".json"), json.dumps(record, allow_nan=False))
+
+    def model(self, step: str, settings: Json, train: Callable[[], Any]) -> Any:
+        """The model of a step, which is trained unless it is here."""
+        path = self._path(step, settings, ".npz")
+        if not path.exists():
+            train().save(path)
+        try:
+            return load(path)
+        except ValueError as error:
+            raise ValueError(f"{path} is damaged; delete it, and it is trained again") from error
+
+    def _path(self, step: str, settings: Json, suffix: str) -> Path:
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+        return self.folder / f"{step}-{digest[:16]}{suffix}"
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8, ending in a newline."""
+    with writing(path) as file:
+        file.write(f"{text}\n".encode())

@@ -1,0 +1,78 @@
+"""Running an experiment's steps, each at most once."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias, TypeVar
+
+from joblib import Parallel, delayed
+
+from . import provenance
+from .store import Json, Store
+
+Label = TypeVar("Label")
+# From the store and the settings as keywords, which fix the result, to that result.
+Step: TypeAlias = Callable[..., Json]
+
+
+@dataclass
+class Study:
+    """One run of an experiment: its options, and the records of the steps that it has used."""
+
+    store: Store
+    quick: bool = False
+    search: bool = False
+    original_tasks: bool = False
+    n_jobs: int = 1
+    commit: str | None = field(default_factory=provenance.commit)
+    records: dict[str, Json] = field(default_factory=dict)
+
+    def size(self, full: int, quick: int) -> int:
+        """A count that a quick run cuts down."""
+        return quick if self.quick else full
+
+    def run(self, step: Step, settings: Mapping[Label, Json]) -> dict[Label, Json]:
+        """The step's result for each of the settings. What the store lacks is computed."""
+        name = step.__name__
+        keys = {label: json.dumps([name, each], sort_keys=True) for label, each in settings.items()}
+        pending = {}
+        for label, key in keys.items():
+            if record := self.store.read(name, settings[label]):
+                self.records[key] = record
+            else:
+                pending.setdefault(key, label)
+        n_steps = len(set(keys.values()))
+        _say(f"{name}: {len(pending)} to run, {n_steps - len(pending)} already in the store")
+        jobs = (
+            delayed(_perform)(step, self.store, settings[label], self.commit)
+            for label in pending.values()
+        )
+        finished = Parallel(self.n_jobs, return_as="generator", batch_size=1)(jobs)
+        for done, ((key, label), record) in enumerate(
+            zip(pending.items(), finished, strict=True), 1
+        ):
+            self.records[key] = record
+            _say(f"{name} {done} of {len(pending)}: {label}, {record['seconds']:.0f} s")
+        return {label: self.records[key]["result"] for label, key in keys.items()}
+
+
+def _perform(step: Step, store: Store, settings: Json, commit: str | None) -> Json:
+    """The worker stores its own record, so that a kill loses no finished step."""
+    start, cpu_start = time.perf_counter(), time.process_time()
+    record = {
+        "step": step.__name__,
+        "settings": settings,
+        "result": step(store, **settings),
+        "commit": commit,
+        "finished": provenance.now(),
+        "seconds": round(time.perf_counter() - start, 1),
+        "cpu_seconds": round(time.process_time() - cpu_start, 1),
+    }
+    store.write(step.__name__, settings, record)
+    return record
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
