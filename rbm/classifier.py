@@ -38,11 +38,15 @@ class DBNClassifier(ClassifierMixin, Stack):
     layers : list of RBM, SpRBM, MSRRBM or CaRBM
         As for `DBN`.
     optimizer : {"adam", "sgd", "cg"}, default="adam"
-        Adam with ε = 1e-4; gradient descent with momentum 0.9; or three conjugate-gradient line
-        searches on each batch.
+        Adam; gradient descent with momentum 0.9; or three conjugate-gradient line searches on
+        each batch.
     learning_rate : float, list, callable or "auto", default="auto"
         A number or a schedule, as for `RBM`. "auto" is 0.003 for "adam" and 0.1 for "sgd".
         "cg" needs none.
+    epsilon : float, default=1e-4
+        Adam's floor under a gradient's size. A small one, such as 1e-8, gives full steps to
+        inputs that are rarely on. That helps with rare words, but in images it regrows the
+        weights that L1 removed, and noise there then costs several times the errors.
     batch_size : int or "auto", default="auto"
         "auto" is 1,000 for "cg", and otherwise 100.
     n_iter : int, default=100
@@ -97,6 +101,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         "layers": "no_validation",
         "optimizer": [StrOptions(set(OPTIMIZERS))],
         "learning_rate": RBM._parameter_constraints["learning_rate"],
+        "epsilon": [Interval(Real, 1e-30, 1e30, closed="both")],
         "batch_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "n_iter": [Interval(Integral, 0, None, closed="left")],
         "n_softmax_iter": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
@@ -114,6 +119,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         *,
         optimizer: Literal["adam", "sgd", "cg"] = "adam",
         learning_rate: Schedule | Literal["auto"] = "auto",
+        epsilon: float = 1e-4,
         batch_size: int | Literal["auto"] = "auto",
         n_iter: int = 100,
         n_softmax_iter: int | Literal["auto"] = "auto",
@@ -127,6 +133,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         self.layers = layers
         self.optimizer = optimizer
         self.learning_rate = learning_rate
+        self.epsilon = epsilon
         self.batch_size = batch_size
         self.n_iter = n_iter
         self.n_softmax_iter = n_softmax_iter
@@ -220,6 +227,7 @@ class DBNClassifier(ClassifierMixin, Stack):
             labels,
             optimizer,
             rates,
+            float(self.epsilon),
             optimizer.default_batch_size if self.batch_size == "auto" else int(self.batch_size),
             self.n_iter,
             min(5, self.n_iter // 10) if self.n_softmax_iter == "auto" else self.n_softmax_iter,

@@ -43,6 +43,7 @@ class FineTuner:
     labels: Indices
     optimizer: type[Optimizer]
     rates: Array | None
+    epsilon: float
     batch_size: int
     n_epochs: int
     n_softmax_epochs: int
@@ -107,7 +108,7 @@ class FineTuner:
                 softmax_only = epoch < self.n_softmax_epochs
                 if epoch in (0, self.n_softmax_epochs):
                     free = vector[-network.softmax_size :] if softmax_only else vector
-                    optimizer = self.optimizer(free)
+                    optimizer = self.optimizer(free, self.epsilon)
                 objective = partial(network.loss_and_gradient, vector, softmax_only=softmax_only)
                 self.rate, loss = value_at(self.rates, epoch, self.optimizer.default_rate), 0.0
                 for places in shuffled_batches(len(rows), self.batch_size, self.rng):

@@ -171,7 +171,7 @@ class Trainable(Saveable, Queries):
         bias = plan.trainer.visible.bias_for(average.means, len(data))
         parameters = Parameters(
             rng.normal(0, self.init_scale, (self.n_components, len(bias))).T,
-            np.zeros(self.n_components),
+            np.full(self.n_components, float(self.init_hidden_bias)),
             bias if self.init_bias == "log_odds" else np.zeros_like(bias),
         ).astype(data.dtype)
         topology = self._learn_topology(data, parameters.weights)

@@ -120,9 +120,9 @@ def step_with_adam(
     vector: Array, means: Array, squares: Array, gradient: Array, constants: Array
 ) -> None:
     """Update the gradient's running mean and mean square, and step by their ratio."""
-    rate, mean_share, square_share, square_weight, floor = constants
+    rate, mean_share, square_share, square_weight, epsilon = constants
     for i in range(vector.size):
         slope = gradient[i]
         means[i] = mean = means[i] + mean_share * (slope - means[i])
         squares[i] = square = squares[i] + square_share * (slope * slope - squares[i])
-        vector[i] -= rate * mean / (np.sqrt(square / square_weight) + floor)
+        vector[i] -= rate * mean / (np.sqrt(square / square_weight) + epsilon)

@@ -66,6 +66,9 @@ class RBM(Trainable):
         The standard deviation of the initial weights.
     init_bias : {"log_odds", "zeros"}, default="log_odds"
         The initial visible biases: those that give each feature its mean, or zero.
+    init_hidden_bias : float, default=0
+        The initial bias of every hidden unit. Biases move slowly under Gaussian visible units,
+        so there a start such as -4 is the way to sparse features.
     verbose : int, default=0
         Show progress bars if positive.
     random_state : int, RandomState, Generator or None, default=None
@@ -134,6 +137,7 @@ class RBM(Trainable):
         "sparsity_cost": [Interval(Real, 0, None, closed="left")],
         "init_scale": [Interval(Real, 0, None, closed="left")],
         "init_bias": [StrOptions({"log_odds", "zeros"})],
+        "init_hidden_bias": [Interval(Real, -1000, 1000, closed="both")],
         "verbose": ["verbose"],
         "random_state": ["random_state", np.random.Generator],
     }
@@ -159,6 +163,7 @@ class RBM(Trainable):
         sparsity_cost: float = 2.0,
         init_scale: float = 0.01,
         init_bias: Literal["log_odds", "zeros"] = "log_odds",
+        init_hidden_bias: float = 0.0,
         verbose: int = 0,
         random_state: Seed = None,
     ) -> None:
@@ -180,5 +185,6 @@ class RBM(Trainable):
         self.sparsity_cost = sparsity_cost
         self.init_scale = init_scale
         self.init_bias = init_bias
+        self.init_hidden_bias = init_hidden_bias
         self.verbose = verbose
         self.random_state = random_state

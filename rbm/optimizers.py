@@ -14,12 +14,12 @@ Objective: TypeAlias = Callable[[], tuple[float, Array]]
 
 
 class Optimizer(Protocol):
-    """Keeps what it needs between the steps on one vector."""
+    """Keeps what it needs between the steps on one vector. Only Adam uses `epsilon`."""
 
     default_rate: ClassVar[float]
     default_batch_size: ClassVar[int]
 
-    def __init__(self, vector: Array) -> None: ...
+    def __init__(self, vector: Array, epsilon: float) -> None: ...
 
     def step(self, objective: Objective, rate: float) -> float:
         """Move the vector, and return the loss before the move."""
@@ -32,7 +32,7 @@ class Momentum:
     default_batch_size: ClassVar[int] = 100
     _MOMENTUM = 0.9
 
-    def __init__(self, vector: Array) -> None:
+    def __init__(self, vector: Array, epsilon: float) -> None:
         self._vector, self._velocity = vector, np.zeros_like(vector)
 
     def step(self, objective: Objective, rate: float) -> float:
@@ -49,12 +49,9 @@ class Adam:
     default_rate: ClassVar[float] = 3e-3
     default_batch_size: ClassVar[int] = 100
     _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
-    # The usual 1e-8 gives full steps to inputs that are almost never on, regrowing the weights
-    # that L1 removed. Noise on those inputs then costs four times the errors.
-    _FLOOR = 1e-4
 
-    def __init__(self, vector: Array) -> None:
-        self._vector, self._n_steps = vector, 0
+    def __init__(self, vector: Array, epsilon: float) -> None:
+        self._vector, self._epsilon, self._n_steps = vector, epsilon, 0
         self._mean, self._square = np.zeros_like(vector), np.zeros_like(vector)
 
     def step(self, objective: Objective, rate: float) -> float:
@@ -66,7 +63,7 @@ class Adam:
             1 - self._MEAN_DECAY,
             1 - self._SQUARE_DECAY,
             1 - self._SQUARE_DECAY**self._n_steps,
-            self._FLOOR,
+            self._epsilon,
         )
         kernels.step_with_adam(
             self._vector, self._mean, self._square, gradient, np.array(constants, gradient.dtype)
@@ -81,7 +78,7 @@ class ConjugateGradient:
     default_batch_size: ClassVar[int] = 1000
     _LINE_SEARCHES = 3
 
-    def __init__(self, vector: Array) -> None:
+    def __init__(self, vector: Array, epsilon: float) -> None:
         self._vector = vector
 
     def step(self, objective: Objective, rate: float) -> float:

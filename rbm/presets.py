@@ -46,6 +46,7 @@ class SpRBM(RBM):
         sparsity_cost: float = 2.0,
         init_scale: float = 0.01,
         init_bias: Literal["log_odds", "zeros"] = "log_odds",
+        init_hidden_bias: float = 0.0,
         verbose: int = 0,
         random_state: Seed = None,
     ) -> None:
@@ -68,6 +69,7 @@ class SpRBM(RBM):
             sparsity_cost=sparsity_cost,
             init_scale=init_scale,
             init_bias=init_bias,
+            init_hidden_bias=init_hidden_bias,
             verbose=verbose,
             random_state=random_state,
         )
@@ -109,6 +111,7 @@ class MSRRBM(RBM):
         sparsity_cost: float = 2.0,
         init_scale: float = 0.01,
         init_bias: Literal["log_odds", "zeros"] = "log_odds",
+        init_hidden_bias: float = 0.0,
         verbose: int = 0,
         random_state: Seed = None,
     ) -> None:
@@ -131,6 +134,7 @@ class MSRRBM(RBM):
             sparsity_cost=sparsity_cost,
             init_scale=init_scale,
             init_bias=init_bias,
+            init_hidden_bias=init_hidden_bias,
             verbose=verbose,
             random_state=random_state,
         )
@@ -186,6 +190,7 @@ class CaRBM(RBM):
         sparsity_cost: float = 2.0,
         init_scale: float = 0.01,
         init_bias: Literal["log_odds", "zeros"] = "log_odds",
+        init_hidden_bias: float = 0.0,
         verbose: int = 0,
         random_state: Seed = None,
     ) -> None:
@@ -208,6 +213,7 @@ class CaRBM(RBM):
             sparsity_cost=sparsity_cost,
             init_scale=init_scale,
             init_bias=init_bias,
+            init_hidden_bias=init_hidden_bias,
             verbose=verbose,
             random_state=random_state,
         )

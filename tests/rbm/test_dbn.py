@@ -117,7 +117,7 @@ def test_backpropagation_against_numerical_gradients(potentials, scheme, seed):
 
 def test_adam_against_scikit_learn():
     ours, theirs = np.array([1.0, -2.0]), np.array([1.0, -2.0])
-    optimizer, peer = Adam(ours), AdamOptimizer([theirs], 0.1, epsilon=0)
+    optimizer, peer = Adam(ours, 1e-4), AdamOptimizer([theirs], 0.1, epsilon=0)
     for _ in range(20):
         optimizer.step(lambda: (0.0, 1e8 * ours**3), 0.1)  # so large that ε is nothing
         peer.update_params([theirs], [theirs**3])
