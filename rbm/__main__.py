@@ -1,13 +1,17 @@
-"""The command line: `python -m rbm demo`."""
+"""The command line: `python -m rbm demo` and `python -m rbm reproduce`."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from ._demo import run_demo
+from .experiments.reproduce import NAMES, ON_TASKS, SEARCHABLE, Options, reproduce
+
+_INTERRUPTED = 130
 
 
-def _main(arguments: Sequence[str] | None = None) -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m rbm", description="Sparse Boltzmann machines on cardinf."
     )
@@ -19,7 +23,59 @@ def _main(arguments: Sequence[str] | None = None) -> None:
         default=Path("filters.png"),
         help="the picture of the filters (default: %(default)s)",
     )
-    run_demo(parser.parse_args(arguments).out)
+    rerun = commands.add_parser(
+        "reproduce",
+        help="rerun a table of the CaRBM poster or the MSR paper",
+        description="Rerun an experiment. After a kill, the same command carries on.",
+    )
+    rerun.add_argument("name", choices=NAMES, metavar="NAME", help=f"one of {', '.join(NAMES)}")
+    rerun.add_argument("--quick", action="store_true", help="small models on 1,000 rows")
+    rerun.add_argument(
+        "--out",
+        type=Path,
+        default=Path("reproductions"),
+        metavar="DIR",
+        help="the folder for results and finished fits (default: %(default)s)",
+    )
+    rerun.add_argument(
+        "--search",
+        action="store_true",
+        help="in the MSR paper's tables, choose λ₁, λ₂ and α from its grid, on validation rows",
+    )
+    rerun.add_argument(
+        "--original",
+        action="store_true",
+        help="fetch the tasks of Larochelle et al., rather than generate look-alikes",
+    )
+    rerun.add_argument(
+        "--jobs", type=int, default=1, metavar="N", help="fits to run at once (default: 1)"
+    )
+    return parser
+
+
+def _reproduce(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
+    for option, names in ("search", SEARCHABLE), ("original", ON_TASKS):
+        if getattr(given, option) and given.name not in names:
+            parser.error(f"--{option} applies only to {', '.join(names)}")
+    if given.jobs < 1:
+        parser.error(f"--jobs must be at least 1, not {given.jobs}")
+    options = Options(given.quick, given.search, given.original)
+    try:
+        print(reproduce(given.name, given.out, options, given.jobs))
+    except KeyboardInterrupt:
+        print(f"\nStopped. {given.out} keeps the finished fits for next time.", file=sys.stderr)
+        sys.exit(_INTERRUPTED)
+    except (ImportError, OSError, ValueError) as error:  # their messages name the cure
+        sys.exit(f"Could not finish {given.name}: {error}")
+
+
+def _main(arguments: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    given = parser.parse_args(arguments)
+    if given.command == "demo":
+        run_demo(given.out)
+    else:
+        _reproduce(parser, given)
 
 
 if __name__ == "__main__":

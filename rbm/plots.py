@@ -186,6 +186,11 @@ def _label(ax: "Axes", x: str, y: str) -> "Axes":
 
 
 def _new_axes(width: float, height: float) -> "Axes":
+    ax: Axes = _pyplot().figure(figsize=(width, height), layout="constrained").add_subplot()
+    return ax
+
+
+def _pyplot() -> Any:
     try:
         from matplotlib import pyplot
     except ImportError as error:
@@ -193,4 +198,4 @@ def _new_axes(width: float, height: float) -> "Axes":
             'plots need matplotlib; install the "plot" extra, '
             'with pip install ".[plot]" in a clone of cardinf'
         ) from error
-    return pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()
+    return pyplot

@@ -11,6 +11,8 @@ from ..arrays import Indices
 from . import text
 from .store import Json
 
+IMAGE_NOISES = "clean", "random", "border", "block"
+
 _SEED = 0  # of subsets, of generated tasks and of noise
 
 

@@ -11,8 +11,6 @@ from .steps import validate_all
 from .store import Json
 from .study import Study
 
-IMAGE_NOISES = "clean", "random", "border", "block"
-
 _COEFFICIENTS, _ALPHAS = (1e-4, 1e-3, 1e-2), (0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 
 
@@ -49,6 +47,17 @@ def layer(study: Study, n_units: int, penalty: Penalty) -> Json:
         "l1_step": "sign",
         **penalty._asdict(),
     }
+
+
+def fine_tuning(study: Study, n_iter: int, **options: object) -> Json:
+    """The paper's stop rule. Adam replaces conjugate gradients, which need far more passes."""
+    rule = {"optimizer": "adam", "stopping": "cross_entropy", "n_softmax_iter": 5}
+    return rule | {"n_iter": study.size(n_iter, 12)} | options
+
+
+def describe(penalties: Mapping[str, Penalty]) -> Json:
+    """The values that were used, as part of a result."""
+    return {"penalties": {name: penalty._asdict() for name, penalty in penalties.items()}}
 
 
 def choose_penalties(

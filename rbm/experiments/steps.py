@@ -91,12 +91,24 @@ def validate_all(study: Study, networks: Mapping[Label, Json]) -> dict[Label, fl
 
 
 def evaluate_all(
-    study: Study, networks: Mapping[Label, Json], noises: Sequence[str]
-) -> dict[Label, Json]:
-    """Train the networks, and test them."""
-    validate_all(study, networks)
-    tests = {label: network | {"noises": list(noises)} for label, network in networks.items()}
-    return study.run(evaluate, tests)
+    study: Study, networks: Mapping[str, Json], noises: Sequence[str], n_seeds: int = 1
+) -> Json:
+    """Train and test each network from the first few seeds.
+
+    The result has the number of test rows, and ``errors[network][noise][seed]``.
+    """
+    seeds = range(n_seeds)
+    names = {(name, seed): f"{name}, seed {seed}" for name in networks for seed in seeds}
+    runs = {label: networks[name] | {"seed": seed} for (name, seed), label in names.items()}
+    validate_all(study, runs)
+    tests = study.run(evaluate, {label: run | {"noises": [*noises]} for label, run in runs.items()})
+    errors = {
+        name: {
+            noise: [tests[names[name, seed]]["errors"][noise] for seed in seeds] for noise in noises
+        }
+        for name in networks
+    }
+    return {"n_test": next(iter(tests.values()))["n_test"], "errors": errors}
 
 
 def stack_of(network: Json) -> Json:

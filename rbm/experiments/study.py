@@ -29,6 +29,16 @@ class Study:
     commit: str | None = field(default_factory=provenance.commit)
     records: dict[str, Json] = field(default_factory=dict)
 
+    @property
+    def n_rows(self) -> int | None:
+        """How many training rows to use, and test rows. None is all."""
+        return 1000 if self.quick else None
+
+    @property
+    def n_seeds(self) -> int:
+        """For the results that are repeated."""
+        return self.size(3, 2)
+
     def size(self, full: int, quick: int) -> int:
         """A count that a quick run cuts down."""
         return quick if self.quick else full

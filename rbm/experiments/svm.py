@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 
 from ..arrays import Array, Indices
 
-_MOST_STEPS, _TOLERANCE = 500, 1e-6
+_MOST_STEPS, _TOLERANCE = 5000, 1e-6
 
 
 class LinearSvm:

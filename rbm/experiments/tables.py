@@ -1,0 +1,36 @@
+"""Results as Markdown."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+
+from .store import Json
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A Markdown table."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def standard_error(rates: Sequence[float], n_test: int) -> float:
+    """Of the mean rate: the draw of the test rows, which seeds share, and the seeds' own spread."""
+    mean = statistics.fmean(rates)
+    between_seeds = statistics.variance(rates) / len(rates) if len(rates) > 1 else 0
+    return math.sqrt(mean * (1 - mean) / n_test + between_seeds)
+
+
+def percentage(rates: Sequence[float], n_test: int, published: float | None = None) -> str:
+    """The mean rate with its standard error, and the paper's percentage in brackets."""
+    ours = f"{100 * statistics.fmean(rates):.2f} ± {100 * standard_error(rates, n_test):.2f}"
+    return ours if published is None else f"{ours} ({published:.2f})"
+
+
+def error_table(title: str, result: Json, published: Mapping[str, Sequence[float]]) -> str:
+    """A result of `evaluate_all`, with a row for each network and a column for each noise."""
+    noises = list(next(iter(result["errors"].values())))
+    rows = []
+    for name, errors in result["errors"].items():
+        papers = published.get(name, [None] * len(noises))
+        pairs = zip(errors.values(), papers, strict=True)
+        rows.append([name, *(percentage(rates, result["n_test"], paper) for rates, paper in pairs)])
+    return table([title, *map(str.capitalize, noises)], rows)
