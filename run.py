@@ -1,6 +1,6 @@
 """Set up a virtual environment for this checkout if need be, and run a task in it.
 
-    python3 run.py demo | test | lint | benchmark [arguments for the task]
+    python3 run.py demo | test | lint | benchmark | tables [arguments for the task]
 
 The environment is `.venv`, or the folder named by CARDINF_VENV.
 """
@@ -18,6 +18,7 @@ TASKS = {
     "test": ("test", [["pytest"]]),
     "lint": ("lint,plot", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]]),
     "benchmark": ("benchmark", [["benchmarks"]]),
+    "tables": ("plot", [["benchmarks.pages"]]),
 }
 
 

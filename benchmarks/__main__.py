@@ -1,7 +1,6 @@
 """Run benchmarks, on one thread unless stated, and write their results into the docs."""
 
 import argparse
-from pathlib import Path
 
 import numba
 from threadpoolctl import threadpool_limits
@@ -9,8 +8,7 @@ from threadpoolctl import threadpool_limits
 import cardinf as ci
 
 from . import boltzmann, report, workloads
-
-DOCS = Path(__file__).parent.parent / "docs"
+from .pages import DOCS, update_page
 
 
 def inference() -> list[str]:
@@ -66,7 +64,7 @@ def main() -> None:
             print(f"Not run: {error}")
             continue
         print(*sections, sep="\n\n", flush=True)
-        report.update_page(DOCS / page, name, sections)
+        update_page(DOCS / page, name, sections)
 
 
 if __name__ == "__main__":

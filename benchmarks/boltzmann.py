@@ -12,10 +12,11 @@ from threadpoolctl import threadpool_limits
 
 import cardinf as ci
 from rbm import MSRRBM, RBM, CaRBM, DBNClassifier
+from rbm.experiments.tables import table
 from rbm.inspection import activity
 
 from .measure import best_times
-from .report import machine, table
+from .report import machine
 
 _SEEDS = range(3)
 _TIMED_EPOCHS = 2

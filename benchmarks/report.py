@@ -1,20 +1,16 @@
 """Turning measurements into the tables and the plot of the docs."""
 
 import platform
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
 from matplotlib.figure import Figure
 
+from rbm.experiments.tables import table
+
 from .workloads import Contender, Result
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A Markdown table."""
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def _figure(value: float) -> str:
@@ -93,11 +89,3 @@ def save_plot(marginals: Sequence[Contender], counts: Sequence[Contender], path:
         xlim=(lower.get_xlim()[0], lower.get_xlim()[1] * 300),
     )
     figure.savefig(path, dpi=110)
-
-
-def update_page(page: Path, suite: str, sections: Sequence[str]) -> None:
-    """Replace the part of the page that a suite measures."""
-    start, end = f"<!-- {suite} -->", f"<!-- end of {suite} -->"
-    measured = "\n\n".join([start, *sections, end])
-    text = re.sub(f"{start}.*{end}", lambda _: measured, page.read_text("utf-8"), flags=re.DOTALL)
-    page.write_text(text, "utf-8")

@@ -29,17 +29,22 @@ def training(data: Json) -> Split:
 
 
 def testing(data: Json, noise: str) -> Split:
-    """The test rows. `noise` is a kind of image noise, or a share of words, such as "10%"."""
+    """The test rows under some noise."""
     X, y = _load("test", **data)
+    return Split(corrupt(X, noise), y)
+
+
+def corrupt(X: Any, noise: Any) -> Any:
+    """`noise` is one of `IMAGE_NOISES`, or a share of words such as "10%"."""
+    if noise == "clean":
+        return X
     if noise.endswith("%"):
-        X = text.replace_words(X, float(noise[:-1]) / 100, np.random.default_rng(_SEED))
-    elif noise != "clean":
-        X = datasets.add_noise(X, noise, random_state=_SEED)  # type: ignore[arg-type]
-    return Split(X, y)
+        return text.replace_words(X, float(noise[:-1]) / 100, np.random.default_rng(_SEED))
+    return datasets.add_noise(X, noise, random_state=_SEED)
 
 
 def vocabulary(data: Json) -> Any:
-    """The words of the NIPS papers, which have no labels and no test rows."""
+    """The most frequent words of the NIPS papers."""
     return datasets.fetch_nips().vocabulary[: data["n_words"]]
 
 

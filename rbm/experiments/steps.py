@@ -29,7 +29,9 @@ def trained_layers(store: Store, data: Json, layers: list[Json], seed: int) -> l
         X = sources.training(data).X
         for below in stack:
             X = below.transform(X)
-        arguments = dict(layers[len(stack)], random_state=_SEEDS_PER_NETWORK * seed + len(stack))
+        arguments: Json = layers[len(stack)] | {
+            "random_state": _SEEDS_PER_NETWORK * seed + len(stack)
+        }
         return _MODELS[arguments.pop("model")](**arguments, verbose=store.verbose).fit(X)
 
     for depth in range(1, len(layers) + 1):
@@ -43,7 +45,7 @@ def trained_classifier(store: Store, fine_tuning: Json, **stack: Any) -> DBNClas
 
     def train() -> DBNClassifier:
         layers = trained_layers(store, **stack)
-        options = fine_tuning | {"verbose": store.verbose, "random_state": stack["seed"]}
+        options: Json = fine_tuning | {"verbose": store.verbose, "random_state": stack["seed"]}
         return DBNClassifier(clone(layers), **options)._fit(
             *sources.training(stack["data"]), layers
         )

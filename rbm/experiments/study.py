@@ -47,7 +47,7 @@ class Study:
         """The step's result for each of the settings. What the store lacks is computed."""
         name = step.__name__
         keys = {label: json.dumps([name, each], sort_keys=True) for label, each in settings.items()}
-        pending = {}
+        pending: dict[str, Label] = {}
         for label, key in keys.items():
             if record := self.store.read(name, settings[label]):
                 self.records[key] = record

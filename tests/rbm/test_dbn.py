@@ -235,3 +235,24 @@ def test_ctrl_c_in_the_second_run_keeps_the_first(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, Y)
     assert_array_equal(model.coef_, classifier(n_iter=12, stopping="validation").fit(X, Y).coef_)
+
+
+def test_adam_moves_rare_inputs_only_under_a_small_epsilon():
+    X, y = np.array([[1, 1e-5], [0, 0]]), [0, 1]
+    options = {"n_softmax_iter": 0, "stopping": None, "random_state": 0}
+
+    def rare_weights(**changes):
+        model = DBNClassifier([RBM(4, n_iter=0)], **options, **changes).fit(X, y)
+        return model.layers_[0].components_[:, 1]
+
+    start = rare_weights(n_iter=0)
+    assert np.abs(rare_weights(n_iter=5) - start).max() < 1e-4
+    assert np.abs(rare_weights(n_iter=5, epsilon=1e-16) - start).min() > 1e-3
+
+
+def test_layers_trained_beforehand_give_the_same_classifier():
+    X, y = np.random.default_rng(0).random((60, 9)), np.arange(60) % 3
+    layers = [RBM(6, n_iter=2, random_state=1), CaRBM(5, k=2, n_iter=2, random_state=2)]
+    model = DBNClassifier(layers, n_iter=4, random_state=0)
+    want = model.fit(X, y).predict_proba(X)
+    assert_array_equal(model._fit(X, y, DBN(layers).fit(X).layers_).predict_proba(X), want)

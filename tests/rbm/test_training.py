@@ -275,3 +275,10 @@ def test_partial_fit_refuses_another_shape():
     model.components_, model.intercept_hidden_ = np.zeros((9, 64)), np.zeros(9)
     with pytest.raises(ValueError, match="from_parameters"):
         model.partial_fit(FEW)
+
+
+def test_hidden_biases_start_where_they_are_told():
+    model = RBM(3, n_iter=0, init_hidden_bias=-4).fit(np.eye(5))
+    assert model.intercept_hidden_.tolist() == [-4, -4, -4]
+    with pytest.raises(ValueError, match="init_hidden_bias"):
+        RBM(init_hidden_bias=np.nan).fit(np.eye(5))
