@@ -1,0 +1,42 @@
+"""The notebooks run in their quick setting, and are committed with the outputs of a full run."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+
+
+@pytest.fixture(params=NOTEBOOKS, ids=lambda path: path.stem)
+def notebook(request):
+    return nbformat.read(request.param, as_version=4)
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def count_pictures(notebook):
+    outputs = [output for cell in code_cells(notebook) for output in cell.outputs]
+    assert not [out for out in outputs if out.output_type == "error" or out.get("name") == "stderr"]
+    return sum("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_committed_outputs_come_from_one_clean_run(notebook):
+    counts = [cell.execution_count for cell in code_cells(notebook)]
+    assert counts == list(range(1, len(counts) + 1))
+    assert count_pictures(notebook) >= 2
+
+
+def test_the_quick_setting_draws_as_many_pictures(notebook, tmp_path, monkeypatch):
+    monkeypatch.setenv("NOTEBOOK_QUICK", "1")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    # A folder that cannot exist: fetching would fail before it reached the network.
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("RBM_DATA", str(tmp_path / "file" / "data"))
+    committed = count_pictures(notebook)
+    NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
+    assert count_pictures(notebook) == committed
