@@ -13,15 +13,14 @@ PUBLISHED = {"L2": 51.14, "L1": 52.98, "Elastic net": 52.44, "MSR": 58.64}
 PENALTIES = {name: msr.regularisers(l1=1e-3, l2=1e-3, alpha=0.3)[name] for name in PUBLISHED}
 
 _COSTS = 0.001, 0.003, 0.01
-_PAPERS_START = {"learning_rate": 0.001, "init_scale": 0.05}
 # With biases near 0 a feature is an odd function of the image, and cannot tell an edge of either
 # sign from no edge. Biases hardly move in a few epochs, so they must start low.
 _SPARSE_START = {"learning_rate": 0.003, "init_scale": 0.01, "init_hidden_bias": -4.0}
 
 
-def stack(study: Study, penalty: msr.Penalty, start: Mapping[str, float] = _SPARSE_START) -> Json:
+def stack(study: Study, penalty: msr.Penalty) -> Json:
     """3072-4000, for a few epochs."""
-    changes = {"visible": "gaussian", "momentum": 0.9, "n_iter": 4, **start}
+    changes = {"visible": "gaussian", "momentum": 0.9, "n_iter": 3, **_SPARSE_START}
     return {
         "data": {"name": "cifar10", "n_rows": study.n_rows},
         "layers": [msr.layer(study, 4000, penalty) | changes],
@@ -30,10 +29,9 @@ def stack(study: Study, penalty: msr.Penalty, start: Mapping[str, float] = _SPAR
 
 
 def run(study: Study) -> Json:
-    """The paper's rows, and one more that shows what the changed start is worth."""
+    """One seed of each."""
     penalties = msr.choose_penalties(study, PENALTIES, partial(stack, study), _validate)
     stacks = {name: stack(study, penalty) for name, penalty in penalties.items()}
-    stacks["MSR, with the paper's rate and start"] = stack(study, penalties["MSR"], _PAPERS_START)
     return {"tests": evaluate_frozen(study, stacks, _COSTS)} | msr.describe(penalties)
 
 

@@ -19,7 +19,7 @@ PUBLISHED = {
 
 _NOISES = "clean", "10%", "20%", "30%"
 # The two far corners of the paper's grid. So strong a penalty needs few epochs to settle.
-_UNEQUAL_EPOCHS = 15
+_UNEQUAL_EPOCHS = 10
 _UNEQUAL = {
     f"{name}, λ₁ = {l1:g}, λ₂ = {l2:g}": msr.regularisers(l1, l2, alpha=0.6)[name]
     for l1, l2 in [(1e-2, 1e-4), (1e-4, 1e-2)]
