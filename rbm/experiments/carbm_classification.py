@@ -24,8 +24,10 @@ _COSTS = 0.01, 0.1, 1.0
 
 
 def run(study: Study) -> Json:
-    """Each task in turn."""
-    return {name: _run_task(study, name) for name in PUBLISHED}
+    """Each task in turn. The one that needs a file of its own goes first, in case it is missing."""
+    order = sorted(PUBLISHED, key=lambda name: name != "rectangles")
+    results = {name: _run_task(study, name) for name in order}
+    return {name: results[name] for name in PUBLISHED}
 
 
 def report(result: Json) -> str:
