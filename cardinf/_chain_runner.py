@@ -10,11 +10,10 @@ from ._kernels import chain_queries, mode, trellis
 from ._kernels.chain import Buffers, buffer_bytes, make_buffers
 from ._kernels.chain_queries import LOGIT_GRADIENTS
 from ._kernels.rows import Batch, Floats, Integers
-from ._kernels.trellis import Economies
+from ._kernels.trellis import MAX_FALLBACK_STEPS, Economies
 from ._memory import require_memory
 from ._threads import get_num_threads, run_blocks
 
-_MAX_FALLBACK_STEPS = 10**10
 _WORK_PER_UNIT = 32  # beside its states, in the units of `run_blocks`
 _KERNELS = {
     chain_queries.ANCHORS: chain_queries.totals,
@@ -116,11 +115,11 @@ class ChainRunner:
         economies = Economies(merge, band=self._is_fallback)
         states, widths = self._measure(economies).T
         steps = int(states.sum()) * passes
-        if self._is_fallback and steps > _MAX_FALLBACK_STEPS:
+        if self._is_fallback and steps > MAX_FALLBACK_STEPS:
             raise ValueError(
                 f"the linear-time route cannot answer this exactly for {self._rows.size} row(s), "
                 f"and the chain would take {steps:.1e} steps, past the limit of "
-                f'{_MAX_FALLBACK_STEPS:.0e}; pass method="chain" to run it anyway'
+                f'{MAX_FALLBACK_STEPS:.0e}; pass method="chain" to run it anyway'
             )
         at_once = min(self._rows.size, get_num_threads())
         n_bytes = at_once * buffer_bytes(self._n, int(widths.max()), revisits)

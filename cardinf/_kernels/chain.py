@@ -13,7 +13,7 @@ import numpy as np
 
 from . import wide
 from .compensated import SHRINK
-from .compiler import inline, macro, routine
+from .compiler import inline, macro, routine, shared
 from .lanes import WIDTH, Lanes, full, largest, load, padded, store, total
 from .rows import Batch, Flags, Floats, Integers, Potential, logits_of, potential_of
 from .scores import Anchor
@@ -56,11 +56,12 @@ class Chain(NamedTuple):
     g: Floats  # the cotangent, if the cells carry a mean
 
 
+@shared
 def _shape(n: int, widest: int, revisits: bool) -> tuple[int, int, int]:
     cells = padded(widest + ORIGIN + 2) + 2 * WIDTH
     if not revisits:
         return 0, 2, cells
-    stride = min(n + 1, max(math.isqrt(n), _CELLS_KEPT_WHOLE // cells, 1))
+    stride = min(n + 1, max(int(math.sqrt(n)), _CELLS_KEPT_WHOLE // cells, 1))
     return stride, n // stride + 1 + stride, cells
 
 
@@ -70,6 +71,7 @@ def buffer_bytes(n: int, widest: int, revisits: bool) -> int:
     return 24 * (layers + 2) * cells + 49 * n
 
 
+@shared
 def make_buffers(n: int, widest: int, revisits: bool) -> Buffers:
     """Allocate for rows of `n` units; checkpoints only if the query `revisits` layers."""
     stride, layers, cells = _shape(n, widest, revisits)

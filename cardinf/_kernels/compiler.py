@@ -1,6 +1,7 @@
 """The decorators that compile every kernel, and the cache behind them."""
 
 import contextlib
+import functools
 import hashlib
 import sys
 from collections.abc import Callable
@@ -11,21 +12,30 @@ import numba
 from numba.core import config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.types import unliteral
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: the kernels rely on infinities and on compensated sums.
 # No runtime: with nothing to allocate, reference counting would only cost time.
 _FLAGS = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
+_ALLOCATING_FLAGS = _FLAGS | {"_nrt": True}
+_HOME = Path(__file__).parent
 
 
 def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
-# This file is among the sources, so the flags are covered too.
-_SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-_FINGERPRINT = _digest(numba.__version__.encode(), *_SOURCES)
+@functools.cache
+def _fingerprint(folder: Path) -> str | None:
+    """A digest of all that a kernel in the folder can call: its own folder and this one.
+
+    This file is among the sources, so the flags are covered too. A zipped package has none.
+    """
+    paths = sorted({*_HOME.glob("*.py"), *folder.glob("*.py")})
+    sources = [path.read_bytes() for path in paths]
+    return _digest(numba.__version__.encode(), *sources) if sources else None
 
 
 class _CacheFiles(IndexDataCacheFile):
@@ -35,15 +45,16 @@ class _CacheFiles(IndexDataCacheFile):
     can give two signatures the same file.
     """
 
-    def __init__(self, folder: str, kernel_name: str) -> None:
-        super().__init__(folder, kernel_name, _FINGERPRINT)
+    def __init__(self, folder: str, kernel_name: str, fingerprint: str) -> None:
+        super().__init__(folder, kernel_name, fingerprint)
+        self._fingerprint = fingerprint
         self._folder = Path(folder)
         self._kernel_name = kernel_name
 
     def _file_name(self, key: Any) -> str:
         signature, processor = key[:2]
         variant = _digest(repr((signature, processor, config.BOUNDSCHECK, config.OPT)).encode())
-        return f"{self._kernel_name}.{_FINGERPRINT}.{variant}.nbc"
+        return f"{self._kernel_name}.{self._fingerprint}.{variant}.nbc"
 
     def load(self, key: Any) -> Any:
         # A missing or damaged file only means compiling again.
@@ -55,32 +66,55 @@ class _CacheFiles(IndexDataCacheFile):
         with contextlib.suppress(OSError):
             self._save_data(self._file_name(key), data)
             for path in self._folder.glob(f"{self._kernel_name}.*.nbc"):
-                if _FINGERPRINT not in path.name:
+                if self._fingerprint not in path.name:
                     path.unlink()
 
 
 class _Cache(FunctionCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], fingerprint: str) -> None:
         super().__init__(function)
         name = f"{function.__module__}.{function.__name__}.{sys.implementation.cache_tag}"
-        self._cache_file = _CacheFiles(self.cache_path, name)
+        self._cache_file = _CacheFiles(self.cache_path, name, fingerprint)
+
+
+def _without_literals(dispatcher: Any) -> Any:
+    """numba would otherwise compile a fresh copy for every constant that an argument takes."""
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(unliteral, args)), kws)
+    return dispatcher
+
+
+def _cached(function: Function, flags: dict[str, Any]) -> Function:
+    dispatcher = _without_literals(numba.njit(nogil=True, **flags)(function))
+    # Without sources an upgrade would go unnoticed.
+    if fingerprint := _fingerprint(Path(function.__code__.co_filename).parent):
+        with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
+            dispatcher._cache = _Cache(function, fingerprint)
+    return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher = numba.njit(nogil=True, **_FLAGS)(function)
-    if _SOURCES:  # a zipped package has none, and so no way to notice an upgrade
-        with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
-            dispatcher._cache = _Cache(function)
-    return cast(Function, dispatcher)
+    return _cached(function, _FLAGS)
+
+
+def allocating(function: Function) -> Function:
+    """Like `kernel`, for a function that allocates.
+
+    Other compiled functions count no references, so no array may be returned between the two
+    kinds: it would be freed twice, or never.
+    """
+    return _cached(function, _ALLOCATING_FLAGS)
+
+
+def shared(function: Function) -> Function:
+    """Leave a function as it is for Python, and let compiled code call it too."""
+    return cast(Function, register_jitable(function))
 
 
 def _internal(function: Function, *, force_inline: bool) -> Function:
     dispatcher = numba.njit(no_cpython_wrapper=True, forceinline=force_inline, **_FLAGS)(function)
-    resolve = dispatcher.get_call_template
-    # numba would otherwise compile a fresh copy for every constant that an argument takes.
-    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(unliteral, args)), kws)
-    return cast(Function, dispatcher)
+    return cast(Function, _without_literals(dispatcher))
 
 
 def routine(function: Function) -> Function:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .compiler import inline, routine
+from .compiler import inline, routine, shared
 from .lanes import (
     WIDTH,
     Lanes,
@@ -69,6 +69,7 @@ Window: TypeAlias = Any
 """A record of dtype `WINDOW`."""
 
 
+@shared
 def largest_size(n: int) -> int:
     """The most counts that a window over `n` units can cover."""
     return min(n + 1, int(math.sqrt(2 * FULL_DEPTH * n) + 2 * FULL_DEPTH))

@@ -13,8 +13,11 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias, cast
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
+
+from .compiler import shared
 
 WIDTH = 16
 
@@ -29,6 +32,7 @@ _FRACTION_BITS = 52
 _EXPONENT_BIAS = 1023
 
 
+@shared
 def padded(size: int) -> int:
     """Round a length up to whole vectors."""
     return -(-size // WIDTH) * WIDTH
@@ -304,3 +308,14 @@ def local_array(_: Any, size: Any) -> _Definition | None:
         return array._getvalue()
 
     return (kind(size), lower) if isinstance(size, types.IntegerLiteral) else None
+
+
+@_primitive
+def read_only(_: Any, array: Any) -> _Definition:
+    """The same array, typed as the engine's operands are, so that no kernel compiles twice."""
+    kind = array.copy(readonly=True)
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return impl_ret_borrowed(context, builder, kind, values[0])
+
+    return kind(array), lower

@@ -5,7 +5,7 @@ Each kernel sets `solved[row]`; the outputs of unsolved rows are left for the ch
 
 import math
 
-from .compiler import kernel, macro, routine
+from .compiler import inline, kernel, macro, routine
 from .fourier import FULL_DEPTH, invert
 from .lanes import (
     WIDTH,
@@ -51,6 +51,14 @@ def cover_row(batch: Batch, row: int, work: Workspace, depth: float) -> tuple[Po
     return f, cover(f, work, depth)
 
 
+@inline
+def anchor_of_cover(f: Potential, work: Workspace) -> Anchor:
+    """log Z of a covered row."""
+    first = visit(0, f, work)
+    excess = log_spread(work.p) + math.log(first.norm / first.share)
+    return Anchor(-first.shift, first.anchor, excess)
+
+
 @kernel
 def anchors(batch: Batch, work: Workspace, solved: Flags, out: Floats) -> None:
     """log Z of each row, as an anchor."""
@@ -58,9 +66,7 @@ def anchors(batch: Batch, work: Workspace, solved: Flags, out: Floats) -> None:
         f, n_windows = cover_row(batch, row, work, FULL_DEPTH)
         solved[row] = n_windows > 0
         if n_windows:
-            first = visit(0, f, work)
-            excess = log_spread(work.p) + math.log(first.norm / first.share)
-            write_anchor(out, row, Anchor(-first.shift, first.anchor, excess))
+            write_anchor(out, row, anchor_of_cover(f, work))
 
 
 @routine
@@ -99,7 +105,7 @@ def marginals(batch: Batch, work: Workspace, solved: Flags, out: Floats, depth: 
 
 
 @routine
-def _mix_messages(f: Potential, work: Workspace, n_windows: int, n: int) -> bool:
+def mix_messages(f: Potential, work: Workspace, n_windows: int, n: int) -> bool:
     """Leave the messages in the first spare row, and say whether all are accurate.
 
     The two leave-one-out sums are added up under the first window's tilt. A message is the log
@@ -147,7 +153,7 @@ def messages(batch: Batch, work: Workspace, solved: Flags, out: Floats) -> None:
     """The log-odds sent to each unit. Needs five spare rows."""
     for row in range(solved.size):
         f, n_windows = cover_row(batch, row, work, FULL_DEPTH)
-        solved[row] = n_windows > 0 and _mix_messages(f, work, n_windows, out.shape[1])
+        solved[row] = n_windows > 0 and mix_messages(f, work, n_windows, out.shape[1])
         if solved[row]:
             copy(work.units[0], out[row], out.shape[1])
 

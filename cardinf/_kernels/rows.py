@@ -86,21 +86,25 @@ def fill(target: Floats, value: float) -> None:
         store(target, j, full(value))
 
 
+@routine
+def describe(f: Floats) -> tuple[int, int, int]:
+    """A table's first and last allowed count, and its form."""
+    low, high = 0, f.size - 1
+    while low <= high and f[low] == -math.inf:
+        low += 1
+    while low <= high and f[high] == -math.inf:
+        high -= 1
+    form = FLAT
+    for c in range(low + 1, high + 1):
+        if c < high and not (f[c + 1] - f[c]) - (f[c] - f[c - 1]) <= _BEND_ALLOWED:
+            return low, high, GENERAL
+        if f[c] != f[low]:
+            form = CONCAVE
+    return low, high, form
+
+
 @kernel
 def describe_tables(tables: Floats, out: Integers) -> None:
-    """Write each table's first and last allowed count, and its form."""
+    """`describe` each table."""
     for row in range(tables.shape[0]):
-        f = tables[row]
-        low, high = 0, f.size - 1
-        while low <= high and f[low] == -math.inf:
-            low += 1
-        while low <= high and f[high] == -math.inf:
-            high -= 1
-        form = FLAT
-        for c in range(low + 1, high + 1):
-            if c < high and not (f[c + 1] - f[c]) - (f[c] - f[c - 1]) <= _BEND_ALLOWED:
-                form = GENERAL
-                break
-            if f[c] != f[low]:
-                form = CONCAVE
-        out[row, 0], out[row, 1], out[row, 2] = low, high, form
+        out[row, 0], out[row, 1], out[row, 2] = describe(tables[row])

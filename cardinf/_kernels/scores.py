@@ -74,6 +74,14 @@ def log_ratio(x: Floats, table: Floats, a: Anchor, b: Anchor) -> float:
     return sign * (value_of(gap) + (a.excess - b.excess))
 
 
+@routine
+def log_partition_of(x: Floats, table: Floats, anchor: Anchor) -> float:
+    """log Z, from a feasible anchor and the padded logits."""
+    score, above, _ = _sum_between(x, anchor.threshold, LARGEST_FLOAT)
+    score = add(score, two_product(anchor.threshold * SHRINK, anchor.units - above))
+    return value_of(plus(score, table[anchor.units])) + anchor.excess
+
+
 @kernel
 def log_partitions(batch: Batch, anchors: Floats, out: Floats, x: Floats) -> None:
     """log Z of each row. `x` is a padded buffer."""
@@ -83,11 +91,7 @@ def log_partitions(batch: Batch, anchors: Floats, out: Floats, x: Floats) -> Non
             out[row] = -math.inf
             continue
         copy_padded(logits_of(batch, row), x, -math.inf)
-        score, above, _ = _sum_between(x, anchor.threshold, LARGEST_FLOAT)
-        score = add(score, two_product(anchor.threshold * SHRINK, anchor.units - above))
-        out[row] = (
-            value_of(plus(score, potential_of(batch, row).table[anchor.units])) + anchor.excess
-        )
+        out[row] = log_partition_of(x, potential_of(batch, row).table, anchor)
 
 
 @kernel

@@ -21,6 +21,8 @@ from .rows import (
 )
 from .scores import Anchor, read_anchor
 
+MAX_FALLBACK_STEPS = 10**10
+
 
 class Economies(NamedTuple):
     """Which states a query can do without."""

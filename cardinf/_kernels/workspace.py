@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .compiler import macro, shared
 from .fourier import WINDOW, largest_size
 from .lanes import WIDTH, padded
 from .rows import Floats, Integers
 
+MOST_SPARE_ROWS = 5
+
 _MOST_WINDOWS = 2048
 _UNITS_PER_WINDOW = 8  # with more windows than one for this many units, the chain is cheaper
-_MOST_SPARE_ROWS = 5
+_WINDOW_FLOATS = WINDOW.itemsize // 8
 _LINE = 64  # bytes
 # For short rows allocating takes longer than inference, so each thread keeps its last buffers.
 _LONGEST_KEPT = 2048
@@ -38,29 +41,48 @@ def workspace_for(n: int, spare_rows: int, has_tables: bool) -> Workspace:
         return _allocate(n, spare_rows, has_tables)
     key, work = getattr(_latest, "entry", (None, None))
     if work is None or key != (n, has_tables):
-        work = _allocate(n, _MOST_SPARE_ROWS, has_tables)
+        work = _allocate(n, MOST_SPARE_ROWS, has_tables)
         _latest.entry = (n, has_tables), work
     return work
 
 
-def _aligned(rows: int, length: int) -> Floats:
-    """Rows that start on cache lines, so that no load straddles two."""
-    block = np.empty(rows * length + _LINE // 8)
-    start = -block.ctypes.data % _LINE // 8
-    return block[start : start + rows * length].reshape(rows, length)
-
-
 def _allocate(n: int, spare_rows: int, has_tables: bool) -> Workspace:
-    units, local = _aligned(2 + spare_rows, padded(n)), _aligned(2, padded(largest_size(n)))
+    block = np.empty(block_size(n, spare_rows, has_tables))
+    work: Workspace = carve.py_func(block, n, spare_rows, has_tables)  # type: ignore[attr-defined]
+    return work
+
+
+@shared
+def _lengths(n: int, has_tables: bool) -> tuple[int, int, int, int]:
+    """Of a row of units, of one window's counts and of all counts; and the most windows."""
     n_windows = min(WIDTH + n // _UNITS_PER_WINDOW, _MOST_WINDOWS) if has_tables else 1
-    n_counts = padded(n + 1) if has_tables else 0
+    return padded(n), padded(largest_size(n)), padded(n + 1) if has_tables else 0, n_windows
+
+
+@shared
+def block_size(n: int, spare_rows: int, has_tables: bool) -> int:
+    """How many floats `carve` needs. It never falls as an argument grows."""
+    units, local, counts, n_windows = _lengths(n, has_tables)
+    rows = (2 + spare_rows) * units + 2 * local + 3 * counts + counts // 2
+    return _LINE // 8 + rows + n_windows * _WINDOW_FLOATS
+
+
+@macro
+def carve(block: Floats, n: int, spare_rows: int, has_tables: bool) -> Workspace:
+    """Cut a block into buffers. They start on cache lines, so that no load straddles two."""
+    units, local, counts, n_windows = _lengths(n, has_tables)
+    x_at = -np.int64(block.ctypes.data) % _LINE // 8
+    weights_at = x_at + (2 + spare_rows) * units
+    counts_at = weights_at + 2 * local
+    owner_at = counts_at + 3 * counts
+    windows_at = owner_at + counts // 2
     return Workspace(
-        units[0],
-        units[1],
-        units[2:],
-        np.empty(n_windows, WINDOW),
-        local[0],
-        local[1],
-        _aligned(3, n_counts),
-        np.empty(n_counts, np.int32),
+        block[x_at : x_at + units],
+        block[x_at + units : x_at + 2 * units],
+        block[x_at + 2 * units : weights_at].reshape(spare_rows, units),
+        block[windows_at : windows_at + n_windows * _WINDOW_FLOATS].view(WINDOW),
+        block[weights_at : weights_at + local],
+        block[weights_at + local : counts_at],
+        block[counts_at:owner_at].reshape(3, counts),
+        block[owner_at:windows_at].view(np.int32),
     )

@@ -1,0 +1,78 @@
+"""Inference on one row, for your own ``@numba.njit`` code.
+
+Each function takes the logits `x`, of length n, and the potential's table `f`, of length n + 1,
+as `cardinf.potential_table` makes it. It takes the same routes as `cardinf.Cardinality`, to the
+same accuracy. It returns log Z, or the best score, and leaves `out` alone when that is -inf.
+NaN, +inf in `f` and wrong lengths raise `ValueError`.
+
+The arrays may have any layout, and `out` may be `x`. The functions hold no state and release the
+GIL, and Python can call them too.
+
+Examples
+--------
+>>> import numba
+>>> import cardinf as ci
+>>> from cardinf import jit
+>>> @numba.njit
+... def inclusion(x, f):
+...     out = np.empty(x.size)
+...     jit.marginals(x, f, out)
+...     return out
+>>> inclusion(np.log([1, 2, 7]), ci.potential_table(ci.exactly(2), 3)) * 23
+array([ 9., 16., 21.])
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._kernels import checked_row
+from ._kernels.chain_queries import ANCHORS, MARGINALS, MESSAGES
+from ._kernels.checked_row import check_output, clean, deliver
+from ._kernels.compiler import allocating
+from ._kernels.rows import Floats
+
+__all__ = ["log_partition", "marginals", "max_messages", "messages", "sample"]
+
+
+@allocating
+def log_partition(x: Floats, f: Floats) -> float:
+    """log Z; -inf if no state is allowed."""
+    row, table = clean(x, f)
+    return checked_row.sum_product(row, table, ANCHORS)
+
+
+@allocating
+def marginals(x: Floats, f: Floats, out: Floats) -> float:
+    """Write P(h_j = 1) to the n floats of `out`, and return log Z."""
+    row, table = clean(x, f)
+    check_output(out, row.size, True)
+    return deliver(row, checked_row.sum_product(row, table, MARGINALS), out)
+
+
+@allocating
+def messages(x: Floats, f: Floats, out: Floats) -> float:
+    """Write the log-odds that the rest sends to each unit to `out`, and return log Z."""
+    row, table = clean(x, f)
+    check_output(out, row.size, True)
+    return deliver(row, checked_row.sum_product(row, table, MESSAGES), out)
+
+
+@allocating
+def max_messages(x: Floats, f: Floats, out: Floats) -> float:
+    """Write the max-product messages to `out`, and return the score of the best state."""
+    row, table = clean(x, f)
+    check_output(out, row.size, True)
+    return deliver(row, checked_row.max_product(row, table), out)
+
+
+@allocating
+def sample(x: Floats, f: Floats, rng: np.random.Generator, out: NDArray[Any]) -> float:
+    """Write an exact draw of zeros and ones to `out`, of any real dtype, and return log Z.
+
+    One number is drawn from `rng`, a `numpy.random.Generator`.
+    """
+    row, table = clean(x, f)
+    check_output(out, row.size, False)
+    return deliver(row, checked_row.sample(row, table, np.uint64(rng.random() * 2.0**53)), out)
