@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import cardinf
+import cardinf.graph
+import cardinf.jit
 import rbm
 
 ROOT = Path(__file__).parent.parent
@@ -34,6 +36,7 @@ def test_walls():
     assert not files_importing("cardinf", "rbm")
     assert not files_importing("cardinf/_kernels", "..")
     assert files_importing("cardinf", "numba") == {"compiler.py", "lanes.py"}
+    assert files_importing("cardinf", "networkx") == {"_graph.py", "_networkx.py"}
     assert files_importing("rbm", "cardinf") == {"units.py"}
     assert files_importing("rbm", "numba") == {"kernels.py"}
     assert not files_importing("rbm", "cardinf.")
@@ -44,5 +47,9 @@ def test_the_public_surface():
     potentials = {"Bounds", "at_least", "at_most", "between", "exactly", "potential_table"}
     others = {"Cardinality", "InfeasibleError", "get_num_threads", "set_num_threads"}
     assert set(cardinf.__all__) == potentials | others
+    problems = {"ConvergenceWarning", "SearchError"}
+    assert set(cardinf.graph.__all__) == {"FactorGraph", "Handle", "Inference"} | problems
+    queries = {"log_partition", "marginals", "max_messages", "messages", "sample"}
+    assert set(cardinf.jit.__all__) == queries
     estimators = {"RBM", "SpRBM", "MSRRBM", "CaRBM", "DBN", "DBNClassifier"}
     assert set(rbm.__all__) == estimators | {"datasets", "inspection", "load", "plots"}

@@ -1,0 +1,1 @@
+"""Compiled code for factor graphs, one algorithm a file."""

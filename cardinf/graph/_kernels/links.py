@@ -1,0 +1,137 @@
+"""What every kind of factor does around its own computation: gather cavities, absorb messages.
+
+A cavity is what a variable believes without one factor. log Z is the Bethe estimate, which is
+exact on a forest: Σ log Z_factor - Σ log Z_link + Σ log Z_variable, each the normaliser of the
+messages that meet there.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..._kernels.compiler import inline, kernel, routine
+from ..._kernels.rows import Floats
+from .layout import Factors, Messages, is_free, log_add, log_weights, size_of
+
+# The entries of a report. Each is a maximum, and starts at -1.
+MOVE = 0  # the largest change of a message
+DOUBT = 1  # the same, without those that only made a certain variable more so
+STRAIN = 2  # the largest term that cancels in log Z
+CULPRIT = 3  # a factor with no allowed state
+REPORT_SIZE = 4
+
+# Messages can grow without end around a loop; an overflow would pass for a hard constraint.
+_LARGEST = 1e150
+_CERTAIN = 40.0  # log-odds at which a probability rounds to 0 or 1
+_ROUNDING = 1e-12
+
+
+class Sweep(NamedTuple):
+    """How to update."""
+
+    maximise: bool
+    damping: float
+    record: bool  # each factor's term of log Z
+
+
+@inline
+def cavity_of(total: float, sent: float) -> float:
+    """A variable's log-odds without one of its messages."""
+    return min(max(total - sent, -_LARGEST), _LARGEST) if is_free(total) else total
+
+
+@routine
+def gather(factors: Factors, a: int, messages: Messages, cavities: Floats) -> int:
+    """Write the cavities of a factor's variables, and return how many there are."""
+    start, size = factors.starts[a], size_of(factors, a)
+    for j in range(size):
+        cavities[j] = cavity_of(
+            messages.totals[factors.members[start + j]], messages.sent[start + j]
+        )
+    return size
+
+
+@routine
+def absorb_links(
+    factors: Factors, start: int, messages: Messages, sweep: Sweep, fresh: Floats, report: Floats
+) -> bool:
+    """Take in the messages of consecutive links; False if one of them fixed its variable."""
+    sent, totals, certain = messages.sent, messages.totals, 0.0 if sweep.maximise else _CERTAIN
+    move, doubt, is_settled = report[MOVE], report[DOUBT], True
+    for j in range(fresh.size):
+        link = start + j
+        v, old = factors.members[link], sent[link]
+        total = totals[v]
+        if is_free(total) and is_free(fresh[j]):
+            step = min(max(fresh[j], -_LARGEST), _LARGEST) - old
+            size = abs(step) - _ROUNDING * abs(old)
+            move = max(move, size)
+            doubt = max(doubt, 0.0 if total * math.copysign(1.0, step) > certain else size)
+            sent[link] = old + step * (1 - sweep.damping)
+            totals[v] = total + (sent[link] - old)
+            continue
+        sent[link] = 0.0
+        if is_free(total):
+            totals[v], move, doubt, is_settled = fresh[j], math.inf, math.inf, False
+    report[MOVE], report[DOUBT] = move, doubt
+    return is_settled
+
+
+@routine
+def absorb(
+    factors: Factors,
+    a: int,
+    messages: Messages,
+    sweep: Sweep,
+    buffers: Floats,
+    log_z: float,
+    strain: float,
+    report: Floats,
+) -> bool:
+    """Take in a factor's messages, from `buffers[1]`, and its normaliser under `buffers[0]`.
+
+    False asks for the factor again. It has fixed a variable, perhaps against a huge cavity that
+    rounded the other terms away. That can happen once for each variable.
+    """
+    if log_z == -math.inf:
+        report[CULPRIT] = max(report[CULPRIT], a)
+        return True
+    start, size = factors.starts[a], size_of(factors, a)
+    if not absorb_links(factors, start, messages, sweep, buffers[1][:size], report):
+        return False
+    for j in range(size if sweep.record else 0):
+        if is_free(buffers[0, j]):
+            off, on = log_weights(buffers[0, j])
+            sent_off, sent_on = log_weights(messages.sent[start + j])
+            overlap = log_add(off + sent_off, on + sent_on)
+            log_z -= overlap
+            report[STRAIN] = max(report[STRAIN], strain, -overlap)
+    messages.shares[a] = log_z
+    return True
+
+
+@kernel
+def refresh(factors: Factors, logits: Floats, messages: Messages) -> None:
+    """Add the totals up afresh, so that a huge message leaves no rounding error behind."""
+    totals = messages.totals
+    for v in range(totals.size):
+        totals[v] = logits[v] if is_free(totals[v]) else totals[v]
+    for link in range(factors.members.size):
+        totals[factors.members[link]] += messages.sent[link]
+
+
+@kernel
+def variable_terms(
+    factors: Factors, logits: Floats, messages: Messages, terms: Floats, strains: Floats
+) -> None:
+    """Write each variable's term of log Z, and how much of it cancels. Both start out as zeros."""
+    for link in range(factors.members.size):
+        off, on = log_weights(messages.sent[link])
+        terms[factors.members[link]] += off
+        strains[factors.members[link]] += on
+    for v in range(logits.size):
+        off, on, logit = terms[v], strains[v], logits[v] if is_free(logits[v]) else 0.0
+        if is_free(messages.totals[v]):
+            own_off, own_on = log_weights(logit)
+            terms[v], strains[v] = log_add(off, on + logit), -max(off + own_off, on + own_on)
+        else:
+            terms[v], strains[v] = on + logit if messages.totals[v] > 0 else off, 0.0

@@ -1,0 +1,210 @@
+"""A nest of count factors as one factor, by a pass up and a pass down its tree of counts.
+
+Going up, a node holds the weight of its variables for each of their counts. Going down, it holds
+the weight of everything else. Both are wide numbers; in max-product the exponent is the score.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..._kernels import wide
+from ..._kernels.compensated import SHRINK
+from ..._kernels.compiler import inline, kernel, routine
+from ..._kernels.rows import Floats, Integers
+from ..._kernels.streams import stream_of, uniform
+from ..._kernels.wide import ONE, ZERO, Wide
+from .convolution import Span, convolve
+from .draws import Draws, condition, wants
+from .layout import Factors, Messages, log_weights, scope_of
+from .links import Sweep, absorb, gather
+from .nest_tree import AT, FIXED_ON, HIGH, LEFT, LOW, NONE, RIGHT, SUBJECT
+
+# Wide numbers keep their digits under this many times the strain that floats do.
+_TOUGHNESS = 1e5
+
+
+class Nests(NamedTuple):
+    """The trees, and the memory for their passes."""
+
+    nodes: Integers
+    ranges: Integers
+    cells: Floats  # mantissas and exponents: all upward sequences, then all downward ones
+    scratch: Floats
+    counts: Integers  # one for each node
+
+
+@inline
+def _up(nests: Nests, node: int) -> Span:
+    return Span(nests.nodes[node, AT], nests.nodes[node, LOW], nests.nodes[node, HIGH])
+
+
+@inline
+def _down(nests: Nests, node: int) -> Span:
+    at, low, high = _up(nests, node)
+    return Span(at + nests.cells.shape[1] // 2, low, high)
+
+
+@inline
+def _read(nests: Nests, span: Span, count: int) -> Wide:
+    if not span.low <= count <= span.high:
+        return ZERO
+    at = span.at + count - span.low
+    return nests.cells[0, at], nests.cells[1, at]
+
+
+@inline
+def _write(nests: Nests, span: Span, count: int, weight: Wide) -> None:
+    at = span.at + count - span.low
+    nests.cells[0, at], nests.cells[1, at] = wide.normalised(weight[0], weight[1])
+
+
+@inline
+def _from_log(value: float, maximise: bool) -> Wide:
+    return (1.0, value * SHRINK) if maximise else wide.from_log(value * SHRINK)
+
+
+@inline
+def _log_quotient(a: Wide, b: Wide, maximise: bool) -> float:
+    return float((a[1] - b[1]) / SHRINK) if maximise else wide.log_quotient(a, b, 0.0)
+
+
+@routine
+def _weigh(
+    factors: Factors, nests: Nests, node: int, source: Span, target: Span, maximise: bool
+) -> None:
+    """Multiply a sequence by the node's potential."""
+    origin = factors.offsets[nests.nodes[node, SUBJECT]] + nests.nodes[node, FIXED_ON]
+    for c in range(target.low, target.high + 1):
+        weight = _from_log(factors.values[origin + c], maximise)
+        _write(nests, target, c, wide.times(_read(nests, source, c), weight))
+
+
+@routine
+def _go_up(factors: Factors, a: int, nests: Nests, cavities: Floats, maximise: bool) -> Wide:
+    """Return the weight of the whole nest."""
+    first, stop = nests.ranges[a - factors.first_count]
+    for node in range(first, stop):
+        left, right, span = nests.nodes[node, LEFT], nests.nodes[node, RIGHT], _up(nests, node)
+        if span.low > span.high:
+            return ZERO
+        if left == NONE:
+            weights = log_weights(cavities[nests.nodes[node, SUBJECT]])
+            for c in range(span.low, span.high + 1):
+                _write(nests, span, c, _from_log(weights[c], maximise))
+        elif right == NONE:
+            _weigh(factors, nests, node, _up(nests, left), span, maximise)
+        else:
+            short, long = _up(nests, left), _up(nests, right)
+            if short.high - short.low > long.high - long.low:
+                short, long = long, short
+            convolve(nests.cells, short, 1, long, span, maximise, nests.scratch)
+    whole, span = ZERO, _up(nests, stop - 1)
+    for c in range(span.low, span.high + 1):
+        weight = _read(nests, span, c)
+        whole = (1.0, max(whole[1], weight[1])) if maximise else wide.add(whole, weight)[0]
+    return whole
+
+
+@routine
+def _go_down(factors: Factors, a: int, nests: Nests, maximise: bool, fresh: Floats) -> None:
+    first, stop = nests.ranges[a - factors.first_count]
+    span = _down(nests, stop - 1)
+    for c in range(span.low, span.high + 1):
+        _write(nests, span, c, ONE)
+    for node in range(stop - 1, first - 1, -1):
+        left, right, span = nests.nodes[node, LEFT], nests.nodes[node, RIGHT], _down(nests, node)
+        if left == NONE:
+            on, off = _read(nests, span, 1), _read(nests, span, 0)
+            fresh[nests.nodes[node, SUBJECT]] = _log_quotient(on, off, maximise)
+        elif right == NONE:
+            _weigh(factors, nests, node, span, _down(nests, left), maximise)
+        else:
+            for child, sibling in ((left, right), (right, left)):
+                out = _down(nests, child)
+                convolve(nests.cells, _up(nests, sibling), -1, span, out, maximise, nests.scratch)
+
+
+@kernel
+def send(
+    factors: Factors,
+    order: Integers,
+    messages: Messages,
+    sweep: Sweep,
+    report: Floats,
+    buffers: Floats,
+    nests: Nests,
+) -> None:
+    """Update nests, given by their outermost factors, one after another."""
+    for a in order:
+        is_done = False
+        while not is_done:
+            gather(factors, a, messages, buffers[0])
+            whole = _go_up(factors, a, nests, buffers[0], sweep.maximise)
+            log_z = _log_quotient(whole, ONE, sweep.maximise)
+            if log_z > -math.inf:
+                _go_down(factors, a, nests, sweep.maximise, buffers[1])
+            strain = abs(log_z) / _TOUGHNESS
+            is_done = absorb(factors, a, messages, sweep, buffers, log_z, strain, report)
+
+
+@routine
+def _pick(
+    nests: Nests, span: Span, other: Span, count: int, whole: Wide, chance: float, maximise: bool
+) -> int:
+    """Pick c in proportion to span[c]·other[count - c], or to span[c] if `count` is NONE."""
+    low = span.low if count == NONE else max(span.low, count - other.high)
+    high = span.high if count == NONE else min(span.high, count - other.low)
+    picked, best, remaining = low, -math.inf, chance * whole[0]
+    for c in range(low, high + 1):
+        rest = ONE if count == NONE else _read(nests, other, count - c)
+        term = wide.times(_read(nests, span, c), rest)
+        # If rounding leaves a little of the chance over, the heaviest term takes it.
+        if term[1] > best:
+            picked, best = c, term[1]
+        if not maximise:
+            remaining -= wide.relative_to(term, whole[1])
+            if remaining < 0:
+                return c
+    return picked
+
+
+@routine
+def _descend(factors: Factors, a: int, nests: Nests, whole: Wide, draws: Draws, draw: int) -> None:
+    """Pick the whole count, and split it all the way down."""
+    first, stop = nests.ranges[a - factors.first_count]
+    scope, counts, top = scope_of(factors, a), nests.counts, _up(nests, stop - 1)
+    stream, maximise = stream_of(draws.key, a, draw), draws.maximise
+    counts[stop - 1] = _pick(nests, top, top, NONE, whole, uniform(stream, stop), maximise)
+    for node in range(stop - 1, first - 1, -1):
+        left, right, count = nests.nodes[node, LEFT], nests.nodes[node, RIGHT], counts[node]
+        if left == NONE:
+            draws.states[scope[nests.nodes[node, SUBJECT]], draw] = count
+        elif right == NONE:
+            counts[left] = count
+        else:
+            both, chance = _read(nests, _up(nests, node), count), uniform(stream, node)
+            # Splitting off the right part sends ties to the lower index.
+            counts[right] = _pick(
+                nests, _up(nests, right), _up(nests, left), count, both, chance, maximise
+            )
+            counts[left] = count - counts[right]
+
+
+@kernel
+def decode(
+    factors: Factors,
+    order: Integers,
+    messages: Messages,
+    draws: Draws,
+    buffers: Floats,
+    nests: Nests,
+) -> None:
+    """Draw or choose each nest's variables, given its parent."""
+    for a in order:
+        gather(factors, a, messages, buffers[0])
+        for value in range(2):
+            if condition(factors, a, draws, value, buffers[0]):
+                whole = _go_up(factors, a, nests, buffers[0], draws.maximise)
+                for draw in range(draws.states.shape[1]):
+                    if wants(factors, a, draws, value, draw):
+                        _descend(factors, a, nests, whole, draws, draw)

@@ -1,0 +1,136 @@
+"""The variables' names, and their numbers in the flat arrays."""
+
+import collections
+import copy
+import reprlib
+from collections.abc import Hashable, Iterable, Sequence, Sized
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._kernels.rows import Integers
+from .._memory import require_memory
+
+Listed: TypeAlias = Sequence[Hashable] | NDArray[np.integer[Any]]
+
+MOST_VARIABLES = 2**31 - 1
+_BYTES_PER_VARIABLE = 64
+_FEW = 64
+
+
+def listed(names: Iterable[Hashable]) -> Listed:
+    """Names as a flat list, or as a flat array if they come as integers in an array or a range."""
+    if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+        raise ValueError(f"expected a list of names, not {names!r}; for one name, pass [{names!r}]")
+    if isinstance(names, Sized):
+        _require_room(len(names))
+    if isinstance(names, range):
+        return np.arange(names.start, names.stop, names.step)
+    if not hasattr(names, "ndim"):
+        return list(names)
+    array = np.asarray(names).reshape(-1)
+    return array if array.dtype.kind in "iu" else array.tolist()
+
+
+def _require_room(n: int) -> None:
+    require_memory(_BYTES_PER_VARIABLE * n, "the variables", "use a smaller graph")
+    if n > MOST_VARIABLES:
+        raise ValueError(f"a graph holds up to {MOST_VARIABLES:,} variables; use a smaller one")
+
+
+def _plain(names: Listed) -> Sequence[Hashable]:
+    plain: Sequence[Hashable] = names.tolist() if isinstance(names, np.ndarray) else names
+    return plain
+
+
+class Names:
+    """Names in the order of their numbers. They can only be added.
+
+    Names that are their own numbers, as in a grid or a matrix, are never stored or looked up.
+    """
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._are_numbers = True
+        self._numbers: dict[Hashable, int] = {}
+        self._tuple: tuple[Hashable, ...] = ()
+
+    def copy(self) -> "Names":
+        """The same names, to be added to separately."""
+        other = copy.copy(self)
+        other._numbers = dict(self._numbers)
+        return other
+
+    def as_tuple(self) -> tuple[Hashable, ...]:
+        """All the names."""
+        if len(self._tuple) < self.size:
+            self._tuple = tuple(range(self.size) if self._are_numbers else self._numbers)
+        return self._tuple
+
+    def as_dict(self) -> dict[Hashable, int]:
+        """The number of each name."""
+        if len(self._numbers) < self.size:
+            self._numbers = {number: number for number in range(self.size)}
+        return self._numbers
+
+    def describe(self, numbers: Integers) -> str:
+        """Some names, for a message."""
+        return reprlib.repr([self.as_tuple()[number] for number in numbers[:7]])
+
+    def extend(self, names: Listed) -> None:
+        """Add new names, or none of them if one is refused."""
+        start, stop = self.size, self.size + len(names)
+        _require_room(stop)
+        counts_on = isinstance(names, np.ndarray) and np.array_equal(names, np.arange(start, stop))
+        if not (self._are_numbers and counts_on):
+            names, known = _plain(names), self.as_dict()
+            try:
+                new = dict(zip(names, range(start, stop), strict=True))
+            except TypeError as error:
+                raise ValueError(f"names must be hashable ({error}); use tuples") from None
+            if len(new) < len(names) or not known.keys().isdisjoint(new):
+                times = collections.Counter(names)
+                name = next(name for name in names if times[name] > 1 or name in known)
+                raise ValueError(f"variable {name!r} is repeated; give each variable its own name")
+            known.update(new)
+            self._are_numbers = False
+        self.size = stop
+
+    def look_up(self, names: Listed) -> Integers:
+        """The numbers of known names, as a new array."""
+        if self._are_numbers and isinstance(names, np.ndarray):
+            if not names.size or (names.min() >= 0 and names.max() < self.size):
+                return names.astype(np.int32)
+            raise _unknown(names[(names < 0) | (names >= self.size)][0].item())
+        try:
+            return np.fromiter(map(self.as_dict().__getitem__, _plain(names)), np.int32, len(names))
+        except KeyError as error:
+            raise _unknown(error.args[0]) from None
+        except TypeError as error:
+            raise ValueError(
+                f"names must be hashable ({error}); pass a flat list of names for each factor"
+            ) from None
+
+    def scope(self, names: Iterable[Hashable]) -> Integers:
+        """The numbers of one factor's variables."""
+        if len(shape := getattr(names, "shape", ())) > 1:
+            raise ValueError(
+                f"names has shape {shape}; pass names.ravel() for one factor "
+                f"over them all, or add a factor for each row"
+            )
+        scope = self.look_up(listed(names))
+        if scope.size <= _FEW and len(set(scope.tolist())) == scope.size:
+            return scope
+        ranked = np.sort(scope)
+        self.refuse_repeats(ranked[1:][ranked[1:] == ranked[:-1]], "one factor; list it once")
+        return scope
+
+    def refuse_repeats(self, repeated: Integers, where: str) -> None:
+        """Raise if there are any."""
+        if repeated.size:
+            raise ValueError(f"variable {self.as_tuple()[repeated[0]]!r} is repeated in {where}")
+
+
+def _unknown(name: Hashable) -> ValueError:
+    return ValueError(f"unknown variable {name!r}; add it with add_variables first")
