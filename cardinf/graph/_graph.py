@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # Chains need only rough messages, to guide them.
 _GUIDING = Stopping(max_iter=30, tol=1e-2, damping=0.3)
-_TIE = 1e-4
+_TIE = 1e-2  # max-beliefs this weak may not have settled
 
 
 class FactorGraph:
@@ -132,7 +132,7 @@ class FactorGraph:
         tol : float
             They stop when no message would move by more than this, in log-odds.
         damping : float in [0, 1), optional
-            The share of each old message that is kept. By default it is 0 until progress stalls.
+            The share of each old message that is kept. By default the steps adapt.
 
         Raises
         ------
@@ -150,7 +150,7 @@ class FactorGraph:
         evidence: Mapping[Any, Any] | None = None,
         *,
         max_iter: int = 500,
-        tol: float = 1e-6,
+        tol: float = 1e-4,
         damping: float | None = None,
         dtype: DTypeLike | None = None,
     ) -> NDArray[Any]:
@@ -180,7 +180,7 @@ class FactorGraph:
         state = propagation.decode_forest(1, np.uint64(0))[:, 0]
         if propagation.plan.groups:
             part = LoopyPart(propagation)
-            best = part.allowed_state(part.beliefs, np.uint64(0))
+            best = part.allowed_state(part.beliefs, part.is_likely, np.uint64(0))
             is_decided = np.all(np.where(best, part.beliefs, -part.beliefs) > _TIE)
             if part.variables.size and not (progress.converged and is_decided):
                 best = _mcmc.anneal(part, best, np.random.default_rng(0))

@@ -5,13 +5,17 @@ import numpy as np
 from .._kernels.rows import Floats, Integers
 from .._threads import run_blocks
 from ._kernels.counters import UNLISTED, Roster
-from ._kernels.walk import BREAKS, LIFTED, Chain, walk
+from ._kernels.walk import BREAKS, LIFTED, Chain, Moves, Tickets, walk
+from ._layout import running_starts
 from ._search import LoopyPart
 
 _BREAKABLE = 5.0  # an entry may break if it is this far below its guide
-_LARGEST_PRICE = 20.0
+_LARGEST_PRICE, _LARGEST_ERROR = 20.0, 3.0  # as logs
+_GAINS = 0.05, 0.5
+_EXTRA_TICKETS = 3  # for each variable, on average
 _WORK_PER_VISIT = 20  # in the units of `run_blocks`
-_STEPS_PER_VISIT = 100  # at most, on average
+# The most steps for each unbroken state, on average. Once tuned, a chain takes about two.
+_TUNING_STEPS, _DRAWING_STEPS = 6, 100
 _VISITS_PER_CALL = 1 << 20  # keeps Ctrl-C prompt
 
 _SHORTEST_SWEEP = 16
@@ -35,7 +39,8 @@ class Chains:
         self._part, self._rng = part, rng
         n, n_factors = part.variables.size, part.sizes.size
         self.sweep = max(n, _SHORTEST_SWEEP)
-        self._longest = 16 * n + (1 << 14)
+        self._tickets, self._longest = _tickets(part), 16 * n + (1 << 14)
+        self._sizes = np.diff(self._tickets.starts)
         self._chains = [
             Chain(
                 state,
@@ -48,6 +53,7 @@ class Chains:
         ]
         self._visits, self.fell_short = 0, False
         self._prices = np.zeros(n_factors)  # as logs, beside the factor's share
+        self._gains, self._errors = np.full(n_factors, _GAINS[1]), np.zeros(n_factors)
         self.set_coldness(1.0)
 
     def set_coldness(self, coldness: float) -> None:
@@ -56,9 +62,9 @@ class Chains:
         with np.errstate(over="ignore"):
             values, guides = coldness * counters.values, coldness * counters.guides
         is_sound = values > guides - _BREAKABLE
-        self._coldness, self._weak = coldness, np.flatnonzero(~is_sound)
+        self._weak = np.flatnonzero(~is_sound)
         self._owners, self._values = part.owners[self._weak], values[self._weak]
-        sizes = np.where(np.bincount(self._owners, minlength=part.sizes.size), part.sizes, 0)
+        sizes = np.where(np.bincount(self._owners, minlength=part.sizes.size), self._sizes, 0)
         self._shares = sizes / max(1, sizes.sum())
         # Counts beyond the sound ones fall away, to keep excursions short. Gaps can be crossed.
         before = np.append(0, np.cumsum(is_sound))
@@ -70,37 +76,40 @@ class Chains:
         )
         self._table = np.zeros((values.size, 2))
         self._table[:, LIFTED] = values
+        self._moves = Moves(counters, self._tickets, self._table, float(coldness), self._longest)
         self._apply_prices()
 
     def tune(self) -> None:
         """Adjust the prices by what the chains did since the last call."""
         exposure, wanted = sum(c.exposure for c in self._chains), self._visits * self._shares
         prior = self._part.sizes + 1.0  # one spell of being broken
-        self._prices += np.clip(0.5 * np.log((wanted + prior) / (exposure + prior)), -2.0, 1.5)
-        self._prices = np.minimum(self._prices, _LARGEST_PRICE)
+        errors = np.log((wanted + prior) / (exposure + prior))
+        # Where many factors must break at once the response is steep, so overshooting slows down.
+        self._gains *= np.where(errors * self._errors < 0, 0.5, 1.2)
+        self._gains, self._errors = self._gains.clip(*_GAINS), errors
+        steps = self._gains * errors.clip(-_LARGEST_ERROR, _LARGEST_ERROR)
+        self._prices = np.minimum(self._prices + steps, _LARGEST_PRICE)
         self._apply_prices()
-        self._visits, self.fell_short = 0, False
+        self._visits = 0
         for chain in self._chains:
             chain.exposure.fill(0.0)
 
-    def draw(self, n_draws: int, spacing: int) -> Integers:
+    def draw(self, n_draws: int, spacing: int, steps: int = _TUNING_STEPS) -> Integers:
         """States of shape (draws, chains, variables), `spacing` unbroken states apart."""
         out = np.empty((n_draws, len(self._chains), self._part.variables.size), np.uint8)
-        calls = -(-spacing // _VISITS_PER_CALL)
+        self.fell_short, calls = False, -(-spacing // _VISITS_PER_CALL)
         for start in range(0, n_draws, at_once := max(1, _VISITS_PER_CALL // spacing)):
             for _ in range(calls):
-                self._advance(out[start : start + at_once], -(-spacing // calls))
+                self._advance(out[start : start + at_once], -(-spacing // calls), steps)
         return out
 
-    def _advance(self, out: Integers, spacing: int) -> None:
+    def _advance(self, out: Integers, spacing: int, steps: int) -> None:
         keys = self._rng.integers(2**64, size=len(self._chains), dtype=np.uint64)
-        budget = len(out) * spacing * _STEPS_PER_VISIT + 4 * self._longest
+        budget = len(out) * spacing * steps + self._longest * (steps // _TUNING_STEPS)
 
         def run(block: slice) -> None:
             for c in range(block.start, block.stop):
-                limits = (spacing, self._longest, budget)
-                counters, chain = self._part.counters, self._chains[c]
-                if not walk(counters, self._table, self._coldness, chain, *limits, keys[c], out, c):
+                if not walk(self._moves, self._chains[c], spacing, budget, keys[c], out, c):
                     self.fell_short = True
 
         run_blocks(run, len(self._chains), len(out) * spacing * _WORK_PER_VISIT)
@@ -122,9 +131,7 @@ def sample(
     """
     n = part.variables.size
     n_chains = min(max(2, (1 << 16) // n), 16)
-    starts = [_preferences(part.beliefs, rng, is_blind=c % 2 == 1) for c in range(n_chains)]
-    keys = rng.integers(2**64, size=n_chains, dtype=np.uint64)
-    chains = Chains(part, list(map(part.allowed_state, starts, keys)), rng)
+    chains = Chains(part, [_start(part, rng, is_blind=c % 2 == 1) for c in range(n_chains)], rng)
     spacing = chains.sweep * (sweeps or 1)
     most = spacing if sweeps else max(_MOST_SWEEPS * chains.sweep, _MOST_VISITS)
     per_round = max(3, _ROUND_SIZE // (chains.sweep * n_chains))
@@ -134,8 +141,8 @@ def sample(
     while not (has_mixed := _forget(chains.draw(per_round, spacing))) and spacing < most:
         chains.tune()
         spacing *= 2
-    draws = chains.draw(-(-n_draws // n_chains), min(2 * spacing, most))
-    has_mixed = has_mixed and not chains.fell_short and not _are_stuck(draws)
+    draws = chains.draw(-(-n_draws // n_chains), min(2 * spacing, most), _DRAWING_STEPS)
+    has_mixed = has_mixed and not chains.fell_short and not _are_stuck(draws, per_round)
     return draws.reshape(-1, n)[:n_draws], has_mixed
 
 
@@ -150,20 +157,41 @@ def anneal(part: LoopyPart, state: Integers, rng: np.random.Generator) -> Intege
     return best
 
 
-def _preferences(beliefs: Floats, rng: np.random.Generator, *, is_blind: bool) -> Floats:
-    """A random start. A blind one heeds only masks, so that it can find what propagation missed."""
-    heeded = np.where(np.abs(beliefs) > _MASK, beliefs, 0.0) if is_blind else beliefs
-    return heeded + rng.logistic(size=beliefs.size)
+def _tickets(part: LoopyPart) -> Tickets:
+    """Where few variables are in doubt, as in a large assignment, most proposals go to those."""
+    doubts = np.exp(-0.5 * np.minimum(np.abs(part.beliefs), 20.0))
+    numbers = 1 + np.rint(_EXTRA_TICKETS * doubts / doubts.mean()).astype(np.int64)
+    scopes = part.counters.scopes
+    return Tickets(
+        np.repeat(np.arange(numbers.size, dtype=np.int32), numbers),
+        running_starts(numbers[scopes])[part.counters.scope_starts],
+        np.repeat(scopes, numbers[scopes]),
+    )
 
 
-def _forget(draws: Integers) -> bool:
+def _start(part: LoopyPart, rng: np.random.Generator, *, is_blind: bool) -> Integers:
+    """A random state. A blind one heeds only masks, to find what propagation missed."""
+    beliefs, values = part.beliefs, part.counters.values
+    is_likely = part.is_likely
+    if is_blind:
+        beliefs = np.where(np.abs(part.counters.logits) > _MASK, beliefs, 0.0)
+        is_likely = (
+            values
+            > np.maximum.reduceat(values, part.counters.entry_starts[:-1])[part.owners] - _MASK
+        )
+    preferences = beliefs + rng.logistic(size=beliefs.size)
+    return part.allowed_state(preferences, is_likely, rng.integers(2**64, dtype=np.uint64))
+
+
+def _forget(draws: Integers, share: float = _FORGOTTEN) -> bool:
     within = np.count_nonzero(draws[1:] != draws[:-1])
     between = np.count_nonzero(draws[1:] != np.roll(draws[1:], 1, axis=1))
-    return bool(within >= _FORGOTTEN * between)
+    return bool(within >= share * between)
 
 
-def _are_stuck(draws: Integers) -> bool:
-    """Whether some variable was always on in one chain, and always off in another."""
-    if len(draws) < _TELLING_DRAWS:
-        return False
-    return bool(np.any(draws.min(axis=0).max(axis=0) > draws.max(axis=0).min(axis=0)))
+def _are_stuck(draws: Integers, per_round: int) -> bool:
+    """Whether the chains have slowed, or a variable was always on in one and off in another."""
+    if len(draws) >= per_round and not _forget(draws, _FORGOTTEN / 2):
+        return True
+    is_split = draws.min(axis=0).max(axis=0) > draws.max(axis=0).min(axis=0)
+    return len(draws) >= _TELLING_DRAWS and bool(is_split.any())

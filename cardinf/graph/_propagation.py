@@ -1,6 +1,5 @@
 """Belief propagation: two passes over the forest, and sweeps over the loopy part."""
 
-import math
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,12 +16,11 @@ from ._kernels.draws import Draws, decode_alone
 from ._kernels.layout import Messages
 from ._kernels.links import CULPRIT, DOUBT, MOVE, REPORT_SIZE, STRAIN, Sweep
 from ._layout import Layout
+from ._pacing import Pacer
 from ._plan import COUNTS, EDGES, NESTS, TABLES, Plan, Run
 
 # Terms of this size that cancel leave seven digits of the others.
 _MOST_STRAIN = 1e9
-_DAMPINGS = (0.0, 0.5)
-_PATIENCE = 10  # sweeps without progress before more damping
 _QUIET_SWEEPS = 20  # that only made certain variables more so, before those count as settled
 _LINKS_PER_CALL = 1 << 20  # keeps Ctrl-C prompt
 _WORK_PER_LINK = 3  # in the units of `run_blocks`
@@ -68,20 +66,20 @@ class Propagation:
             _refuse_strain(report[STRAIN])
 
     def iterate(self, stopping: Stopping) -> Progress:
-        """Sweep over the loopy part: undamped at first, and damped if that stalls."""
+        """Sweep over the loopy part until its messages settle."""
         if not self.plan.groups:
             return Progress(True, 1, 0.0)
-        dampings = list(_DAMPINGS) if stopping.damping is None else [stopping.damping]
-        best, stalled, quiet = math.inf, 0, 0
+        members, quiet = self.layout.factors.members, 0
+        pacer = Pacer(self.messages, members, uses_momentum=not self.maximise)
         for n_iter in range(1, stopping.max_iter + 1):
-            report = self._sweep(self.plan.groups, Sweep(self.maximise, dampings[0], record=False))
+            damping = pacer.damping if stopping.damping is None else stopping.damping
+            report = self._sweep(self.plan.groups, Sweep(self.maximise, damping, record=False))
             move, doubt = max(0.0, float(report[MOVE])), max(0.0, float(report[DOUBT]))
             quiet = quiet + 1 if doubt <= stopping.tol else 0
             if move <= stopping.tol or quiet >= _QUIET_SWEEPS:
                 return Progress(True, n_iter, move if move <= stopping.tol else doubt)
-            best, stalled = (doubt, 0) if doubt < 0.8 * best else (best, stalled + 1)
-            if stalled >= _PATIENCE and len(dampings) > 1:
-                dampings, best, stalled = dampings[1:], math.inf, 0
+            if stopping.damping is None and n_iter < stopping.max_iter and pacer.after_sweep(doubt):
+                links.refresh(self.layout.factors, self.layout.logits, self.messages)
         return Progress(False, stopping.max_iter, doubt)
 
     def log_partition(self) -> float:

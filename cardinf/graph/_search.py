@@ -25,7 +25,7 @@ class LoopyPart:
     variables : their numbers in the graph
     beliefs : their log-odds, as far as propagation got
     counters, sizes : the factors, and how many of the variables each has
-    owners : the factor of each entry
+    owners, is_likely : the factor of each entry, and whether propagation gives it a chance
     """
 
     def __init__(self, propagation: Propagation) -> None:
@@ -55,6 +55,7 @@ class LoopyPart:
             first_count,
         )
         fill_in(factors, messages, chosen, self.variables, self.counters)
+        self.is_likely = self.counters.values > self.counters.guides - _ALL_BUT_FORBIDDEN
         self._solved: Integers | None = None
 
     def entries(self, state: Integers) -> Integers:
@@ -76,15 +77,11 @@ class LoopyPart:
         measure_distances(self.counters, is_good, distances)
         return distances
 
-    def allowed_state(self, preferences: Floats, stream: np.uint64) -> Integers:
-        """An allowed state that follows the signs of the strongest preferences."""
+    def allowed_state(self, preferences: Floats, is_likely: Flags, stream: np.uint64) -> Integers:
+        """An allowed state, at likely entries if it can be, that follows the strong preferences."""
         if self._solved is None:
-            values, order = self.counters.values, np.abs(preferences).argsort()
+            is_allowed, order = self.counters.values > -np.inf, np.abs(preferences).argsort()
             budget = _LEAST_BUDGET + _BUDGET_PER_LINK * self.counters.scopes.size
-            is_likely, is_allowed = (
-                values > self.counters.guides - _ALL_BUT_FORBIDDEN,
-                values > -np.inf,
-            )
             for is_good in [is_likely] + [is_allowed] * bool(np.any(is_likely != is_allowed)):
                 state, distances = (preferences > 0).astype(np.uint8), self.distances(is_good)
                 if repair(self.counters, distances, preferences, order, budget, stream, state):

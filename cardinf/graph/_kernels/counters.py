@@ -30,7 +30,7 @@ class Counters(NamedTuple):
     scopes: Integers
     entry_starts: Integers  # for each factor
     values: Floats  # the log-potential of each entry
-    guides: Floats  # what it would be if the factor were replaced by its messages
+    guides: Floats  # about what it would be if the factor objected to nothing
     first_count: int
 
 
@@ -90,23 +90,22 @@ def _limited(log_odds: float) -> float:
 def _list_table(
     factors: Factors, a: int, messages: Messages, values: Floats, guides: Floats
 ) -> None:
-    """The guide is the sum of the messages, and meets the values at the likeliest entry."""
+    """The guide is level with the likeliest entry. Messages around tight loops are too sure."""
     scope, best, level = scope_of(factors, a), -math.inf, 0.0
     for i in range(values.size):
-        index, bits, guide, pull = 0, i, 0.0, 0.0
+        index, bits, pull = 0, i, 0.0
         for j in range(scope.size - 1, -1, -1):
             total, sent = messages.totals[scope[j]], messages.sent[factors.starts[a] + j]
             is_on = total > 0
             if is_free(total):
                 is_on, bits = bits & 1 == 1, bits >> 1
-                guide += is_on * _limited(sent)
                 pull += is_on * _limited(cavity_of(total, sent))
             index += is_on << (scope.size - 1 - j)
-        values[i], guides[i] = factors.values[factors.offsets[a] + index], guide
+        values[i] = factors.values[factors.offsets[a] + index]
         if values[i] + pull > best:
-            best, level = values[i] + pull, values[i] - guide
+            best, level = values[i] + pull, values[i]
     for i in range(values.size):
-        guides[i] += level
+        guides[i] = level
 
 
 @routine

@@ -19,9 +19,10 @@ STRAIN = 2  # the largest term that cancels in log Z
 CULPRIT = 3  # a factor with no allowed state
 REPORT_SIZE = 4
 
+CERTAIN = 40.0  # log-odds at which a probability rounds to 0 or 1
+
 # Messages can grow without end around a loop; an overflow would pass for a hard constraint.
 _LARGEST = 1e150
-_CERTAIN = 40.0  # log-odds at which a probability rounds to 0 or 1
 _ROUNDING = 1e-12
 
 
@@ -55,7 +56,7 @@ def absorb_links(
     factors: Factors, start: int, messages: Messages, sweep: Sweep, fresh: Floats, report: Floats
 ) -> bool:
     """Take in the messages of consecutive links; False if one of them fixed its variable."""
-    sent, totals, certain = messages.sent, messages.totals, 0.0 if sweep.maximise else _CERTAIN
+    sent, totals, certain = messages.sent, messages.totals, 0.0 if sweep.maximise else CERTAIN
     move, doubt, is_settled = report[MOVE], report[DOUBT], True
     for j in range(fresh.size):
         link = start + j

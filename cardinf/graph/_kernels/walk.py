@@ -24,6 +24,24 @@ BREAKS = 1  # the made-up weight's share
 _ANYWHERE = 0.1  # the share of proposals that ignore the broken factors
 
 
+class Tickets(NamedTuple):
+    """Variables to propose, each listed the more often the less certain it is."""
+
+    anywhere: Integers
+    starts: Integers  # for each factor
+    within: Integers
+
+
+class Moves(NamedTuple):
+    """What all chains share."""
+
+    counters: Counters
+    tickets: Tickets
+    table: Floats  # a row for each entry
+    coldness: float  # the power to which the distribution is raised
+    longest: int  # the most steps in an excursion
+
+
 class Chain(NamedTuple):
     """One chain's state, between excursions, and its buffers."""
 
@@ -35,16 +53,16 @@ class Chain(NamedTuple):
 
 
 @inline
-def _size(counters: Counters, a: int) -> int:
-    return int(counters.scope_starts[a + 1] - counters.scope_starts[a])
+def _size(tickets: Tickets, a: int) -> int:
+    return int(tickets.starts[a + 1] - tickets.starts[a])
 
 
 @inline
-def _chance_of_proposing(n_variables: int, n_broken: int, focus: float) -> float:
+def _chance_of_ticket(tickets: Tickets, n_broken: int, focus: float) -> float:
     """For a variable whose broken factors have this sum of 1 / size."""
     if n_broken == 0:
-        return 1 / n_variables
-    return _ANYWHERE / n_variables + (1 - _ANYWHERE) * focus / n_broken
+        return 1 / tickets.anywhere.size
+    return _ANYWHERE / tickets.anywhere.size + (1 - _ANYWHERE) * focus / n_broken
 
 
 @inline
@@ -53,16 +71,23 @@ def _breaks(table: Floats, entry: int, stream: np.uint64, position: int) -> bool
 
 
 @inline
+def _propose(
+    tickets: Tickets, chain: Chain, n_broken: int, stream: np.uint64, position: int
+) -> int:
+    choice = uniform(stream, position)
+    if n_broken == 0 or uniform(stream, position + 1) < _ANYWHERE:
+        return int(tickets.anywhere[int(choice * tickets.anywhere.size)])
+    a = chain.broken.listed[int(uniform(stream, position + 2) * n_broken)]
+    chain.exposure[a] += n_broken / (1 - _ANYWHERE)
+    return int(tickets.within[tickets.starts[a] + int(choice * _size(tickets, a))])
+
+
+@inline
 def _accepts(
-    counters: Counters,
-    table: Floats,
-    coldness: float,
-    chain: Chain,
-    n_broken: int,
-    v: int,
-    stream: np.uint64,
-    position: int,
+    moves: Moves, chain: Chain, n_broken: int, v: int, stream: np.uint64, position: int
 ) -> bool:
+    """Whether its factors break is drawn from the positions after this one, link by link."""
+    counters, tickets, table, coldness, _ = moves
     sign = -1 if chain.state[v] else 1
     gain, n_after, focus, focus_after = sign * coldness * counters.logits[v], n_broken, 0.0, 0.0
     for link in range(counters.link_starts[v], counters.link_starts[v + 1]):
@@ -71,11 +96,11 @@ def _accepts(
         there = here + sign * counters.links[link, 1]
         gain += table[there, LIFTED] - table[here, LIFTED]
         if table[here, BREAKS] > 0 and chain.broken.places[a] != UNLISTED:
-            n_after, focus = n_after - 1, focus + 1 / _size(counters, a)
+            n_after, focus = n_after - 1, focus + 1 / _size(tickets, a)
         if _breaks(table, there, stream, position + 1 + link - counters.link_starts[v]):
-            n_after, focus_after = n_after + 1, focus_after + 1 / _size(counters, a)
-    forward = _chance_of_proposing(chain.state.size, n_broken, focus)
-    backward = _chance_of_proposing(chain.state.size, n_after, focus_after)
+            n_after, focus_after = n_after + 1, focus_after + 1 / _size(tickets, a)
+    forward = _chance_of_ticket(tickets, n_broken, focus)
+    backward = _chance_of_ticket(tickets, n_after, focus_after)
     return bool(uniform(stream, position) * forward < math.exp(gain) * backward)
 
 
@@ -88,36 +113,22 @@ def _undo(counters: Counters, chain: Chain, n_flips: int, n_broken: int) -> None
 
 
 @routine
-def _visit(
-    counters: Counters,
-    table: Floats,
-    coldness: float,
-    chain: Chain,
-    n_visits: int,
-    longest: int,
-    budget: int,
-    stream: np.uint64,
-) -> int:
+def _visit(moves: Moves, chain: Chain, n_visits: int, budget: int, stream: np.uint64) -> int:
     """Go on for this many unbroken states, or until the budget is spent, and return its rest."""
-    n, position = chain.state.size, 0
+    counters, position = moves.counters, 0
     for _ in range(n_visits):
         n_broken = n_flips = 0
-        for _ in range(longest if budget > 0 else 0):
-            choice = uniform(stream, position)
-            v = int(choice * n)
-            if n_broken and uniform(stream, position + 1) >= _ANYWHERE:
-                a = chain.broken.listed[int(uniform(stream, position + 2) * n_broken)]
-                v = counters.scopes[counters.scope_starts[a] + int(choice * _size(counters, a))]
-                chain.exposure[a] += n_broken / (1 - _ANYWHERE)
+        for _ in range(moves.longest if budget > 0 else 0):
+            v = _propose(moves.tickets, chain, n_broken, stream, position)
             first, stop = counters.link_starts[v], counters.link_starts[v + 1]
-            if _accepts(counters, table, coldness, chain, n_broken, v, stream, position + 3):
+            if _accepts(moves, chain, n_broken, v, stream, position + 3):
                 flip(counters, v, chain.state, chain.entries)
                 chain.trail[n_flips] = v
                 n_flips += 1
                 for link in range(first, stop):
-                    b, at = counters.links[link, 0], position + 4 + link - first
-                    breaks = _breaks(table, chain.entries[b], stream, at)
-                    n_broken = set_listed(chain.broken, n_broken, b, breaks)
+                    a, at = counters.links[link, 0], position + 4 + link - first
+                    breaks = _breaks(moves.table, chain.entries[a], stream, at)
+                    n_broken = set_listed(chain.broken, n_broken, a, breaks)
             position, budget = position + 4 + stop - first, budget - 1
             if n_broken == 0 or n_flips == chain.trail.size:
                 break
@@ -128,12 +139,9 @@ def _visit(
 
 @kernel
 def walk(
-    counters: Counters,
-    table: Floats,
-    coldness: float,
+    moves: Moves,
     chain: Chain,
     spacing: int,
-    longest: int,
     budget: int,
     key: np.uint64,
     out: Integers,
@@ -141,13 +149,12 @@ def walk(
 ) -> bool:
     """Fill `out[:, column]` with states about `spacing` unbroken ones apart.
 
-    An excursion has at most `longest` steps. False means that the budget of steps ran out first.
+    False means that the budget of steps ran out first.
     """
     for draw in range(len(out)):
         # Where every flip is accepted, a fixed number of them would keep the count's parity.
         n_visits = spacing + (uniform(key, draw) < 0.5)
-        stream = stream_of(key, draw, 0)
-        budget = _visit(counters, table, coldness, chain, n_visits, longest, budget, stream)
+        budget = _visit(moves, chain, n_visits, budget, stream_of(key, draw, 0))
         for v in range(chain.state.size):
             out[draw, column, v] = chain.state[v]
     return budget > 0
