@@ -12,7 +12,7 @@ from .. import _checks
 from .._memory import require_memory
 from ..distribution import RngLike
 from ..potentials import PotentialLike
-from . import _factors, _mcmc
+from . import _factors, _mcmc, _mode
 from ._errors import ConvergenceWarning
 from ._factors import Block, Handle
 from ._layout import Layout
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 # Chains need only rough messages, to guide them.
 _GUIDING = Stopping(max_iter=30, tol=1e-2, damping=0.3)
-_TIE = 1e-2  # max-beliefs this weak may not have settled
 
 
 class FactorGraph:
@@ -179,12 +178,7 @@ class FactorGraph:
         progress = propagation.iterate(stopping)
         state = propagation.decode_forest(1, np.uint64(0))[:, 0]
         if propagation.plan.groups:
-            part = LoopyPart(propagation)
-            best = part.allowed_state(part.beliefs, part.is_likely, np.uint64(0))
-            is_decided = np.all(np.where(best, part.beliefs, -part.beliefs) > _TIE)
-            if part.variables.size and not (progress.converged and is_decided):
-                best = _mcmc.anneal(part, best, np.random.default_rng(0))
-            state[part.variables] = best
+            _mode.fill_in(propagation, state, has_converged=progress.converged)
         _warn_unless_converged(progress, "the state is allowed, but a better one may exist")
         return state.astype(dtype)
 
@@ -296,7 +290,8 @@ def _warn_unless_converged(progress: Progress, consequence: str) -> None:
     if not progress.converged:
         warnings.warn(
             f"belief propagation did not converge in {progress.n_iter} iterations (a message still "
-            f"moves by {progress.residual:.2g}), so {consequence}; raise max_iter or damping",
+            f"moves by {progress.residual:.2g}), so {consequence}; raise max_iter or damping, "
+            f"and check that the hard constraints can all hold",
             ConvergenceWarning,
             stacklevel=3,
         )

@@ -1,8 +1,8 @@
-"""Markov chains on the loopy part: tuning them, drawing from them, and annealing one for a mode."""
+"""Markov chains on the loopy part: tuning them, and drawing from them."""
 
 import numpy as np
 
-from .._kernels.rows import Floats, Integers
+from .._kernels.rows import Integers
 from .._threads import run_blocks
 from ._kernels.counters import UNLISTED, Roster
 from ._kernels.walk import BREAKS, LIFTED, Chain, Moves, Tickets, walk
@@ -25,7 +25,6 @@ _ROUND_SIZE = 1 << 15  # the variables that a round's draws hold in all, at leas
 _FORGOTTEN = 0.9  # successive draws differ by this share of what independent ones do
 _TELLING_DRAWS = 40
 _MASK = 1e3
-_COLDNESS = np.geomspace(0.5, 64, 15)
 
 
 class Chains:
@@ -144,17 +143,6 @@ def sample(
     draws = chains.draw(-(-n_draws // n_chains), min(2 * spacing, most), _DRAWING_STEPS)
     has_mixed = has_mixed and not chains.fell_short and not _are_stuck(draws, per_round)
     return draws.reshape(-1, n)[:n_draws], has_mixed
-
-
-def anneal(part: LoopyPart, state: Integers, rng: np.random.Generator) -> Integers:
-    """The best of an allowed state and those that a cooling chain visits from it."""
-    chains, best = Chains(part, [state.copy()], rng), state
-    for coldness in _COLDNESS:
-        chains.set_coldness(coldness)
-        for draw in chains.draw(4, max(chains.sweep, 1 << 11))[:, 0]:
-            best = draw if part.advantage(draw, best) > 0 else best
-        chains.tune()
-    return best
 
 
 def _tickets(part: LoopyPart) -> Tickets:

@@ -1,4 +1,4 @@
-"""Adapting the steps of loopy propagation: damp them if they swing, and lengthen them if they creep.
+"""Adapting loopy propagation: damp its steps if they swing, and lengthen them if they creep.
 
 Neither changes the fixed points. Strong couplings make messages creep for thousands of sweeps, as
 domain walls move. Momentum then only hastens the path that they are on, whereas a secant method

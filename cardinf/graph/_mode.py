@@ -1,0 +1,41 @@
+"""From max-product beliefs to a good, allowed state of the loopy part."""
+
+import numpy as np
+
+from .._kernels.rows import Integers
+from ._mcmc import Chains
+from ._propagation import Propagation
+from ._search import LoopyPart
+
+_TIE = 1e-2  # beliefs this weak may not have settled
+_COLDNESS = np.geomspace(0.5, 64, 15)
+_DRAWS_PER_COLDNESS, _LEAST_SPACING = 4, 1 << 11
+
+
+def fill_in(propagation: Propagation, state: Integers, *, has_converged: bool) -> None:
+    """Write the loopy variables of a state. This uses the propagation up."""
+    part = LoopyPart(propagation)
+    best = part.allowed_state(part.beliefs, part.is_likely, np.uint64(0))
+    state[part.variables] = best
+    if has_converged:
+        # Only variables that are about as weak as one that had to give way are still in doubt.
+        margins = np.where(best, part.beliefs, -part.beliefs)
+        is_sure = margins > _TIE - 2 * margins.min(initial=0.0)
+        if is_sure.all():
+            return
+        fixed = np.where(best[is_sure], np.inf, -np.inf)
+        propagation.messages.totals[part.variables[is_sure]] = fixed
+        part = LoopyPart(propagation)
+    if part.variables.size:
+        state[part.variables] = _anneal(part, state[part.variables])
+
+
+def _anneal(part: LoopyPart, best: Integers) -> Integers:
+    """The best of an allowed state and those that a cooling chain visits from it."""
+    chains = Chains(part, [best.copy()], np.random.default_rng(0))
+    for coldness in _COLDNESS:
+        chains.set_coldness(coldness)
+        for draw in chains.draw(_DRAWS_PER_COLDNESS, max(chains.sweep, _LEAST_SPACING))[:, 0]:
+            best = draw if part.advantage(draw, best) > 0 else best
+        chains.tune()
+    return best
