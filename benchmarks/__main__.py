@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 import cardinf as ci
 
-from . import boltzmann, report, workloads
+from . import boltzmann, graphs, report, workloads
 from .pages import DOCS, update_page
 
 
@@ -36,6 +36,7 @@ def inference() -> list[str]:
 
 SUITES = {
     "inference": (inference, "performance.md"),
+    "graphs": (graphs.graphs, "graph-performance.md"),
     "epochs": (boltzmann.epochs, "rbm-results.md"),
     "classifier": (boltzmann.classifier, "rbm-results.md"),
     "ais": (boltzmann.ais, "rbm-results.md"),
