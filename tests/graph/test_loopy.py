@@ -27,7 +27,7 @@ LOOPY = {
 
 
 def plain_propagation(model):
-    """Damped parallel sum-product in probabilities, over full tables, with the Bethe free energy."""
+    """Damped parallel sum-product over full tables, and the Bethe free energy."""
     fields = np.stack([np.ones(len(model.logits)), np.exp(model.logits)], axis=1)
     for v, value in (model.evidence or {}).items():
         fields[v, 1 - value] = 0
