@@ -151,7 +151,7 @@ class Propagation:
         if (thread := threading.get_ident()) not in self._scratch:
             longest = max(self._longest_count, self._widest_table)
             size = block_size(self._longest_count, MOST_SPARE_ROWS, self._has_tables)
-            block = np.empty(max(size, 2 << self._widest_table))
+            block: Floats = np.empty(max(size, 2 << self._widest_table))
             self._scratch[thread] = np.empty((2, padded(longest))), block
         buffers, block = self._scratch[thread]
         if kind == NESTS:
