@@ -164,7 +164,7 @@ class Engine:
     def sample(self, n_draws: int, key: np.uint64) -> Integers:
         """Draws of shape (n_draws, rows, n), as bytes."""
         out = allocate((n_draws, self.n_rows, self.n), np.uint8, "the sample")
-        if not n_draws:
+        if not (n_draws and self.n):
             self.require_feasible()
             return out
         solved = np.zeros(self.n_rows * n_draws, np.bool_)

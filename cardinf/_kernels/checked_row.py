@@ -97,7 +97,7 @@ def max_product(row: Floats, table: Floats) -> float:
 def sample(row: Floats, table: Floats, key: np.uint64) -> float:
     """One draw."""
     log_z = sum_product(row, table, ANCHORS)
-    if log_z > -math.inf:
+    if log_z > -math.inf and row.size:
         f, state = _potential(table), np.empty((1, 1, row.size), np.uint8)
         one_row.draw(row, f, key, np.empty(block_size(row.size, 0, f.form != FLAT)), state)
         for j in range(row.size):

@@ -7,7 +7,7 @@ from ._mcmc import Chains
 from ._propagation import Propagation
 from ._search import LoopyPart
 
-_TIE = 1e-2  # beliefs this weak may not have settled
+_TIE = 0.1  # beliefs this weak may still be drifting to the other sign
 _COLDNESS = np.geomspace(0.5, 64, 15)
 _DRAWS_PER_COLDNESS, _LEAST_SPACING = 4, 1 << 11
 
