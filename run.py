@@ -20,6 +20,9 @@ TASKS = {
     "benchmark": ("benchmark", [["benchmarks"]]),
     "tables": ("plot", [["benchmarks.pages"]]),
 }
+# On Linux a plain "torch" is a CUDA build of several gigabytes, which "+cpu" cannot match.
+TORCH = "torch==2.13.0" + "+cpu" * (sys.platform == "linux")
+TASKS_WITH_TORCH = {"test", "benchmark"}
 
 
 def call(*command: object, on_failure: str = "") -> None:
@@ -29,7 +32,7 @@ def call(*command: object, on_failure: str = "") -> None:
         sys.exit(on_failure or status)
 
 
-def prepare(extras: str) -> Path:
+def prepare(extras: str, *, wants_torch: bool) -> Path:
     """Install the checkout with some extras unless that is done, and return its Python."""
     folder = Path(os.environ.get("CARDINF_VENV", ROOT / ".venv")).resolve()
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
@@ -40,6 +43,9 @@ def prepare(extras: str) -> Path:
         cure = "Could not make a virtual environment. On Debian or Ubuntu, install python3-venv."
         call(sys.executable, "-m", "venv", folder, on_failure=cure)
         call(python, "-m", "pip", "install", "--quiet", "--editable", f".[{extras}]")
+        install_torch = [python, "-m", "pip", "install", "--quiet", TORCH]
+        if wants_torch and subprocess.call(install_torch, stderr=subprocess.DEVNULL):
+            print(f"pip found no {TORCH}, so torch is left out unless you install it in {folder}.")
         stamp.touch()
     return python
 
@@ -51,7 +57,7 @@ def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
         sys.exit(__doc__)
     extras, commands = TASKS[sys.argv[1]]
-    python = prepare(extras)
+    python = prepare(extras, wants_torch=sys.argv[1] in TASKS_WITH_TORCH)
     for command in [*commands[:-1], commands[-1] + sys.argv[2:]]:
         call(python, "-m", *command)
 

@@ -12,7 +12,7 @@ from ._memory import allocate, require_memory
 
 Shape = tuple[int, ...]
 
-_LARGEST_COTANGENT = np.float64(1e250)  # leaves room to sum any row
+LARGEST_COTANGENT = np.float64(1e250)  # leaves room to sum any row
 
 
 class InfeasibleError(ValueError):
@@ -49,6 +49,12 @@ def as_real_array(value: Any, name: str) -> NDArray[Any]:
     return array
 
 
+def is_boolean(array: Any) -> bool:
+    """Whether an array of any library holds booleans."""
+    dtype = array.dtype
+    return bool(dtype.kind == "b") if isinstance(array, np.ndarray) else "bool" in str(dtype)
+
+
 def result_dtype(array: NDArray[Any]) -> type[np.floating[Any]]:
     """float32 for float32 in either byte order, and float64 for everything else."""
     return np.float32 if array.dtype.type is np.float32 else np.float64
@@ -67,7 +73,8 @@ def first_index(flags: Flags) -> Shape:
     return tuple(map(int, np.unravel_index(np.argmax(flags), flags.shape)))
 
 
-def _require_unit_axis(array: NDArray[Any], name: str) -> None:
+def require_unit_axis(array: Any, name: str) -> None:
+    """Refuse a bare number, of any library."""
     if array.ndim == 0:
         raise ValueError(f"{name} needs a last axis over the units; for one unit, pass [{array}]")
 
@@ -75,7 +82,7 @@ def _require_unit_axis(array: NDArray[Any], name: str) -> None:
 def check_logits(value: Any) -> Floats:
     """A private copy of the logits."""
     array = as_real_array(value, "logits")
-    _require_unit_axis(array, "logits")
+    require_unit_axis(array, "logits")
     logits = frozen_copy(array, result_dtype(array), "logits")
     if np.count_nonzero(np.isnan(logits)):
         raise ValueError(
@@ -88,7 +95,7 @@ def check_logits(value: Any) -> Floats:
 def check_probabilities(value: Any, name: str) -> Floats:
     """A private copy of an array of probabilities."""
     array = as_real_array(value, name)
-    _require_unit_axis(array, name)
+    require_unit_axis(array, name)
     p = frozen_copy(array, result_dtype(array), name)
     if (is_outside := ~((p >= 0) & (p <= 1))).any():
         index = first_index(is_outside)
@@ -130,10 +137,10 @@ def check_cotangent(value: Any, n: int, dtype: DTypeLike) -> Floats:
     """A finite, private cotangent with a last axis of n, no less precise than `dtype`."""
     array = _spread_over_units(as_real_array(value, "cotangent"), n, "cotangent")
     cotangent = frozen_copy(array, np.promote_types(result_dtype(array), dtype), "cotangent")
-    if cotangent.size and not np.abs([cotangent.min(), cotangent.max()]).max() < _LARGEST_COTANGENT:
+    if cotangent.size and not np.abs([cotangent.min(), cotangent.max()]).max() < LARGEST_COTANGENT:
         raise ValueError(
-            f"cotangent must be finite and below {_LARGEST_COTANGENT} in size, but is not at "
-            f"{first_index(~(np.abs(cotangent) < _LARGEST_COTANGENT))}; scale it down, and use 0 "
+            f"cotangent must be finite and below {LARGEST_COTANGENT} in size, but is not at "
+            f"{first_index(~(np.abs(cotangent) < LARGEST_COTANGENT))}; scale it down, and use 0 "
             f"for units that do not matter"
         )
     return cotangent

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._checks import as_real_array, broadcast, first_index, frozen_copy
+from ._checks import as_real_array, broadcast, first_index, frozen_copy, is_boolean
 from ._kernels.rows import Flags, Floats
 from ._memory import allocate, require_memory
 
@@ -176,17 +176,7 @@ def resolve_potential(potential: PotentialLike, n: int) -> Bounds | Floats | Non
         require_memory(16 * n, "the table")
         potential, name = potential(np.arange(n + 1.0)), "the result of potential"
     array = as_real_array(potential, name)
-    if array.ndim == 0:
-        raise ValueError(
-            f"{name} is a bare number, {array}; write at_most(k) or exactly(k) for a bound, "
-            f"or give a table of f(0), ..., f({n})"
-        )
-    if array.dtype == np.bool_:
-        raise ValueError(
-            f"{name} is a boolean table, which would be read as f = 0 or 1; to allow only the "
-            f"true counts, write np.where(allowed, 0.0, -np.inf)"
-        )
-    _require_counts(array, n, name)
+    require_table(array, n, name)
     table = frozen_copy(array, np.float64, name)
     if table.size and not table.max() < np.inf:
         index = first_index(~(table < np.inf))
@@ -195,6 +185,21 @@ def resolve_potential(potential: PotentialLike, n: int) -> Bounds | Floats | Non
             f"f must be finite, or -inf to forbid a count"
         )
     return table
+
+
+def require_table(array: Any, n: int, name: str) -> None:
+    """Check the shape and the dtype of a table, of any library."""
+    if array.ndim == 0:
+        raise ValueError(
+            f"{name} is a bare number, {array}; write at_most(k) or exactly(k) for a bound, "
+            f"or give a table of f(0), ..., f({n})"
+        )
+    if is_boolean(array):
+        raise ValueError(
+            f"{name} is a boolean table, which would be read as f = 0 or 1; to allow only the "
+            f"true counts, write np.where(allowed, 0.0, -np.inf)"
+        )
+    _require_counts(array, n, name)
 
 
 def resolve_event(event: Bounds | ArrayLike, n: int) -> Bounds | Flags:

@@ -32,3 +32,8 @@ def uniform(stream: np.uint64, position: int) -> float:
     """The stream's number at a position, in [0, 1)."""
     fraction = _bits(stream, position) >> np.uint64(12)
     return float(np.uint64(fraction | _BITS_OF_ONE).view(np.float64) - 1.0)
+
+
+def skip_rows(key: np.uint64, n_rows: int) -> np.uint64:
+    """For Python: the key whose row 0 has the streams of this key's row `n_rows`."""
+    return np.uint64((int(key) + n_rows * int(_STEP)) % 2**64)

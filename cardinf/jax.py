@@ -1,0 +1,123 @@
+"""Cardinality distributions for JAX, under `jit`, `vmap` and `grad`.
+
+The names listed in `__all__` are the whole public interface.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Self, SupportsIndex
+
+from ._extras import needing
+
+with needing("jax"):
+    import jax
+    import jax.numpy as jnp
+
+from . import _checks, _jax_ops
+from ._adapter import Adapter
+from ._backward import Backend
+from ._checks import Shape
+from ._host import Request
+from .distribution import Method
+
+__all__ = ["Cardinality"]
+
+
+def _as_floats(value: Any, name: str) -> jax.Array:
+    if not isinstance(value, jax.Array):
+        array = _checks.as_real_array(value, name)
+        value = array.astype(_checks.result_dtype(array))
+    if jnp.iscomplexobj(value):
+        raise ValueError(f"{name} must hold real numbers, not {value.dtype}; convert it to float")
+    return jnp.asarray(value, None if jnp.issubdtype(value.dtype, jnp.floating) else float)
+
+
+@jax.tree_util.register_pytree_node_class
+class Cardinality(Adapter[jax.Array]):
+    """p(h) ∝ exp(logits·h + f(Σh)), as a pytree with the queries of `cardinf.Cardinality`.
+
+    Results have the dtype of the logits; they are computed on the CPU, and in float32 for half
+    precision. A bad row raises nothing. One with no allowed state gives zero marginals and
+    gradients, and NaN stays within its row.
+
+    Parameters
+    ----------
+    logits : array of shape (..., n)
+        -inf fixes a unit off, and +inf on.
+    potential : Bounds, array of shape (..., n + 1), callable or None
+        A table may be traced, and bounds may not. A callable gets the counts as a NumPy array.
+    method : {"auto", "chain"}
+
+    Examples
+    --------
+    >>> import cardinf as ci
+    >>> jax.grad(lambda x: Cardinality(x, ci.exactly(1)).log_partition())(jnp.zeros(4)).tolist()
+    [0.25, 0.25, 0.25, 0.25]
+    """
+
+    def __init__(self, logits: Any, potential: Any = None, *, method: Method = "auto") -> None:
+        self._set_up(_as_floats(logits, "logits"), potential, method)
+
+    @classmethod
+    def from_probabilities(cls, p: Any, potential: Any = None, *, method: Method = "auto") -> Self:
+        """``Cardinality(logit(p), potential)``. 0 and 1 fix a unit, with no gradient."""
+        return cls(cls._logit(jnp, _as_floats(p, "p")), potential, method=method)
+
+    @property
+    def logits(self) -> jax.Array:
+        """The logits, not broadcast."""
+        logits: jax.Array = self._operands.logits
+        return logits
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The broadcast of the batch shapes of the logits and the potential."""
+        return self._batch_shape_with()
+
+    @property
+    def event_shape(self) -> Shape:
+        """``(n,)``."""
+        return (self._n,)
+
+    def mode(self) -> jax.Array:
+        """A most probable state. Ties go to the lower count, then the lower index."""
+        return self._ask("mode")
+
+    def sample(
+        self, key: jax.Array, shape: SupportsIndex | Iterable[SupportsIndex] = ()
+    ) -> jax.Array:
+        """Exact draws of shape ``shape + (..., n)``, fixed by a `jax.random` key."""
+        draws, seed = _checks.check_shape(shape), jax.random.bits(key, (4,), jnp.uint32)
+        return self._shape_draws(self._ask("sample", seed, math.prod(draws)), draws)
+
+    def sample_straight_through(
+        self, key: jax.Array, shape: SupportsIndex | Iterable[SupportsIndex] = ()
+    ) -> jax.Array:
+        """Exact draws whose gradient is that of the marginals: SIMPLE (Ahmed et al. 2023)."""
+        marginals = self.marginals()
+        return self.sample(key, shape) + (marginals - jax.lax.stop_gradient(marginals))
+
+    def tree_flatten(self) -> tuple[tuple[Any], Method]:
+        """For `jax.tree_util`."""
+        return (self._operands,), self._method
+
+    @classmethod
+    def tree_unflatten(cls, method: Method, children: tuple[Any]) -> Self:
+        """For `jax.tree_util`, whose leaves need not be arrays."""
+        distribution = object.__new__(cls)
+        (distribution._operands,), distribution._method = children, method
+        return distribution
+
+    @property
+    def _backend(self) -> Backend:  # type: ignore[override]
+        return _jax_ops.backend(self._method)
+
+    def _is_native(self, value: Any) -> bool:
+        return isinstance(value, jax.Array)
+
+    def _convert(self, value: Any) -> jax.Array:
+        return jnp.asarray(value)
+
+    def _ask(self, name: str, argument: Any = None, size: int = 0) -> jax.Array:
+        request = Request(name, self._method, size=size)
+        return _jax_ops.ask(request, self._operands._replace(argument=argument))

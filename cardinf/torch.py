@@ -1,0 +1,209 @@
+"""Cardinality distributions for PyTorch, with exact gradients.
+
+The names listed in `__all__` are the whole public interface.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+from ._extras import needing
+
+with needing("torch"):
+    import torch
+    from torch import Tensor
+    from torch.distributions import Distribution, constraints, register_kl
+
+from . import _checks, _torch_ops
+from ._adapter import Adapter
+from ._backward import Backend
+from ._host import Operands, Request
+from .distribution import Method
+from .potentials import Bounds
+
+__all__ = ["Cardinality", "CardinalityLayer"]
+
+
+def _as_floats(value: Any, name: str) -> Tensor:
+    if not isinstance(value, Tensor):
+        array = _checks.as_real_array(value, name)
+        value = torch.from_numpy(array.astype(_checks.result_dtype(array)))
+    if value.is_complex():
+        raise ValueError(f"{name} must hold real numbers, not {value.dtype}; convert it to float")
+    floats: Tensor = value if value.is_floating_point() else value.to(torch.get_default_dtype())
+    return floats
+
+
+class Cardinality(Adapter[Tensor], Distribution):
+    """p(h) ∝ exp(logits·h + f(Σh)), as a `torch.distributions.Distribution`.
+
+    It has the queries of `cardinf.Cardinality`. Results have the dtype and device of the logits;
+    they are computed on the CPU, and in float32 for half precision.
+
+    Parameters
+    ----------
+    logits : Tensor of shape (..., n)
+        -inf fixes a unit off, and +inf on.
+    potential : Bounds, Tensor or array_like of shape (..., n + 1), callable or None
+        A tensor may require gradients. A callable gets the counts as a float64 tensor.
+    method : {"auto", "chain"}
+    validate_args : bool, optional
+        If false, a bad row raises nothing. One with no allowed state gives zero marginals and
+        gradients, and NaN stays within its row.
+
+    Examples
+    --------
+    >>> import cardinf as ci
+    >>> logits = torch.tensor([0.0, 0.0, -torch.inf], requires_grad=True)
+    >>> Cardinality(logits, ci.exactly(1)).marginals()[0].backward()
+    >>> logits.grad.abs()
+    tensor([0.2500, 0.2500, 0.0000])
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {"logits": constraints.real_vector}
+    support = constraints.independent(constraints.boolean, 1)
+
+    def __init__(
+        self,
+        logits: Any,
+        potential: Any = None,
+        *,
+        method: Method = "auto",
+        validate_args: bool | None = None,
+    ) -> None:
+        self._set_up(_as_floats(logits, "logits"), potential, method)
+        self.potential = potential if self._operands.table is None else self._operands.table
+        shapes = torch.Size(self._batch_shape_with()), self.logits.shape[-1:]
+        Distribution.__init__(self, *shapes, validate_args=False)
+        self._validate_args = (
+            Distribution._validate_args if validate_args is None else validate_args
+        )
+        # A compiled graph cannot branch on values; there the queries raise instead.
+        if self._validate_args and not torch.compiler.is_compiling():
+            self._check_values()
+
+    @classmethod
+    def from_probabilities(cls, p: Any, potential: Any = None, **options: Any) -> Self:
+        """``Cardinality(logit(p), potential, **options)``. 0 and 1 fix a unit, with no gradient."""
+        return cls(cls._logit(torch, _as_floats(p, "p")), potential, **options)
+
+    @property
+    def logits(self) -> Tensor:
+        """The logits, not broadcast."""
+        logits: Tensor = self._operands.logits
+        return logits
+
+    @property
+    def mean(self) -> Tensor:
+        """The marginals."""
+        return self.marginals()
+
+    @property
+    def variance(self) -> Tensor:
+        """Of each unit."""
+        marginals = self.marginals()
+        return marginals * (1 - marginals)
+
+    @property
+    def mode(self) -> Tensor:
+        """A most probable state. Ties go to the lower count, then the lower index."""
+        return self._ask("mode")
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Exact draws of shape ``sample_shape + (..., n)``, which follow `torch.manual_seed`."""
+        shape = tuple(sample_shape) if isinstance(sample_shape, Sequence) else (sample_shape,)
+        if any(length < 0 for length in shape):
+            raise ValueError(f"sample_shape must hold counts of draws, not {sample_shape!r}")
+        seed = torch.randint(2**62, (1,), device="cpu")
+        return self._shape_draws(self._ask("sample", seed, math.prod(shape)), shape)
+
+    def sample_straight_through(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Exact draws whose gradient is that of the marginals: SIMPLE (Ahmed et al. 2023)."""
+        marginals = self.marginals()
+        return self.sample(sample_shape) + (marginals - marginals.detach())
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
+        """The same distribution over a larger batch, without copying."""
+        expanded = copy.copy(self)
+        logits = self.logits.expand(*batch_shape, self._n)
+        expanded._operands = self._operands._replace(logits=logits)
+        expanded._batch_shape = torch.Size(expanded._batch_shape_with())
+        return expanded
+
+    @property
+    def _backend(self) -> Backend:  # type: ignore[override]
+        return _torch_ops.backend(self._method)
+
+    def _is_native(self, value: Any) -> bool:
+        return isinstance(value, Tensor)
+
+    def _convert(self, value: Any) -> Tensor:
+        if not isinstance(value, Tensor):
+            value = torch.tensor(value if isinstance(value, list) else value.copy())
+        if self.logits.device.type == "mps" and value.dtype == torch.float64:  # it has none
+            value = value.float()
+        moved: Tensor = value.to(self.logits.device)
+        return moved
+
+    def _counts_for_callable(self, n: int) -> Tensor:
+        return self._convert(torch.arange(n + 1, dtype=torch.float64, device="cpu"))
+
+    def _ask(self, name: str, argument: Any = None, size: int = 0) -> Tensor:
+        request = Request(name, self._method, self._validate_args, size)
+        logits, table, bounds, _ = self._operands
+        return _torch_ops.ask(request, Operands(logits, table, bounds, argument))
+
+    def _check_values(self) -> None:
+        logits, table = self._operands[:2]
+        if logits.numel() and not torch._is_all_true(~logits.detach().max().isnan()):
+            raise ValueError(
+                "logits contain NaN; to switch a unit off use -inf, and to let NaN through pass "
+                "validate_args=False"
+            )
+        if table is not None and not torch._is_all_true(table < torch.inf):
+            raise ValueError("potential holds NaN or +inf; f must be finite, or -inf to forbid")
+
+
+@register_kl(Cardinality, Cardinality)
+def _(p: Cardinality, q: Cardinality) -> Tensor:
+    return p.kl_divergence(q)
+
+
+class CardinalityLayer(torch.nn.Module):
+    """The marginals as a nonlinearity: a sigmoid whose units compete.
+
+    Parameters
+    ----------
+    potential
+        As for `Cardinality`. A `Parameter` or a module is learned; other tensors are buffers.
+    method, validate_args
+        As for `Cardinality`.
+
+    Examples
+    --------
+    >>> import cardinf as ci
+    >>> CardinalityLayer(ci.exactly(1))(torch.zeros(4))
+    tensor([0.2500, 0.2500, 0.2500, 0.2500])
+    """
+
+    def __init__(
+        self, potential: Any = None, *, method: Method = "auto", validate_args: bool | None = None
+    ) -> None:
+        super().__init__()
+        _checks.check_choice(method, "method", "auto", "chain")
+        self.method, self.validate_args = method, validate_args
+        if isinstance(potential, Tensor) and not isinstance(potential, torch.nn.Parameter):
+            self.register_buffer("potential", potential)
+        else:
+            self.potential: Any = potential
+
+    def forward(self, logits: Tensor, potential: Any = None) -> Tensor:
+        """The marginals, under `potential` if it is given and else under the layer's own."""
+        potential = self.potential if potential is None else potential
+        options: dict[str, Any] = {"method": self.method, "validate_args": self.validate_args}
+        return Cardinality(logits, potential, **options).marginals()
+
+    def extra_repr(self) -> str:
+        """The potential, if it is bounds."""
+        return repr(self.potential) if isinstance(self.potential, Bounds) else ""
