@@ -1,9 +1,11 @@
 """The command line: `python -m rbm demo` and `python -m rbm reproduce`."""
 
 import argparse
+import contextlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ._demo import run_demo
 from .experiments.reproduce import NAMES, ON_TASKS, SEARCHABLE, Options, reproduce
@@ -47,10 +49,27 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="fetch the tasks of Larochelle et al., rather than generate look-alikes",
     )
-    rerun.add_argument(
+    workers = rerun.add_mutually_exclusive_group()
+    workers.add_argument(
         "--jobs", type=int, default=1, metavar="N", help="fits to run at once (default: 1)"
     )
+    workers.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="run the fits on this Dask scheduler's workers, which must all see DIR",
+    )
     return parser
+
+
+def _client(address: str | None) -> contextlib.AbstractContextManager[Any]:
+    if address is None:
+        return contextlib.nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError('--scheduler needs Dask; run: pip install "cardinf[dask]"') from None
+    client: contextlib.AbstractContextManager[Any] = Client(address, set_as_default=False)
+    return client
 
 
 def _reproduce(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
@@ -61,7 +80,8 @@ def _reproduce(parser: argparse.ArgumentParser, given: argparse.Namespace) -> No
         parser.error(f"--jobs must be at least 1, not {given.jobs}")
     options = Options(given.quick, given.search, given.original)
     try:
-        print(reproduce(given.name, given.out, options, given.jobs))
+        with _client(given.scheduler) as client:
+            print(reproduce(given.name, given.out, options, given.jobs, client))
     except KeyboardInterrupt:
         print(f"\nStopped. {given.out} keeps the finished fits for next time.", file=sys.stderr)
         sys.exit(_INTERRUPTED)

@@ -1,17 +1,21 @@
 """Reading data a few rows at a time, so that it is never copied or densified whole."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
 from .arrays import Array, Indices, blocks
+from .chunks import Chunks, is_dask_array
 from .machine import Machine
 from .products import dense
+
+Result = TypeVar("Result")
 
 _SHUFFLED_ROWS = 1 << 14
 _GOLDEN_SHARE = (math.sqrt(5) - 1) / 2
@@ -44,23 +48,47 @@ class Summary(NamedTuple):
     highest: float
     average: Average
 
+    def join(self, other: "Summary") -> "Summary":
+        """The summary of both sets of rows."""
+        with np.errstate(over="ignore", invalid="ignore"):  # the range shows what went wrong
+            average = self.average.join(other.average)
+        return Summary(min(self.lowest, other.lowest), max(self.highest, other.highest), average)
+
 
 @dataclass(frozen=True)
 class Rows:
-    """An array or CSR matrix, read as floats, thresholded, or as the output of lower layers."""
+    """A matrix, read as floats, thresholded, or as the output of lower layers."""
 
-    source: Any  # an array, a CSR matrix, or the rows that `encoder` reads
+    source: Any  # an array, a CSR matrix, `Chunks`, or the rows that `encoder` reads
     dtype: type[np.floating[Any]]
     threshold: float | None = None  # if given, rows are read as `row > threshold`
     encoder: Machine | None = None
+    cluster: Any = None  # the `Cluster` that holds shards of the root, during a fit
 
     @classmethod
     def check(cls, X: Any, estimator: Any, name: str = "X") -> "Rows":
         """A user's data. float32 stays float32, and everything else is read as float64."""
-        if np.ma.is_masked(X):
-            raise ValueError(f"{name} has masked entries; fill them, or leave out their rows")
-        checked = check_array(X, accept_sparse="csr", estimator=estimator, input_name=name)
-        return cls(checked, np.float32 if checked.dtype.type is np.float32 else np.float64)
+        if is_dask_array(X):
+            who = estimator if isinstance(estimator, str) else type(estimator).__name__
+            source, dtype = Chunks(X, functools.partial(_checked, who, name), name), X.dtype
+        else:
+            source = _checked(estimator, name, X)
+            dtype = source.dtype
+        return cls(source, np.float32 if dtype.type is np.float32 else np.float64)
+
+    @property
+    def root(self) -> Any:
+        """The matrix at the bottom."""
+        return self.source if self.encoder is None else self.source.root
+
+    def over(self, root: Any) -> "Rows":
+        """The same reading of another matrix, here."""
+        source = root if self.encoder is None else self.source.over(root)
+        return replace(self, source=source, cluster=None)
+
+    def each(self, function: Callable[["Rows"], Result]) -> Iterator[Result]:
+        """The function's result for each shard on the cluster, or else for the whole."""
+        yield from [function(self)] if self.cluster is None else self.cluster.each(self, function)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -85,7 +113,7 @@ class Rows:
 
     def through(self, encoder: Machine) -> "Rows":
         """The hidden means of these rows, computed whenever they are read."""
-        return Rows(self, self.dtype, encoder=encoder)
+        return Rows(self, self.dtype, encoder=encoder, cluster=self.cluster)
 
     def block(self, rows: slice | Indices) -> Any:
         """Some rows, which stay sparse if they can."""
@@ -108,6 +136,24 @@ class Rows:
         """All rows, dense and in order."""
         return (self[rows] for rows in blocks(len(self), self.width, least=least))
 
+    def batches(
+        self, size: int, rng: np.random.Generator, among: Indices | None = None
+    ) -> Iterator[Indices]:
+        """Shuffled batches of all row numbers, or of some sorted ones, chunk after chunk."""
+        spans = self.root.spans(rng) if isinstance(self.root, Chunks) else [(0, len(self))]
+        for span in spans:
+            start, stop = span if among is None else map(int, np.searchsorted(among, span))
+            for places in shuffled_batches(stop - start, size, rng) if stop > start else ():
+                yield start + places if among is None else among[start + places]
+
+    def lazy_map(self, function: Callable[[Any], Array], width: int) -> Any:
+        """`map` to rows of this width, as a Dask array if the root is one."""
+        if not isinstance(root := self.root, Chunks):
+            return self.map(function, (width,))
+        on_chunk = functools.partial(_map_chunk, self.over(None), root.check, function, width)
+        meta = np.empty((0, 0), self.dtype)
+        return root.array.map_blocks(on_chunk, chunks=(root.sizes, (width,)), meta=meta)
+
     def map(self, function: Callable[[Any], Array], shape: tuple[int, ...] = ()) -> Array:
         """Apply a function to dense or sparse blocks, and gather its result for each row."""
         results = np.empty((len(self), *shape), self.dtype)
@@ -117,20 +163,35 @@ class Rows:
 
     def summarise(self) -> Summary:
         """The range and the moments."""
-        lowest, highest, average = math.inf, -math.inf, Average.empty(self.shape[1])
-        for chunk in self.chunks():
-            lowest, highest = min(lowest, float(chunk.min())), max(highest, float(chunk.max()))
-            with np.errstate(over="ignore", invalid="ignore"):  # the range shows what went wrong
-                means = chunk.mean(axis=0, dtype=np.float64)
-                centred = chunk - means.astype(self.dtype)
-                spread = float(np.vdot(centred, centred)) / len(chunk)
-                average = average.join(Average(len(chunk), means, spread))
-        return Summary(lowest, highest, average)
+        return functools.reduce(Summary.join, self.each(_summarise))
 
     def _convert(self, values: Any) -> Array:
         if self.threshold is not None:
             values = values > self.threshold
         return np.ascontiguousarray(values, self.dtype)
+
+
+def _checked(estimator: Any, name: str, X: Any) -> Any:
+    if np.ma.is_masked(X):
+        raise ValueError(f"{name} has masked entries; fill them, or leave out their rows")
+    return check_array(X, accept_sparse="csr", estimator=estimator, input_name=name)
+
+
+def _map_chunk(
+    reader: Rows, check: Callable[[Any], Any], function: Callable[[Any], Array], width: int, X: Any
+) -> Array:
+    return reader.over(check(X)).map(function, (width,))
+
+
+def _summarise(rows: Rows) -> Summary:
+    summary = Summary(math.inf, -math.inf, Average.empty(rows.shape[1]))
+    for chunk in rows.chunks():
+        with np.errstate(over="ignore", invalid="ignore"):
+            means = chunk.mean(axis=0, dtype=np.float64)
+            centred = chunk - means.astype(rows.dtype)
+            average = Average(len(chunk), means, float(np.vdot(centred, centred)) / len(chunk))
+        summary = summary.join(Summary(float(chunk.min()), float(chunk.max()), average))
+    return summary
 
 
 def shuffled_batches(n_rows: int, size: int, rng: np.random.Generator) -> Iterator[Indices]:

@@ -144,7 +144,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, *, client: Any = None) -> Self:
         """Pre-train the layers, and then fine-tune them on the labels.
 
         After Ctrl-C or divergence the model keeps the pre-trained layers, or the epoch that it
@@ -156,12 +156,14 @@ class DBNClassifier(ClassifierMixin, Stack):
             As for the first layer.
         y : array-like of shape (n_samples,)
             The labels.
+        client : dask.distributed.Client, optional
+            Pre-train on its workers. Fine-tuning runs in this process.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, None)
+        return self._fit(X, y, None, client)
 
     def predict_log_proba(self, X: Any) -> Array:
         """log P(class | row), with a column for each of `classes_`."""
@@ -179,7 +181,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         labels: NDArray[Any] = self.classes_[best]
         return labels
 
-    def _fit(self, X: Any, y: Any, pretrained: list[RBM] | None) -> Self:
+    def _fit(self, X: Any, y: Any, pretrained: list[RBM] | None, client: Any = None) -> Self:
         """`pretrained` gives trained layers to take over, in place of training `layers`."""
         self._validate_params()
         rates = tabulate(self.learning_rate, "learning_rate", self.n_iter)
@@ -189,7 +191,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         check_size("the softmax", (len(classes), layers[-1].n_components), "merge rare classes")
         try:
             if pretrained is None:
-                self._pretrain(layers, data, X)
+                self._pretrain(layers, data, X, client)
             else:
                 self._adopt_layers(layers := pretrained)
         finally:

@@ -55,11 +55,11 @@ class DBN(Stack):
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Train the layers from the bottom up. `X` is as for the first, and `y` is ignored."""
+    def fit(self, X: Any, y: Any = None, *, client: Any = None) -> Self:
+        """Train the layers from the bottom up. `X` and `client` are as for the first."""
         self._validate_params()
         layers = self._fresh_layers(make_generator(self.random_state))
-        self._pretrain(layers, Rows.check(X, self), X)
+        self._pretrain(layers, Rows.check(X, self), X, client)
         return self
 
     def sample(

@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from .arrays import Array, Indices, blocks
-from .batches import Rows, shuffled_batches
+from .batches import Rows
 from .network import Network
 from .optimizers import Optimizer
 from .schedules import value_at
@@ -111,8 +111,7 @@ class FineTuner:
                     optimizer = self.optimizer(free, self.epsilon)
                 objective = partial(network.loss_and_gradient, vector, softmax_only=softmax_only)
                 self.rate, loss = value_at(self.rates, epoch, self.optimizer.default_rate), 0.0
-                for places in shuffled_batches(len(rows), self.batch_size, self.rng):
-                    batch = rows[places]
+                for batch in self.data.batches(self.batch_size, self.rng, rows):
                     on_batch = partial(objective, self.data[batch], self.labels[batch])
                     loss += optimizer.step(on_batch, self.rate) * len(batch) / len(rows)
                 if not np.abs(vector).max() < LARGEST_WEIGHT:

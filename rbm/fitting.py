@@ -14,6 +14,8 @@ from . import checkpoint
 from .arrays import Array, Indices
 from .batches import Average, Rows
 from .checks import check_callback, check_new_rows, check_size, check_training_range, make_generator
+from .cluster import sharded
+from .distributed import ParallelTrainer
 from .masks import MOST_FEATURES, Topology
 from .parameters import Parameters
 from .plan import Plan
@@ -31,7 +33,12 @@ class Trainable(Saveable, Queries):
     _state: State
 
     def fit(
-        self, X: Any, y: Any = None, *, callback: Callable[[Self], object] | None = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        callback: Callable[[Self], object] | None = None,
+        client: Any = None,
     ) -> Self:
         """Train from new random weights.
 
@@ -40,18 +47,22 @@ class Trainable(Saveable, Queries):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
             For Bernoulli visible units, values in [0, 1] unless `binarize` is set. float32 data
-            gives a float32 model.
+            gives a float32 model. A Dask array is read one chunk at a time.
         y : ignored
         callback : callable, optional
             Called with the model after each epoch. If it returns True, training stops.
+        client : dask.distributed.Client, optional
+            Train data-parallel on its workers. If they are all lost, a RuntimeError is raised, and
+            the model has the parameters of the last whole epoch.
 
         Returns
         -------
         self
         """
-        return self._fit(Rows.check(X, self), X, callback)
+        with sharded(Rows.check(X, self), client) as data:
+            return self._fit(data, X, callback)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Pass once over `X` in minibatches, carrying on from the current parameters.
@@ -149,6 +160,7 @@ class Trainable(Saveable, Queries):
         plan = self._plan()
         data = self._start(plan, data, X)
         name = type(self).__name__
+        parallel = None if data.cluster is None else ParallelTrainer(plan.trainer, data.cluster)
         with tqdm(range(self.n_iter), name, unit="epoch", disable=not self.verbose) as epochs:
             for epoch in epochs:
                 topology = self._state.topology
@@ -157,7 +169,7 @@ class Trainable(Saveable, Queries):
                     rng = make_generator(copy.deepcopy(self._state.rng))
                     chance = 1 - epoch / (self.n_iter - 1)
                     topology = topology.reselect(self.components_.T, chance, rng)
-                self._run_epoch(plan, data, replace(self._state, topology=topology))
+                self._run_epoch(plan, data, replace(self._state, topology=topology), parallel)
                 error = self.history_["reconstruction_error"][-1]
                 epochs.set_postfix(error=f"{error:.4f}", refresh=False)
                 if callback is not None and callback(self):
@@ -221,13 +233,15 @@ class Trainable(Saveable, Queries):
         weights, self.intercept_hidden_, self.intercept_visible_ = parameters
         self.components_ = weights.T
 
-    def _run_epoch(self, plan: Plan, data: Rows, start: State) -> None:
+    def _run_epoch(
+        self, plan: Plan, data: Rows, start: State, parallel: ParallelTrainer | None = None
+    ) -> None:
         """Train on copies, and publish them unless they diverge."""
         parameters = self._machine().parameters.astype(data.dtype, copy=True)
         state, earlier = start.copy(data.dtype), self._state.topology
         rate, momentum = plan.rate_and_momentum(self.n_iter_, state)
         try:
-            averages = plan.trainer.run_epoch(parameters, state, data, rate, momentum)
+            averages = (parallel or plan.trainer).run_epoch(parameters, state, data, rate, momentum)
         except DivergenceError:
             raise ValueError(
                 f"training diverged at learning_rate={rate}; lower it, the momentum or the "

@@ -1,5 +1,7 @@
 """Mask selective regularisation (Mansanet et al. 2015): the masks, and each unit's choice."""
 
+import functools
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,15 +33,15 @@ class Moments:
     @classmethod
     def of(cls, data: Rows, earlier: "Moments | None" = None) -> "Moments":
         """The moments of the data, together with any earlier ones."""
-        if earlier is None:
-            origin = data[:1][0].astype(np.float64)
-            earlier = cls(0, origin, np.zeros(origin.shape), np.zeros(2 * origin.shape))
-        sums, products = earlier.sums.copy(), earlier.products.copy()
-        for chunk in data.chunks(least=_LEAST_ROWS):
-            shifted = chunk - earlier.origin
-            sums += shifted.sum(axis=0)
-            products += shifted.T @ shifted
-        return cls(earlier.n_rows + len(data), earlier.origin, sums, products)
+        origin = next(data.each(_first_row)) if earlier is None else earlier.origin
+        parts = data.each(functools.partial(_sums_about, origin))
+        sums, products = (np.require(part, requirements="W") for part in next(parts))
+        for more in itertools.chain(
+            parts, [] if earlier is None else [(earlier.sums, earlier.products)]
+        ):
+            sums += more[0]
+            products += more[1]
+        return cls(len(data) + (0 if earlier is None else earlier.n_rows), origin, sums, products)
 
     def masks(self, alpha: float) -> NDArray[np.bool_]:
         """For each input, the fewest inputs that hold more than `alpha` of its correlation."""
@@ -57,6 +59,20 @@ class Moments:
             last = np.sum(shares <= alpha * shares[:, -1:], axis=1, keepdims=True)
             masks[rows, varying[order]] = np.arange(varying.size) <= last
         return masks
+
+
+def _first_row(data: Rows) -> Array:
+    row: Array = data[:1][0].astype(np.float64)
+    return row
+
+
+def _sums_about(origin: Array, data: Rows) -> tuple[Array, Array]:
+    sums, products = np.zeros(origin.shape), np.zeros(2 * origin.shape)
+    for chunk in data.chunks(least=_LEAST_ROWS):
+        shifted = chunk - origin
+        sums += shifted.sum(axis=0)
+        products += shifted.T @ shifted
+    return sums, products
 
 
 @dataclass(frozen=True)
@@ -82,6 +98,12 @@ class Topology:
         index = self.index.copy()
         index[units] = best_masks(self.masks, weights[:, units])
         return replace(self, index=index)
+
+    def in_use(self) -> "Topology":
+        """Only what `inside` needs, to send to workers."""
+        used, index = np.unique(self.index, return_inverse=True)
+        nothing = np.empty(0)
+        return Topology(Moments(0, nothing, nothing, nothing), self.masks[used], index)
 
     def inside(self) -> NDArray[np.bool_]:
         """Which weights lie inside their unit's mask, (visible, hidden)."""

@@ -1,5 +1,6 @@
 """What can be asked of a trained machine."""
 
+import copy
 import warnings
 from numbers import Real
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from .annealing import LogPartition, estimate_log_partition, lower_bound
 from .arrays import Array, blocks
 from .batches import Rows
 from .checks import Seed, check_count, check_new_rows, check_size, make_generator
+from .chunks import Chunks
 from .likelihood import PseudoLikelihood, enumeration_cost, exact_log_partition
 from .machine import Machine
 from .parameters import Parameters
@@ -47,7 +49,7 @@ class Queries(FeatureMixin, BaseEstimator):
     _threshold: float | None
     _query_rng: np.random.Generator  # apart from training's, so that looking changes no model
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any) -> Any:
         """The hidden marginals P(h_j = 1 | v).
 
         Parameters
@@ -58,10 +60,11 @@ class Queries(FeatureMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (n_samples, n_components)
-            float32 for float32 data, and otherwise float64, as for every method here.
+            float32 for float32 data, and otherwise float64, as for every method here. For a Dask
+            array, a lazy Dask array.
         """
         data = self._read(X)
-        return data.map(self._machine_for(data).encode, (len(self.components_),))
+        return data.lazy_map(self._machine_for(data).encode, len(self.components_))
 
     def inverse_transform(self, H: Any) -> Array:
         """E[v | h], for hidden states or means `H` of shape (n_samples, n_components)."""
@@ -276,7 +279,9 @@ class Queries(FeatureMixin, BaseEstimator):
         return Machine(Parameters(*parts).astype(dtype), self._visible, self._hidden)
 
     def _machine_for(self, data: Rows) -> Machine:
-        return self._machine(np.promote_types(self.components_.dtype, data.dtype))
+        machine = self._machine(np.promote_types(self.components_.dtype, data.dtype))
+        # A lazy result must not follow later edits of the attributes.
+        return copy.deepcopy(machine) if isinstance(data.root, Chunks) else machine
 
     def _generator(self, random_state: Seed) -> np.random.Generator:
         return self._query_rng if random_state is None else make_generator(random_state)

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .arrays import Array
 from .batches import Rows
 from .checks import Seed, check_new_rows
+from .cluster import sharded
 from .models import RBM
 from .queries import FeatureMixin
 from .storage import Saveable
@@ -24,7 +24,7 @@ class Stack(FeatureMixin, Saveable):
     random_state: Seed
     verbose: int
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any) -> Any:
         """The top layer's hidden means, each layer being fed the means of the one below.
 
         Parameters
@@ -34,9 +34,10 @@ class Stack(FeatureMixin, Saveable):
         Returns
         -------
         ndarray of shape (n_samples, n_components of the top layer)
+            For a Dask array, a lazy Dask array.
         """
         features = self._hidden_rows(check_new_rows(self, X))
-        return features.map(lambda block: block, features.shape[1:])
+        return features.lazy_map(np.asarray, features.shape[1])
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments, and if `deep` each layer's too, as ``layers__0__n_components``."""
@@ -95,15 +96,16 @@ class Stack(FeatureMixin, Saveable):
             layer._check_width(below.n_components)
         return layers
 
-    def _pretrain(self, layers: list[RBM], data: Rows, X: Any) -> None:
+    def _pretrain(self, layers: list[RBM], data: Rows, X: Any, client: Any) -> None:
         """Train each layer on the means of the last, which are recomputed batch by batch.
 
         `layers_` holds those that have parameters, even if training stops with an error.
         """
         try:
-            for layer in layers:
-                layer._fit(data, X if layer is layers[0] else None, None)
-                data = layer._hidden_rows(data)
+            with sharded(data, client) as rows:
+                for layer in layers:
+                    layer._fit(rows, X if layer is layers[0] else None, None)
+                    rows = layer._hidden_rows(rows)
         finally:
             if started := [layer for layer in layers if layer.__sklearn_is_fitted__()]:
                 self._adopt_layers(started)

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from . import kernels
 from .arrays import Array
-from .batches import Average, Rows, shuffled_batches
+from .batches import Average, Rows
 from .masks import Topology
 from .parameters import Parameters
 from .penalties import LifetimeSparsity, WeightPenalty, track_activity
@@ -91,7 +91,7 @@ class _Epoch:
         trainer, rng = self.trainer, self.state.rng
         squared_error = activity = 0.0
         n_probed = 0
-        for step, rows in enumerate(shuffled_batches(len(data), trainer.batch_size, rng)):
+        for step, rows in enumerate(data.batches(trainer.batch_size, rng)):
             batch = data[rows]
             means, states = trainer.hidden.mean_and_sample(self.parameters.hidden_input(batch), rng)
             fantasies, fantasy_means = self._fantasise(states)

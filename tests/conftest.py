@@ -1,8 +1,10 @@
 import matplotlib
 import pytest
+from distributed import Client
 from hypothesis import HealthCheck, settings
 
 import cardinf as ci
+from tests.clusters import local_cluster
 
 # No deadline: the first example of a test may have to compile a kernel.
 _COMMON = {"deadline": None, "print_blob": True, "suppress_health_check": list(HealthCheck)}
@@ -25,3 +27,16 @@ def threads():
     before = ci.get_num_threads()
     yield ci.set_num_threads
     ci.set_num_threads(before)
+
+
+@pytest.fixture(scope="module")
+def _connection():
+    with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as connection:
+        yield connection
+
+
+@pytest.fixture
+def client(_connection):
+    """A Dask client with two workers; one that a test has killed is started again."""
+    _connection.wait_for_workers(2, timeout=120)
+    return _connection

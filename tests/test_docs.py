@@ -14,5 +14,8 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_examples_run(page):
+def test_examples_run(page, tmp_path, monkeypatch):
+    if page == "torch.md":
+        pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {})

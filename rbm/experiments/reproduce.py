@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ..files import writing
 from ..plots import _pyplot
@@ -44,13 +45,18 @@ def experiment(name: str) -> ModuleType:
     return importlib.import_module(f".{name.replace('-', '_')}", __package__)
 
 
-def reproduce(name: str, out: Path, options: Options, n_jobs: int = 1) -> str:
+def reproduce(name: str, out: Path, options: Options, n_jobs: int = 1, client: Any = None) -> str:
     """Run what is not yet done, write the result and any figures, and return the report."""
-    module, store = experiment(name), Store(out / "store", verbose=n_jobs == 1)
+    module, store = (
+        experiment(name),
+        Store(out.absolute() / "store", verbose=n_jobs == 1 and client is None),
+    )
     if draw := getattr(module, "draw", None):
         _pyplot()  # better to miss it now than after the training
     store.folder.mkdir(parents=True, exist_ok=True)
-    study = Study(store, options.quick, options.search, options.original, n_jobs)
+    if client is not None:
+        store.require_shared(client)
+    study = Study(store, options.quick, options.search, options.original, n_jobs, client)
     result = module.run(study)
     steps = list(study.records.values())
     document = {

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os.path
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +51,18 @@ class Store:
             return load(path)
         except ValueError as error:
             raise ValueError(f"{path} is damaged; delete it, and it is trained again") from error
+
+    def require_shared(self, client: Any) -> None:
+        """Raise unless each of a Dask client's workers sees this folder, where steps meet."""
+        with tempfile.NamedTemporaryFile(dir=self.folder) as probe:
+            sees = client.run(os.path.exists, probe.name)
+        if not sees:
+            raise ValueError("the scheduler has no workers; start some first")
+        if blind := sorted(worker for worker, exists in sees.items() if not exists):
+            raise ValueError(
+                f"worker {blind[0]} cannot see {self.folder}; choose an --out that all machines "
+                f"share under the same path"
+            )
 
     def _path(self, step: str, settings: Json, suffix: str) -> Path:
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()

@@ -3,9 +3,10 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias, TypeVar
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 from joblib import Parallel, delayed
 
@@ -26,6 +27,7 @@ class Study:
     search: bool = False
     original_tasks: bool = False
     n_jobs: int = 1
+    client: Any = None  # of Dask, whose workers then run the steps
     commit: str | None = field(default_factory=provenance.commit)
     records: dict[str, Json] = field(default_factory=dict)
 
@@ -55,17 +57,27 @@ class Study:
                 pending.setdefault(key, label)
         n_steps = len(set(keys.values()))
         _say(f"{name}: {len(pending)} to run, {n_steps - len(pending)} already in the store")
-        jobs = (
-            delayed(_perform)(step, self.store, settings[label], self.commit)
-            for label in pending.values()
+        finished = self._spread(
+            [
+                partial(_perform, step, self.store, settings[label], self.commit)
+                for label in pending.values()
+            ]
         )
-        finished = Parallel(self.n_jobs, return_as="generator", batch_size=1)(jobs)
         for done, ((key, label), record) in enumerate(
             zip(pending.items(), finished, strict=True), 1
         ):
             self.records[key] = record
             _say(f"{name} {done} of {len(pending)}: {label}, {record['seconds']:.0f} s")
         return {label: self.records[key]["result"] for label, key in keys.items()}
+
+    def _spread(self, jobs: list[Callable[[], Json]]) -> Iterable[Json]:
+        """The jobs' results, in order."""
+        if self.client is not None:
+            futures = [self.client.submit(job, pure=False) for job in jobs]
+            return (future.result() for future in futures)
+        parallel = Parallel(self.n_jobs, return_as="generator", batch_size=1)
+        results: Iterable[Json] = parallel(delayed(job)() for job in jobs)
+        return results
 
 
 def _perform(step: Step, store: Store, settings: Json, commit: str | None) -> Json:

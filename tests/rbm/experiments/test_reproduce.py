@@ -1,6 +1,7 @@
 """The reproduce command, on stand-in data."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -155,3 +156,12 @@ def test_bad_arguments(arguments, message, reproduce, capsys):
     with pytest.raises(SystemExit):
         reproduce(*arguments)
     assert message in capsys.readouterr().err
+
+
+def test_a_scheduler_runs_the_fits(reproduce, client, data_folder, tmp_path):
+    client.run(lambda: os.environ.update(RBM_DATA=str(data_folder)))
+    spread = reproduce("msr-usps", "--scheduler", client.scheduler.address)
+    assert client.run(lambda: "rbm.experiments.steps" in sys.modules).popitem()[1]
+    here = reproduce("msr-usps", out=tmp_path / "here")
+    assert [step["settings"] for step in spread["steps"]] == [s["settings"] for s in here["steps"]]
+    assert spread["result"] == here["result"]

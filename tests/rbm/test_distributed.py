@@ -1,0 +1,152 @@
+"""Dask arrays as input, and training on worker processes, all on loopback."""
+
+import os
+import signal
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client
+from scipy import sparse
+from sklearn.datasets import load_digits
+
+from rbm import DBN, MSRRBM, RBM, CaRBM, DBNClassifier, chunks, cluster, load
+from tests.clusters import local_cluster
+
+DIGITS = load_digits()
+X, y = (DIGITS.data > 7).astype(np.float64), DIGITS.target
+TRAIN, TEST = X[:1500], X[1500:]
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(chunks, "_LEAST_ROWS", 100)
+
+
+def lazy(array, rows=250):
+    return da.from_array(array, chunks=(rows, 40))
+
+
+def small(cls=RBM, **options):
+    return cls(**{"n_components": 12, "n_iter": 8, "batch_size": 20, "random_state": 0} | options)
+
+
+def quality(model):
+    return model.log_likelihood(TEST).mean()
+
+
+def test_one_chunk_trains_as_the_array_does():
+    model, other = (small(MSRRBM, n_iter=3).fit(data) for data in (TRAIN, lazy(TRAIN, -1)))
+    np.testing.assert_array_equal(model.components_, other.components_)
+
+
+def test_chunks_are_read_one_at_a_time_and_once_an_epoch():
+    reads = []
+    data = da.from_array(TRAIN, (250, -1)).map_blocks(
+        lambda block: reads.append(len(block)) or block, meta=TRAIN[:0]
+    )
+    model = small().fit(data)
+    assert set(reads) == {250}
+    assert len(reads) <= 6 * (8 + 1)
+    assert quality(model) > quality(small().fit(TRAIN)) - 0.3
+
+
+@pytest.mark.parametrize("model", [small(CaRBM, n_iter=1), DBN([small(n_iter=1), small(n_iter=1)])])
+def test_transform_is_lazy_and_equal(model):
+    model.fit(lazy(TRAIN.astype(np.float32), 30))
+    codes, want = model.transform(lazy(TEST, 100)), model.transform(TEST)
+    getattr(model, "layers_", [model])[0].components_ *= 2
+    assert isinstance(codes, da.Array)
+    np.testing.assert_allclose(codes.compute(), want, atol=1e-12)
+
+
+def test_sparse_chunks_and_other_queries():
+    data = da.from_array(TRAIN, (250, -1)).map_blocks(sparse.csr_matrix, meta=TRAIN[:0])
+    model = small(n_iter=2).fit(data)
+    np.testing.assert_allclose(model.components_, small(n_iter=2).fit(lazy(TRAIN)).components_)
+    np.testing.assert_allclose(model.free_energy(data), model.free_energy(TRAIN))
+
+
+def test_a_classifier_fine_tunes_on_chunks():
+    model = DBNClassifier([small(n_components=40)], n_iter=40, random_state=0)
+    assert model.fit(lazy(TRAIN), y[:1500]).score(lazy(TEST), y[1500:]) > 0.8
+
+
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN"), (16, r"need \[0, 1\]")])
+@pytest.mark.parametrize("is_parallel", [False, True])
+def test_a_bad_chunk_is_refused_before_training(value, message, is_parallel, client):
+    bad, model = TRAIN.copy(), small()
+    bad[-1, 0] = value
+    with pytest.raises(ValueError, match=message):
+        model.fit(lazy(bad), client=client if is_parallel else None)
+    assert not hasattr(model, "components_")
+
+
+def test_only_a_client_is_a_client():
+    with pytest.raises(TypeError, match="Client"):
+        small().fit(TRAIN, client=2)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [np.asarray, sparse.csr_matrix, lazy, lambda X: lazy(X, -1)],
+    ids=["array", "csr", "chunks", "one"],
+)
+def test_two_workers_reach_the_quality_of_one_process(form, client):
+    model = small().fit(form(TRAIN), client=client)
+    assert quality(model) > quality(small().fit(TRAIN)) - 0.3
+    assert len(model.history_["reconstruction_error"]) == model.n_iter_ == 8
+
+
+def test_masks_are_reduced_across_shards(client, tmp_path):
+    model = small(MSRRBM, n_iter=3, persistent=True, sparsity_target=0.1)
+    model.fit(persisted := client.persist(lazy(TRAIN)), client=client)
+    np.testing.assert_allclose(model.free_energy(persisted), model.free_energy(TRAIN))
+    np.testing.assert_array_equal(model.masks_, small(MSRRBM, n_iter=1).fit(TRAIN).masks_)
+    model.save(tmp_path / "model.npz")
+    assert load(tmp_path / "model.npz").partial_fit(TRAIN).n_iter_ == 4
+
+
+def test_networks_pretrain_on_workers(client):
+    layers = [small(n_components=40), small(CaRBM, n_components=30, k=8)]
+    model = DBNClassifier(layers, n_iter=40, random_state=0).fit(TRAIN, y[:1500], client=client)
+    assert model.score(TEST, y[1500:]) > 0.75
+
+
+def test_divergence_on_a_worker_is_reported(client):
+    model = small(visible="gaussian", learning_rate=1e3)
+    with pytest.raises(ValueError, match="diverged"):
+        model.fit(TRAIN, client=client)
+    assert np.isfinite(model.components_).all()
+
+
+def killer(client, after_epoch, n_workers):
+    """A callback that kills some of the processes of a cluster that the test started."""
+    pids = sorted(client.run(os.getpid).values())
+
+    def callback(model):
+        for pid in pids[:n_workers] if model.n_iter_ == after_epoch else ():
+            os.kill(pid, signal.SIGKILL)
+
+    return callback
+
+
+@pytest.mark.parametrize("form", [np.asarray, lazy])
+def test_a_killed_worker_changes_nothing(form, client):
+    want = small().fit(form(TRAIN), client=client)
+    model = small().fit(form(TRAIN), client=client, callback=killer(client, 3, 1))
+    np.testing.assert_array_equal(model.components_, want.components_)
+
+
+def test_losing_every_worker_keeps_the_last_epoch(monkeypatch):
+    monkeypatch.setattr(cluster, "_PATIENCE", 1.0)
+    with local_cluster(1) as workers, Client(workers, set_as_default=False) as client:
+        want, model = small(n_iter=2).fit(TRAIN, client=client), small()
+
+        def close_the_worker(model):
+            if model.n_iter_ == 2:
+                workers.sync(workers.scale_down, list(workers.workers))
+
+        with pytest.raises(RuntimeError, match="no worker"):
+            model.fit(TRAIN, client=client, callback=close_the_worker)
+    np.testing.assert_array_equal(model.components_, want.components_)
