@@ -194,18 +194,26 @@ def _summarise(rows: Rows) -> Summary:
     return summary
 
 
+def spread_rows(n_rows: int, start: int, stop: int, offset: int = 0) -> Indices:
+    """Places `start` to `stop` of an order of the rows in which every stretch is spread evenly.
+
+    Its stride is the golden share of the rows, so it does not fall in step with a cycle of labels.
+    """
+    strides = range(int(_GOLDEN_SHARE * n_rows), n_rows + 1)
+    stride = next(stride for stride in strides if math.gcd(stride, n_rows) == 1)
+    return ((offset + start * stride) % n_rows + np.arange(stop - start) * stride) % n_rows
+
+
 def shuffled_batches(n_rows: int, size: int, rng: np.random.Generator) -> Iterator[Indices]:
     """Every row number once, in batches of near equal size and at most `size`.
 
-    A whole permutation would grow with the rows. So they are dealt into groups by a stride that
-    spreads each group evenly over the data, from a random start, and each group is shuffled.
+    A whole permutation would grow with the rows. So they are dealt into evenly spread groups, from
+    a random start, and each group is shuffled.
     """
     n_batches, per_group = -(-n_rows // size), max(1, _SHUFFLED_ROWS // size)
-    strides = range(int(_GOLDEN_SHARE * n_rows), n_rows + 1)
-    stride = next(stride for stride in strides if math.gcd(stride, n_rows) == 1)
     offset = int(rng.integers(n_rows))
     for first in range(0, n_batches, per_group):
         last = min(first + per_group, n_batches)
         start, end = first * n_rows // n_batches, last * n_rows // n_batches
-        group = (offset + start * stride) % n_rows + rng.permutation(end - start) * stride
-        yield from np.array_split(group % n_rows, last - first)
+        group = spread_rows(n_rows, start, end, offset)[rng.permutation(end - start)]
+        yield from np.array_split(group, last - first)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .batches import Rows
+from .batches import Rows, spread_rows
 from .chunks import Chunks
 
 Result = TypeVar("Result")
@@ -62,16 +62,14 @@ class Cluster:
             self.sizes = source.sizes
         else:
             n_shards = min(self.n_lanes, n_rows := source.shape[0])
-            self.sizes = tuple(len(range(i, n_rows, n_shards)) for i in range(n_shards))
+            self.sizes = tuple((n_rows + i) // n_shards for i in range(n_shards))
         self._held: dict[int, Any] = {}
 
     def each(self, data: Rows, function: Callable[[Rows], Result]) -> Iterator[Result]:
         """The function's result for each shard, in order."""
         for first in range(0, len(self.sizes), self.n_lanes):
-            tasks = itertools.starmap(
-                Task, enumerate(range(len(self.sizes))[first:][: self.n_lanes])
-            )
-            yield from self.run(data, _call, function, list(tasks))
+            shards = range(first, min(first + self.n_lanes, len(self.sizes)))
+            yield from self.run(data, _call, function, [Task(*pair) for pair in enumerate(shards)])
 
     def run(
         self, data: Rows, function: Callable[..., Result], shared: Any, tasks: Sequence[Task]
@@ -116,8 +114,8 @@ class Cluster:
     def _load(self, shard: int, place: dict[str, Any]) -> Any:
         if isinstance(self._source, Chunks):
             return self._client.compute(self._source.delayed(shard), **place)
-        rows = self._source[shard :: len(self.sizes)]
-        rows = np.ascontiguousarray(rows) if isinstance(rows, np.ndarray) else rows
+        start, n_rows = sum(self.sizes[:shard]), sum(self.sizes)
+        rows = self._source[np.sort(spread_rows(n_rows, start, start + self.sizes[shard]))]
         try:
             return self._client.scatter([rows], workers=place["workers"], hash=False)[0]
         except (OSError, KeyError) as error:  # the worker has gone since it was listed

@@ -11,24 +11,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import Array
-from .batches import Rows
+from .batches import Rows, spread_rows
 from .cluster import Cluster, Task
+from .heap import keeping_freed_memory
 from .parameters import Parameters
 from .training import State, Trainer
 
-_STEPS_PER_ROUND = 50
+_STEPS_PER_ROUND = 64
 _MOST_MOMENTUM = 0.9
 # Momentum multiplies the progress by workers ** this, in the end. Above 1 repays its slow start.
 _REACH = 1.4
 
 
 class _Piece(NamedTuple):
-    """Every `step`-th row of a shard, from `first` on."""
+    """Some rows of a shard, as `spread_rows` picks them."""
 
     shard: int
-    first: int
-    step: int
+    start: int
     n_rows: int
+    offset: int = 0
 
 
 class _Round(NamedTuple):
@@ -55,6 +56,8 @@ class ParallelTrainer:
     def __init__(self, trainer: Trainer, cluster: Cluster) -> None:
         self._trainer, self._cluster = trainer, cluster
         self._lanes = _deal(cluster.sizes, cluster.n_lanes, trainer.batch_size)
+        sizes = [piece.n_rows for pieces in self._lanes for piece in pieces]
+        self._n_steps = sum(sizes) / len(sizes) / trainer.batch_size  # in a round
         self._chains: dict[int, Array | None] = {}
         self._stride: Parameters | None = None
 
@@ -63,7 +66,8 @@ class ParallelTrainer:
     ) -> dict[str, float]:
         """As `Trainer.run_epoch`. The parameters change after each round."""
         totals: dict[str, float] = {}
-        lanes = [_shuffled(pieces, state.rng) for pieces in self._lanes]
+        offset = int(state.rng.integers(len(data)))  # the same for lanes that share a shard
+        lanes = [_shuffled(pieces, offset, state.rng) for pieces in self._lanes]
         topology = None if state.topology is None else state.topology.in_use()
         for turn in itertools.zip_longest(*lanes):
             pieces = {lane: piece for lane, piece in enumerate(turn) if piece is not None}
@@ -72,7 +76,7 @@ class ParallelTrainer:
                 for lane, piece in pieces.items()
             ]
             lean = replace(state, chains=None, topology=topology)
-            start = _Round(self._trainer, self._ahead(parameters), lean, rate, momentum)
+            start = _Round(self._trainer, self._ahead(parameters, momentum), lean, rate, momentum)
             outcomes = self._cluster.run(data, _train, start, tasks)
             sizes = [piece.n_rows for piece in pieces.values()]
             self._merge(parameters, state, outcomes, sizes)
@@ -82,8 +86,11 @@ class ParallelTrainer:
                     totals[name] = totals.get(name, 0.0) + value * size / len(data)
         return totals
 
-    def _ahead(self, parameters: Parameters) -> Parameters:
+    def _ahead(self, parameters: Parameters, momentum: float) -> Parameters:
+        # After a short round the minibatches' own momentum still swings; the two could resonate.
+        swing = max(momentum, _MOST_MOMENTUM) ** (self._n_steps / 2)
         share = min(1 - len(self._lanes) ** -_REACH, _MOST_MOMENTUM)
+        share = min(share, (1 - swing) / max(2 * swing, 0.5))
         if self._stride is None or not share:
             return parameters
         return Parameters(*(p + share * s for p, s in zip(parameters, self._stride, strict=True)))
@@ -103,10 +110,12 @@ class ParallelTrainer:
 
 def _train(rows: Rows, start: _Round, piece: _Piece, chains: Array | None, seed: int) -> _Outcome:
     """On a worker. It changes none of its arguments, which other tasks may share."""
-    rows = rows.over(rows.root[piece.first :: piece.step])
+    chosen = spread_rows(len(rows), piece.start, piece.start + piece.n_rows, piece.offset)
+    rows = rows.over(rows.root[chosen])
     parameters = start.parameters.astype(rows.dtype, copy=True)
     state = replace(start.state.copy(rows.dtype), chains=chains, rng=np.random.default_rng(seed))
-    averages = start.trainer.run_epoch(parameters, state, rows, start.rate, start.momentum)
+    with keeping_freed_memory():
+        averages = start.trainer.run_epoch(parameters, state, rows, start.rate, start.momentum)
     return _Outcome(parameters, state.velocity, state.activity, state.chains, averages)
 
 
@@ -119,16 +128,18 @@ def _deal(sizes: tuple[int, ...], n_lanes: int, batch_size: int) -> list[list[_P
     longest = min(_STEPS_PER_ROUND * batch_size, -(-sum(sizes) // n_lanes))
     pieces = []
     for shard in sorted(range(len(sizes)), key=lambda shard: shard % n_lanes):
-        step = -(-sizes[shard] // longest)
-        pieces += [_Piece(shard, i, step, len(range(i, sizes[shard], step))) for i in range(step)]
+        n_pieces = -(-sizes[shard] // longest)
+        cuts = [sizes[shard] * i // n_pieces for i in range(n_pieces + 1)]
+        pieces += [_Piece(shard, start, stop - start) for start, stop in itertools.pairwise(cuts)]
     ends = [len(pieces) * lane // n_lanes for lane in range(n_lanes + 1)]
     return [pieces[start:stop] for start, stop in itertools.pairwise(ends) if stop > start]
 
 
-def _shuffled(pieces: list[_Piece], rng: np.random.Generator) -> list[_Piece]:
+def _shuffled(pieces: list[_Piece], offset: int, rng: np.random.Generator) -> list[_Piece]:
     """Shard by shard, so that each is read once."""
     shards = [list(group) for _, group in itertools.groupby(pieces, lambda piece: piece.shard)]
-    return [piece for index in rng.permutation(len(shards)) for piece in shards[index]]
+    order = rng.permutation(len(shards))
+    return [piece._replace(offset=offset) for index in order for piece in shards[index]]
 
 
 def _mean(arrays: list[Any], sizes: list[int]) -> Array:

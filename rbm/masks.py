@@ -36,11 +36,10 @@ class Moments:
         origin = next(data.each(_first_row)) if earlier is None else earlier.origin
         parts = data.each(functools.partial(_sums_about, origin))
         sums, products = (np.require(part, requirements="W") for part in next(parts))
-        for more in itertools.chain(
-            parts, [] if earlier is None else [(earlier.sums, earlier.products)]
-        ):
-            sums += more[0]
-            products += more[1]
+        before = [] if earlier is None else [(earlier.sums, earlier.products)]
+        for more_sums, more_products in itertools.chain(parts, before):
+            sums += more_sums
+            products += more_products
         return cls(len(data) + (0 if earlier is None else earlier.n_rows), origin, sums, products)
 
     def masks(self, alpha: float) -> NDArray[np.bool_]:

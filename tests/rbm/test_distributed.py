@@ -1,5 +1,6 @@
 """Dask arrays as input, and training on worker processes, all on loopback."""
 
+import contextlib
 import os
 import signal
 
@@ -31,8 +32,10 @@ def small(cls=RBM, **options):
     return cls(**{"n_components": 12, "n_iter": 8, "batch_size": 20, "random_state": 0} | options)
 
 
-def quality(model):
-    return model.log_likelihood(TEST).mean()
+def quality(data, **options):
+    """The held-out log-likelihood, over enough seeds to tell a fault from their spread."""
+    models = [small(random_state=seed).fit(data, **options) for seed in range(6)]
+    return np.mean([model.log_likelihood(TEST) for model in models])
 
 
 def test_one_chunk_trains_as_the_array_does():
@@ -45,10 +48,10 @@ def test_chunks_are_read_one_at_a_time_and_once_an_epoch():
     data = da.from_array(TRAIN, (250, -1)).map_blocks(
         lambda block: reads.append(len(block)) or block, meta=TRAIN[:0]
     )
-    model = small().fit(data)
+    small().fit(data)
     assert set(reads) == {250}
     assert len(reads) <= 6 * (8 + 1)
-    assert quality(model) > quality(small().fit(TRAIN)) - 0.3
+    assert quality(data) > quality(TRAIN) - 0.3
 
 
 @pytest.mark.parametrize("model", [small(CaRBM, n_iter=1), DBN([small(n_iter=1), small(n_iter=1)])])
@@ -93,9 +96,13 @@ def test_only_a_client_is_a_client():
     ids=["array", "csr", "chunks", "one"],
 )
 def test_two_workers_reach_the_quality_of_one_process(form, client):
-    model = small().fit(form(TRAIN), client=client)
-    assert quality(model) > quality(small().fit(TRAIN)) - 0.3
-    assert len(model.history_["reconstruction_error"]) == model.n_iter_ == 8
+    assert quality(form(TRAIN), client=client) > quality(TRAIN) - 0.3
+
+
+def test_rows_that_alternate_do_not_go_to_separate_workers(client):
+    rows = cluster.Rows.check(np.arange(1000.0)[:, None] % 2, "test")
+    with cluster.sharded(rows, client) as data:
+        np.testing.assert_allclose(list(data.each(lambda shard: shard[:].mean())), 0.5, atol=0.02)
 
 
 def test_masks_are_reduced_across_shards(client, tmp_path):
@@ -103,6 +110,7 @@ def test_masks_are_reduced_across_shards(client, tmp_path):
     model.fit(persisted := client.persist(lazy(TRAIN)), client=client)
     np.testing.assert_allclose(model.free_energy(persisted), model.free_energy(TRAIN))
     np.testing.assert_array_equal(model.masks_, small(MSRRBM, n_iter=1).fit(TRAIN).masks_)
+    assert len(model.history_["reconstruction_error"]) == model.n_iter_ == 3
     model.save(tmp_path / "model.npz")
     assert load(tmp_path / "model.npz").partial_fit(TRAIN).n_iter_ == 4
 
@@ -129,6 +137,25 @@ def killer(client, after_epoch, n_workers):
             os.kill(pid, signal.SIGKILL)
 
     return callback
+
+
+def test_a_worker_that_dies_within_a_task_changes_nothing(client, tmp_path):
+    want = small(n_iter=3).fit(lazy(TRAIN), client=client)
+
+    def die_once_armed(block):
+        with contextlib.suppress(FileNotFoundError):
+            (tmp_path / "armed").unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    def arm(model):
+        if model.n_iter_ == 1:
+            (tmp_path / "armed").touch()
+
+    data = lazy(TRAIN).map_blocks(die_once_armed, meta=TRAIN[:0])
+    model = small(n_iter=3).fit(data, client=client, callback=arm)
+    assert not (tmp_path / "armed").exists()
+    np.testing.assert_array_equal(model.components_, want.components_)
 
 
 @pytest.mark.parametrize("form", [np.asarray, lazy])
