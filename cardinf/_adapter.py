@@ -47,6 +47,11 @@ class Adapter(Generic[Array]):
     _method: Method
     _operands: Operands[Any]
 
+    def __repr__(self) -> str:
+        logits = self._operands.logits
+        name = f"{type(self).__module__}.{type(self).__name__}"
+        return f"{name}(<{logits.dtype} logits of shape {tuple(logits.shape)}>)"
+
     def _is_native(self, value: Any) -> bool:
         raise NotImplementedError
 
@@ -154,9 +159,9 @@ class Adapter(Generic[Array]):
         self._batch_shape_with(event=event)
         return self._ask("count_log_prob", event)
 
-    def log_prob(self, value: Any) -> Array:
+    def log_prob(self, h: Any) -> Array:
         """log p(h) for zeros and ones of shape (..., n); -inf for a forbidden state."""
-        return self._ask("log_prob", self._per_unit(value, "h"))
+        return self._ask("log_prob", self._per_unit(h, "h"))
 
     def entropy(self) -> Array:
         """The entropy in nats, of shape (...)."""

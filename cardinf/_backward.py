@@ -89,7 +89,9 @@ def gradients(
         return in_logits, in_table, None
     if name == "log_prob":
         is_count = backend.counts(logits) == xp.count_nonzero(argument, -1)[..., None]
-        found = _less([argument, is_count * 1.0], _means(backend, operands, needs))
+        found = _less(
+            [xp.where(argument == 0, 0.0, 1.0), is_count * 1.0], _means(backend, operands, needs)
+        )
     elif name == "count_log_prob":
         within = xp.where(argument, 0.0 if table is None else table, -xp.inf)
         given = _means(backend, Operands(logits, within, bounds), needs)

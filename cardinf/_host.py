@@ -141,7 +141,8 @@ def distribution(operands: Operands[NDArray[Any]], method: Method) -> Cardinalit
     logits, table, bounds, _ = operands
     potential: Any = table
     if bounds is not None:
-        potential = Bounds(bounds[..., 0], bounds[..., 1])
+        # Plain integers are quicker to check.
+        potential = Bounds(*(bounds.flat if bounds.size == 2 else np.moveaxis(bounds, -1, 0)))
         if table is not None:
             potential = table + potential_table(potential, logits.shape[-1])
     return Cardinality(logits, potential, method=method)

@@ -110,6 +110,10 @@ class Cardinality(Adapter[Tensor], Distribution):
         """A most probable state. Ties go to the lower count, then the lower index."""
         return self._ask("mode")
 
+    def log_prob(self, value: Any) -> Tensor:
+        """log p(value) for zeros and ones of shape (..., n); -inf for a forbidden state."""
+        return super().log_prob(value)
+
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Exact draws of shape ``sample_shape + (..., n)``, which follow `torch.manual_seed`."""
         shape = tuple(sample_shape) if isinstance(sample_shape, Sequence) else (sample_shape,)

@@ -219,6 +219,13 @@ def test_it_behaves_as_a_distribution():
     assert Cardinality(torch.zeros(0, 5), TWO).mean.shape == (0, 5)
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.float16])
+def test_states_of_any_dtype(dtype):
+    x = leaf(LOGITS[0, 0])
+    Cardinality(x, TWO).log_prob(torch.tensor(cases.STATE).to(dtype)).backward()
+    np.testing.assert_allclose(x.grad, cases.STATE - ci.Cardinality(LOGITS[0, 0], TWO).marginals())
+
+
 def test_the_gradient_in_probabilities():
     p = leaf([0.1, 0.5, 0.9, 0.0])
     Cardinality.from_probabilities(p).count_log_prob(ci.exactly(1)).exp().backward()
