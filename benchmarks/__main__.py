@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 import cardinf as ci
 
-from . import boltzmann, graphs, report, workloads
+from . import adapters, boltzmann, graphs, parallel, report, workloads
 from .pages import DOCS, update_page
 
 
@@ -37,6 +37,9 @@ def inference() -> list[str]:
 SUITES = {
     "inference": (inference, "performance.md"),
     "graphs": (graphs.graphs, "graph-performance.md"),
+    "torch": (adapters.torch_layer, "torch.md"),
+    "workers": (parallel.workers, "distributed.md"),
+    "memory": (parallel.memory, "distributed.md"),
     "epochs": (boltzmann.epochs, "rbm-results.md"),
     "classifier": (boltzmann.classifier, "rbm-results.md"),
     "ais": (boltzmann.ais, "rbm-results.md"),

@@ -25,7 +25,7 @@ _DENSITY_EPOCHS = 100
 
 
 class MissingDataError(Exception):
-    """A data file is not where the benchmark looks."""
+    """A data file or an optional package is not where the benchmark looks."""
 
 
 def _load(name: str) -> dict[str, np.ndarray]:
@@ -38,12 +38,14 @@ def _load(name: str) -> dict[str, np.ndarray]:
         return dict(file)
 
 
-def _mnist() -> tuple[np.ndarray, np.ndarray]:
+def mnist() -> tuple[np.ndarray, np.ndarray]:
+    """The training images in [0, 1], and their labels."""
     data = _load("mnist")
     return data["X_train"] / np.float32(255), data["y_train"]
 
 
-def _goal(text: str, is_met: bool) -> str:
+def goal(text: str, is_met: bool) -> str:
+    """A goal, marked if it was missed."""
     return text if is_met else f"{text}, missed"
 
 
@@ -67,13 +69,13 @@ def epochs() -> list[str]:
         "`CaRBM(k=50)`": (partial(CaRBM, k=50), 0.9),
         "`MSRRBM`": (MSRRBM, 0.9),
     }
-    X, makers = _mnist()[0], [make for make, _ in work.values()]
+    X, makers = mnist()[0], [make for make, _ in work.values()]
     runs = [_epoch_seconds(X, makers, n_threads) for n_threads in (1, 2)]
     rows = []
-    for i, (name, (_, goal)) in enumerate(work.items()):
+    for i, (name, (_, most)) in enumerate(work.items()):
         cells = [f"{run[i] / run[0]:.2f} × ({run[i]:.2f} s)" for run in runs]
-        is_met = goal is None or all(run[i] / run[0] <= goal for run in runs)
-        rows.append((name, *cells, _goal(f"{goal} ×" if goal else "", is_met)))
+        is_met = most is None or all(run[i] / run[0] <= most for run in runs)
+        rows.append((name, *cells, goal(f"{most} ×" if most else "", is_met)))
     return [
         table(("An epoch", "One thread", "Two threads", "Goal"), rows),
         machine(["scikit-learn"]),
@@ -82,7 +84,7 @@ def epochs() -> list[str]:
 
 def classifier() -> list[str]:
     """The default classifier's error."""
-    X, y = _mnist()
+    X, y = mnist()
     train, test, rows, errors = slice(10_000), slice(12_000, None), [], []
     for seed in _SEEDS:
         start = time.perf_counter()
@@ -93,7 +95,7 @@ def classifier() -> list[str]:
         units = f"{len(use.dead_units)}", f"{use.lifetime.min():.3f}"
         rows.append((f"{seed}", f"{errors[-1]:.2%}", *units, f"{seconds:.0f} s"))
     mean = np.mean(errors)
-    rows.append(("Mean", f"{mean:.2%} ({_goal('goal 3.85%', mean <= 0.0385)})", "", "", ""))
+    rows.append(("Mean", f"{mean:.2%} ({goal('goal 3.85%', mean <= 0.0385)})", "", "", ""))
     return [table(("Seed", "Error", "Dead units", "Least mean activity", "Training"), rows)]
 
 
@@ -119,7 +121,7 @@ def ais() -> list[str]:
     miss = max(abs(estimate[0] - _PUBLISHED_LOG_Z) for estimate in estimates.values())
     return [
         _estimates_table("Seed", estimates),
-        f"The largest miss is {miss:.2f} nat ({_goal('goal 0.5', miss <= 0.5)}). With the "
+        f"The largest miss is {miss:.2f} nat ({goal('goal 0.5', miss <= 0.5)}). With the "
         f"published log Z the test log-likelihood is "
         f"{model.log_likelihood(test, _PUBLISHED_LOG_Z).mean():.2f}.",
     ]
@@ -145,7 +147,7 @@ def density() -> list[str]:
     shift, mean = higher[0] - lower[0], higher[3]
     return [
         _estimates_table("Temperatures", estimates),
-        f"Training took {minutes:.1f} minutes ({_goal('goal 15', minutes <= 15)}). log Z moved by "
-        f"{shift:.2f} nat ({_goal('goal 0.5', shift < 0.5)}), and the larger one gives "
-        f"{mean:.2f} ({_goal('goal -90', mean >= -90)}).",
+        f"Training took {minutes:.1f} minutes ({goal('goal 15', minutes <= 15)}). log Z moved by "
+        f"{shift:.2f} nat ({goal('goal 0.5', shift < 0.5)}), and the larger one gives "
+        f"{mean:.2f} ({goal('goal -90', mean >= -90)}).",
     ]
