@@ -70,8 +70,8 @@ class Names:
 
     def as_dict(self) -> dict[Hashable, int]:
         """The number of each name."""
-        if len(self._numbers) < self.size:
-            self._numbers = {number: number for number in range(self.size)}
+        if missing := range(len(self._numbers), self.size):
+            self._numbers.update(zip(missing, missing, strict=True))
         return self._numbers
 
     def describe(self, numbers: Integers) -> str:

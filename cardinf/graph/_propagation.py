@@ -21,6 +21,7 @@ from ._plan import COUNTS, EDGES, NESTS, TABLES, Plan, Run
 
 # Terms of this size that cancel leave seven digits of the others.
 _MOST_STRAIN = 1e9
+_HARMLESS_MOVE = 100.0  # smaller moves leave no rounding in the totals that matters
 _QUIET_SWEEPS = 20  # that only made certain variables more so, before those count as settled
 _LINKS_PER_CALL = 1 << 20  # keeps Ctrl-C prompt
 _WORK_PER_LINK = 3  # in the units of `run_blocks`
@@ -111,8 +112,9 @@ class Propagation:
 
     def _sweep(self, runs: list[Run], sweep: Sweep) -> Floats:
         reports = [self._send(run, sweep) for run in runs]
-        links.refresh(self.layout.factors, self.layout.logits, self.messages)
         report: Floats = np.max(reports, axis=0) if reports else np.zeros(REPORT_SIZE)
+        if sweep.record or report[MOVE] > _HARMLESS_MOVE:
+            links.refresh(self.layout.factors, self.layout.logits, self.messages)
         return report
 
     def _send(self, run: Run, sweep: Sweep) -> Floats:
