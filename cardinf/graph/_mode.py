@@ -9,7 +9,7 @@ from ._search import LoopyPart
 
 _TIE = 0.1  # beliefs this weak may still be drifting to the other sign
 _COLDNESS = np.geomspace(0.5, 64, 15)
-_DRAWS_PER_COLDNESS, _LEAST_SPACING = 4, 1 << 11
+_LEAST_SWEEPS, _LEAST_VISITS = 4, 1 << 13  # at each coldness
 
 
 def fill_in(propagation: Propagation, state: Integers, *, has_converged: bool) -> None:
@@ -35,7 +35,8 @@ def _anneal(part: LoopyPart, best: Integers) -> Integers:
     chains = Chains(part, [best.copy()], np.random.default_rng(0))
     for coldness in _COLDNESS:
         chains.set_coldness(coldness)
-        for draw in chains.draw(_DRAWS_PER_COLDNESS, max(chains.sweep, _LEAST_SPACING))[:, 0]:
+        draws = chains.draw(max(_LEAST_SWEEPS, _LEAST_VISITS // chains.sweep), chains.sweep)
+        for draw in {draw.tobytes(): draw for draw in draws[:, 0]}.values():
             best = draw if part.advantage(draw, best) > 0 else best
         chains.tune()
     return best
