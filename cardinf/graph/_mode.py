@@ -8,6 +8,7 @@ from ._propagation import Propagation
 from ._search import LoopyPart
 
 _TIE = 0.1  # beliefs this weak may still be drifting to the other sign
+_FEW_VARIABLES = 256  # are cheap to search for what converged messages missed
 _COLDNESS = np.geomspace(0.5, 64, 15)
 _LEAST_SWEEPS, _LEAST_VISITS = 4, 1 << 13  # at each coldness
 
@@ -21,12 +22,12 @@ def fill_in(propagation: Propagation, state: Integers, *, has_converged: bool) -
         # Only variables that are about as weak as one that had to give way are still in doubt.
         margins = np.where(best, part.beliefs, -part.beliefs)
         is_sure = margins > _TIE - 2 * margins.min(initial=0.0)
-        if is_sure.all():
-            return
-        fixed = np.where(best[is_sure], np.inf, -np.inf)
-        propagation.messages.totals[part.variables[is_sure]] = fixed
-        part = LoopyPart(propagation)
-    if part.variables.size:
+        if not is_sure.all():
+            fixed = np.where(best[is_sure], np.inf, -np.inf)
+            propagation.messages.totals[part.variables[is_sure]] = fixed
+            doubtful = LoopyPart(propagation)
+            state[doubtful.variables] = _anneal(doubtful, state[doubtful.variables])
+    if part.variables.size and (not has_converged or part.variables.size <= _FEW_VARIABLES):
         state[part.variables] = _anneal(part, state[part.variables])
 
 

@@ -186,9 +186,10 @@ def test_ties_still_give_an_allowed_state():
 
 
 @pytest.mark.filterwarnings("ignore::cardinf.graph.ConvergenceWarning")
+@pytest.mark.parametrize("weight", [0.5, 2.0])
 @pytest.mark.parametrize("seed", range(3))
-def test_annealing_finds_the_mode_that_propagation_misses(seed):
-    model = grid(normal(-4, 1, (4, 4), seed), 2.0, ci.exactly(5))
+def test_annealing_finds_the_mode_that_propagation_misses(seed, weight):
+    model = grid(normal(-2 * weight, 1, (4, 4), seed), weight, ci.exactly(5))
     joint = model.joint()
     assert joint.gaps[joint.number(model.graph().mode())] == 0
 
