@@ -65,7 +65,7 @@ def reproduce(name: str, out: Path, options: Options, n_jobs: int = 1, client: A
         "commit": study.commit,
         "versions": provenance.versions(),
         "finished": provenance.now(),
-        "seconds": round(sum(step["seconds"] for step in steps), 1),
+        "seconds": round(sum(step["seconds"] for step in steps), 3),
         "result": result,
         "steps": steps,
     }

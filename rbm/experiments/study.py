@@ -89,8 +89,8 @@ def _perform(step: Step, store: Store, settings: Json, commit: str | None) -> Js
         "result": step(store, **settings),
         "commit": commit,
         "finished": provenance.now(),
-        "seconds": round(time.perf_counter() - start, 1),
-        "cpu_seconds": round(time.process_time() - cpu_start, 1),
+        "seconds": round(time.perf_counter() - start, 3),
+        "cpu_seconds": round(time.process_time() - cpu_start, 3),
     }
     store.write(step.__name__, settings, record)
     return record
