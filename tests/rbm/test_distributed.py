@@ -15,7 +15,9 @@ from rbm import DBN, MSRRBM, RBM, CaRBM, DBNClassifier, chunks, cluster, load
 from tests.clusters import local_cluster
 
 DIGITS = load_digits()
-X, y = (DIGITS.data > 7).astype(np.float64), DIGITS.target
+# The digits do not come in a random order, and such data is to be shuffled before it is chunked.
+ORDER = np.random.default_rng(0).permutation(len(DIGITS.data))
+X, y = (DIGITS.data[ORDER] > 7).astype(np.float64), DIGITS.target[ORDER]
 TRAIN, TEST = X[:1500], X[1500:]
 
 
