@@ -1,6 +1,6 @@
 """Local search for a state that breaks no hard constraint, near a preferred one.
 
-This is the breakout method (Morris 1993): a factor gains weight each time that it is found broken,
+This is the breakout method: a factor gains weight each time that it is found broken,
 and is mended by the flip that does the least weighted harm. Leaving the preferred state counts as
 harm too, at a price that falls as the search goes on.
 """
