@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _checks
-from ._backward import Backend, dense_table, pack
+from ._backward import Backend, counts_within, dense_table, pack
 from ._checks import Shape
 from ._host import Array, Operands
 from .distribution import Method
@@ -100,12 +100,7 @@ class Adapter(Generic[Array]):
         array = self._convert(
             value if self._is_native(value) else _checks.as_real_array(value, name)
         )
-        if array.ndim and array.shape[-1] not in (1, self._n):
-            raise ValueError(
-                f"{name} has shape {tuple(array.shape)}, which does not broadcast with {self._n} "
-                f"units; give its last axis length {self._n}"
-            )
-        array = self._backend.xp.broadcast_to(array, (*array.shape[:-1], self._n))
+        array = _checks.spread_over_units(array, self._n, name, self._backend.xp)
         self._batch_shape_with(**{name: array})
         return array
 
@@ -121,6 +116,12 @@ class Adapter(Generic[Array]):
         inner = xp.where((p == 0) | (p == 1), 0.5, p)
         logits = xp.log(inner) - xp.log1p(-inner)
         return xp.where(p == 0, -math.inf, xp.where(p == 1, math.inf, logits))
+
+    @property
+    def logits(self) -> Array:
+        """The logits, not broadcast."""
+        logits: Array = self._operands.logits
+        return logits
 
     def log_partition(self) -> Array:
         """log Z, of shape (...). It is -inf for a row with no allowed state."""
@@ -145,11 +146,7 @@ class Adapter(Generic[Array]):
     def count_log_prob(self, event: Any) -> Array:
         """log P(Σh in event), for `Bounds` or a boolean table of shape (..., n + 1)."""
         if isinstance(event, Bounds):
-            bounds, counts = (
-                self._convert_bounds(event),
-                self._backend.counts(self._operands.logits),
-            )
-            event = (counts >= bounds[..., :1]) & (counts <= bounds[..., 1:])
+            event = counts_within(self._backend, self.logits, self._convert_bounds(event))
         elif not self._is_native(event):
             event = self._convert(resolve_event(event, self._n))
         elif not _checks.is_boolean(event) or tuple(event.shape[-1:]) != (self._n + 1,):
@@ -173,11 +170,7 @@ class Adapter(Generic[Array]):
             raise ValueError(
                 f"other must be a {type(self).__module__}.Cardinality too; wrap its logits in one"
             )
-        if other._n != self._n:
-            raise ValueError(
-                f"other has {other._n} units and this distribution {self._n}; "
-                f"pad the shorter logits with -inf"
-            )
+        _checks.require_same_units(self._n, other._n)
         table = dense_table(other._backend, other._operands)
         packed = pack(self._backend.xp, other._operands.logits, table)
         self._batch_shape_with(other=packed)
@@ -194,3 +187,17 @@ class Adapter(Generic[Array]):
         _checks.check_choice(wrt, "wrt", "logits", "potential")
         name = "vjp_in_logits" if wrt == "logits" else "vjp_in_table"
         return self._ask(name, self._per_unit(cotangent, "cotangent"))
+
+
+class ShapedAdapter(Adapter[Array]):
+    """For a library without a distribution class of its own to hold the shapes."""
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The broadcast of the batch shapes of the logits and the potential."""
+        return self._batch_shape_with()
+
+    @property
+    def event_shape(self) -> Shape:
+        """``(n,)``."""
+        return (self._n,)

@@ -40,6 +40,12 @@ def refusal(name: str) -> str:
     )
 
 
+def counts_within(backend: Backend, logits: Any, bounds: Any) -> Any:
+    """Which counts the bounds allow."""
+    counts = backend.counts(logits)
+    return (counts >= bounds[..., :1]) & (counts <= bounds[..., 1:])
+
+
 def dense_table(backend: Backend, operands: Operands[Any]) -> Any:
     """The potential as one table."""
     logits, table, bounds, _ = operands
@@ -47,7 +53,7 @@ def dense_table(backend: Backend, operands: Operands[Any]) -> Any:
     table = xp.zeros_like(counts, dtype=logits.dtype) if table is None else table
     if bounds is None:
         return table
-    return xp.where((counts >= bounds[..., :1]) & (counts <= bounds[..., 1:]), table, -xp.inf)
+    return xp.where(counts_within(backend, logits, bounds), table, -xp.inf)
 
 
 def pack(xp: Any, by_unit: Any, by_count: Any) -> Any:

@@ -123,7 +123,7 @@ def broadcast(**shapes: Shape) -> Shape:
 
 def check_states(value: Any, n: int) -> Flags:
     """Binary states as contiguous booleans, with a last axis of n."""
-    states = _spread_over_units(as_real_array(value, "h"), n, "h")
+    states = spread_over_units(as_real_array(value, "h"), n, "h")
     require_memory(3 * states.size, "h")
     if states.dtype != np.bool_ and (is_other := (states != 0) & (states != 1)).any():
         index = first_index(is_other)
@@ -135,7 +135,7 @@ def check_states(value: Any, n: int) -> Flags:
 
 def check_cotangent(value: Any, n: int, dtype: DTypeLike) -> Floats:
     """A finite, private cotangent with a last axis of n, no less precise than `dtype`."""
-    array = _spread_over_units(as_real_array(value, "cotangent"), n, "cotangent")
+    array = spread_over_units(as_real_array(value, "cotangent"), n, "cotangent")
     cotangent = frozen_copy(array, np.promote_types(result_dtype(array), dtype), "cotangent")
     if cotangent.size and not np.abs([cotangent.min(), cotangent.max()]).max() < LARGEST_COTANGENT:
         raise ValueError(
@@ -146,15 +146,24 @@ def check_cotangent(value: Any, n: int, dtype: DTypeLike) -> Floats:
     return cotangent
 
 
-def _spread_over_units(array: NDArray[Any], n: int, name: str) -> NDArray[Any]:
+def spread_over_units(array: Any, n: int, name: str, xp: Any = np) -> Any:
+    """An array of the library `xp`, broadcast to a last axis of n."""
     if array.ndim and array.shape[-1] == n:
         return array
     if array.ndim and array.shape[-1] != 1:
         raise ValueError(
-            f"{name} has shape {array.shape}, which does not broadcast with {n} units; "
+            f"{name} has shape {tuple(array.shape)}, which does not broadcast with {n} units; "
             f"give its last axis length {n}"
         )
-    return np.broadcast_to(array, (*array.shape[:-1], n))
+    return xp.broadcast_to(array, (*array.shape[:-1], n))
+
+
+def require_same_units(n: int, other_n: int) -> None:
+    """Refuse to compare distributions over different numbers of units."""
+    if other_n != n:
+        raise ValueError(
+            f"other has {other_n} units and this distribution {n}; pad the shorter logits with -inf"
+        )
 
 
 def check_index(value: Any, n: int) -> Integers:

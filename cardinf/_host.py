@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ._batch import allowed_counts, extract
 from ._checks import LARGEST_COTANGENT, Shape
 from ._kernels.rows import Flags, Floats
 from .distribution import Cardinality, Method
@@ -185,7 +186,6 @@ def _forgive(query: _Query, operands: Operands[NDArray[Any]], request: Request) 
 
 def _is_infeasible(d: Cardinality) -> Flags:
     """By the counts within reach, since log Z can also overflow to -inf."""
-    counts, logits = np.arange(d.event_shape[0] + 1), d.logits
-    fewest, most = (np.sum(x, axis=-1, keepdims=True) for x in (logits == np.inf, logits > -np.inf))
-    is_allowed = potential_table(d.potential, counts.size - 1) > -np.inf
-    return np.asarray(~np.any(is_allowed & (counts >= fewest) & (counts <= most), axis=-1))
+    engine = d._engine
+    allowed = allowed_counts(extract(engine.batch, slice(0, engine.n_rows)))
+    return ~np.reshape(allowed.any(axis=1), d.batch_shape)

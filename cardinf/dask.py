@@ -17,7 +17,7 @@ with needing("dask"):
     import dask.array as da
 
 from . import _checks, _host, distribution
-from ._adapter import Adapter, aligned
+from ._adapter import ShapedAdapter, aligned
 from ._backward import Backend
 from ._checks import InfeasibleError, Shape
 from ._host import Operands, Request
@@ -43,7 +43,7 @@ def _as_rows(value: Any, name: str) -> Any:
     return value.rechunk({value.ndim - 1: -1}) if value.ndim else value
 
 
-class Cardinality(Adapter[Any]):
+class Cardinality(ShapedAdapter[Any]):
     """p(h) ∝ exp(logits·h + f(Σh)), with the queries of `cardinf.Cardinality` as Dask arrays.
 
     Shapes are checked at once, and values when a result is computed. No result, seeded draws
@@ -74,21 +74,6 @@ class Cardinality(Adapter[Any]):
         rows = _as_rows(p, "p")
         meta = np.empty((0,) * rows.ndim, _checks.result_dtype(rows))
         return cls(rows.map_blocks(_logits_of, meta=meta), potential, method=method)
-
-    @property
-    def logits(self) -> Any:
-        """The logits, not broadcast."""
-        return self._operands.logits
-
-    @property
-    def batch_shape(self) -> Shape:
-        """The broadcast of the batch shapes of the logits and the potential."""
-        return self._batch_shape_with()
-
-    @property
-    def event_shape(self) -> Shape:
-        """``(n,)``."""
-        return (self._n,)
 
     def mode(self, *, dtype: DTypeLike | None = None) -> Any:
         """A most probable state. Ties go to the lower count, then the lower index."""

@@ -267,11 +267,7 @@ class Cardinality:
             raise ValueError(
                 f"other must be a Cardinality, not {type(other).__name__}; wrap its logits in one"
             )
-        if other._n != self._n:
-            raise ValueError(
-                f"other has {other._n} units and this distribution {self._n}; "
-                f"pad the shorter logits with -inf"
-            )
+        _checks.require_same_units(self._n, other._n)
         shape = _checks.broadcast(distribution=self._batch_shape, other=other._batch_shape)
         self._engine.require_feasible()
         other._engine.require_feasible()

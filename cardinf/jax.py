@@ -14,9 +14,8 @@ with needing("jax"):
     import jax.numpy as jnp
 
 from . import _checks, _jax_ops
-from ._adapter import Adapter
+from ._adapter import ShapedAdapter
 from ._backward import Backend
-from ._checks import Shape
 from ._host import Request
 from .distribution import Method
 
@@ -33,7 +32,7 @@ def _as_floats(value: Any, name: str) -> jax.Array:
 
 
 @jax.tree_util.register_pytree_node_class
-class Cardinality(Adapter[jax.Array]):
+class Cardinality(ShapedAdapter[jax.Array]):
     """p(h) ∝ exp(logits·h + f(Σh)), as a pytree with the queries of `cardinf.Cardinality`.
 
     Results have the dtype of the logits; they are computed on the CPU, and in float32 for half
@@ -62,22 +61,6 @@ class Cardinality(Adapter[jax.Array]):
     def from_probabilities(cls, p: Any, potential: Any = None, *, method: Method = "auto") -> Self:
         """``Cardinality(logit(p), potential)``. 0 and 1 fix a unit, with no gradient."""
         return cls(cls._logit(jnp, _as_floats(p, "p")), potential, method=method)
-
-    @property
-    def logits(self) -> jax.Array:
-        """The logits, not broadcast."""
-        logits: jax.Array = self._operands.logits
-        return logits
-
-    @property
-    def batch_shape(self) -> Shape:
-        """The broadcast of the batch shapes of the logits and the potential."""
-        return self._batch_shape_with()
-
-    @property
-    def event_shape(self) -> Shape:
-        """``(n,)``."""
-        return (self._n,)
 
     def mode(self) -> jax.Array:
         """A most probable state. Ties go to the lower count, then the lower index."""

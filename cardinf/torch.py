@@ -89,12 +89,6 @@ class Cardinality(Adapter[Tensor], Distribution):
         return cls(cls._logit(torch, _as_floats(p, "p")), potential, **options)
 
     @property
-    def logits(self) -> Tensor:
-        """The logits, not broadcast."""
-        logits: Tensor = self._operands.logits
-        return logits
-
-    @property
     def mean(self) -> Tensor:
         """The marginals."""
         return self.marginals()

@@ -106,10 +106,6 @@ class Propagation:
                 kernel(self.layout.factors, order, self.messages, draws, *scratch)
         return states
 
-    def release(self) -> None:
-        """Free the buffers, for an object that is kept only for its messages."""
-        self._scratch.clear()
-
     def _sweep(self, runs: list[Run], sweep: Sweep) -> Floats:
         reports = [self._send(run, sweep) for run in runs]
         report: Floats = np.max(reports, axis=0) if reports else np.zeros(REPORT_SIZE)

@@ -59,7 +59,6 @@ class Inference:
 
     def __init__(self, propagation: Propagation, progress: Progress) -> None:
         self.log_partition = propagation.log_partition()
-        propagation.release()
         self.exact = not propagation.plan.groups
         self.converged, self.n_iter, self.residual = progress
         self._layout, self._messages = propagation.layout, propagation.messages
