@@ -12,13 +12,13 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-# Each task's extras, and the modules that it runs. Arguments go to the last of them.
+# Each task's extras, and its commands. Arguments go to the last of them.
 TASKS = {
-    "demo": ("plot", [["rbm", "demo"]]),
-    "test": ("test", [["pytest"]]),
-    "lint": ("lint,plot", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]]),
-    "benchmark": ("benchmark", [["benchmarks"]]),
-    "tables": ("plot", [["benchmarks.pages"]]),
+    "demo": ("plot", ["python -m rbm demo"]),
+    "test": ("test", ["python -m pytest"]),
+    "lint": ("lint,plot", ["ruff check", "ruff format --check", "lint-imports --no-logo", "mypy"]),
+    "benchmark": ("benchmark", ["python -m benchmarks"]),
+    "tables": ("plot", ["python -m benchmarks.pages"]),
 }
 # On Linux a plain "torch" is a CUDA build of several gigabytes, which "+cpu" cannot match.
 TORCH = "torch==2.13.0" + "+cpu" * (sys.platform == "linux")
@@ -58,8 +58,9 @@ def main() -> None:
         sys.exit(__doc__)
     extras, commands = TASKS[sys.argv[1]]
     python = prepare(extras, wants_torch=sys.argv[1] in TASKS_WITH_TORCH)
-    for command in [*commands[:-1], commands[-1] + sys.argv[2:]]:
-        call(python, "-m", *command)
+    *first, last = map(str.split, commands)
+    for program, *arguments in [*first, last + sys.argv[2:]]:
+        call(python.parent / program, *arguments)
 
 
 if __name__ == "__main__":

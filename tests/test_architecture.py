@@ -1,29 +1,12 @@
-"""Who may import whom."""
+"""What an import loads, and what it offers. `.importlinter` says who may import whom."""
 
-import ast
 import subprocess
 import sys
-from pathlib import Path
 
 import cardinf
 import cardinf.graph
 import cardinf.jit
 import rbm
-
-ROOT = Path(__file__).parent.parent
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield "." * node.level + (node.module or "")
-
-
-def files_importing(folder, prefix):
-    paths = (ROOT / folder).rglob("*.py")
-    return {path.name for path in paths if any(name.startswith(prefix) for name in imports(path))}
 
 
 def test_importing_cardinf_stays_light():
@@ -35,17 +18,6 @@ def test_importing_cardinf_stays_light():
 def test_importing_rbm_needs_no_extra():
     code = "import sys, rbm; sys.exit('distributed' in sys.modules or 'dask' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
-
-
-def test_walls():
-    assert not files_importing("cardinf", "rbm")
-    assert not files_importing("cardinf/_kernels", "..")
-    assert files_importing("cardinf", "numba") == {"compiler.py", "lanes.py"}
-    assert files_importing("cardinf", "networkx") == {"_graph.py", "_networkx.py"}
-    assert files_importing("rbm", "cardinf") == {"units.py"}
-    assert files_importing("rbm", "numba") == {"kernels.py"}
-    assert not files_importing("rbm", "cardinf.")
-    assert "oracle.py" not in files_importing("tests", ("cardinf", "rbm"))
 
 
 def test_the_public_surface():
