@@ -1,0 +1,5 @@
+def pytest_addoption(parser):
+    group = parser.getgroup("stress", "the differential run")
+    group.addoption("--rows", type=int, default=1_000_000, help="how many rows to compare")
+    group.addoption("--seed", type=int, default=0, help="of the rows and of the draws")
+    group.addoption("--queries", help="only these, as in --queries=marginals,sample")
