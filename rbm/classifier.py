@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from .checks import Seed, check_new_rows, check_size, make_generator
 from .finetune import FineTuner
 from .models import RBM
 from .network import Network
-from .optimizers import OPTIMIZERS
+from .optimizers import OptimizerName, choose_method
 from .parameters import Parameters
 from .schedules import Schedule, tabulate
 from .stack import Stack
@@ -99,7 +99,7 @@ class DBNClassifier(ClassifierMixin, Stack):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "layers": "no_validation",
-        "optimizer": [StrOptions(set(OPTIMIZERS))],
+        "optimizer": [StrOptions(set(get_args(OptimizerName)))],
         "learning_rate": RBM._parameter_constraints["learning_rate"],
         "epsilon": [Interval(Real, 1e-30, 1e30, closed="both")],
         "batch_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
@@ -117,7 +117,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         self,
         layers: Sequence[RBM],
         *,
-        optimizer: Literal["adam", "sgd", "cg"] = "adam",
+        optimizer: OptimizerName = "adam",
         learning_rate: Schedule | Literal["auto"] = "auto",
         epsilon: float = 1e-4,
         batch_size: int | Literal["auto"] = "auto",
@@ -222,15 +222,14 @@ class DBNClassifier(ClassifierMixin, Stack):
             [machine.hidden for machine in machines],
             self.gradient,
         )
-        optimizer = OPTIMIZERS[self.optimizer]
+        method = choose_method(self.optimizer, float(self.epsilon))
         tuner = FineTuner(
             network,
             data,
             labels,
-            optimizer,
+            method,
             rates,
-            float(self.epsilon),
-            optimizer.default_batch_size if self.batch_size == "auto" else int(self.batch_size),
+            method.default_batch_size if self.batch_size == "auto" else int(self.batch_size),
             self.n_iter,
             min(5, self.n_iter // 10) if self.n_softmax_iter == "auto" else self.n_softmax_iter,
             self.n_iter_no_change,
@@ -246,11 +245,8 @@ class DBNClassifier(ClassifierMixin, Stack):
             ) from None
         finally:
             *hidden_layers, (weights, self.intercept_) = network.layers(tuner.result)
-            self.coef_, self.history_, self.n_iter_ = (
-                weights.T,
-                tuner.history,
-                tuner.n_result_epochs,
-            )
+            self.coef_ = weights.T
+            self.history_, self.n_iter_ = tuner.history, tuner.n_result_epochs
             for layer, (weights, bias) in zip(self.layers_, hidden_layers, strict=True):
                 layer._publish(Parameters(weights, bias, layer.intercept_visible_))
 

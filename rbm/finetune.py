@@ -12,7 +12,7 @@ from tqdm import tqdm
 from .arrays import Array, Indices, blocks
 from .batches import Rows
 from .network import Network
-from .optimizers import Optimizer
+from .optimizers import Method
 from .schedules import value_at
 from .training import LARGEST_WEIGHT, DivergenceError
 
@@ -41,9 +41,8 @@ class FineTuner:
     network: Network
     data: Rows
     labels: Indices
-    optimizer: type[Optimizer]
+    method: Method
     rates: Array | None
-    epsilon: float
     batch_size: int
     n_epochs: int
     n_softmax_epochs: int
@@ -108,9 +107,9 @@ class FineTuner:
                 softmax_only = epoch < self.n_softmax_epochs
                 if epoch in (0, self.n_softmax_epochs):
                     free = vector[-network.softmax_size :] if softmax_only else vector
-                    optimizer = self.optimizer(free, self.epsilon)
+                    optimizer = self.method.start(free)
                 objective = partial(network.loss_and_gradient, vector, softmax_only=softmax_only)
-                self.rate, loss = value_at(self.rates, epoch, self.optimizer.default_rate), 0.0
+                self.rate, loss = value_at(self.rates, epoch, self.method.default_rate), 0.0
                 for batch in self.data.batches(self.batch_size, self.rng, rows):
                     on_batch = partial(objective, self.data[batch], self.labels[batch])
                     loss += optimizer.step(on_batch, self.rate) * len(batch) / len(rows)

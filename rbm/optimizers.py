@@ -1,7 +1,8 @@
 """Ways to lower a minibatch's loss. Each changes a vector in place."""
 
 from collections.abc import Callable
-from typing import ClassVar, Protocol, TypeAlias
+from functools import partial
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from scipy.optimize import minimize
@@ -11,15 +12,11 @@ from .arrays import Array
 
 # The loss and its gradient at the vector's current values.
 Objective: TypeAlias = Callable[[], tuple[float, Array]]
+OptimizerName: TypeAlias = Literal["adam", "sgd", "cg"]
 
 
 class Optimizer(Protocol):
-    """Keeps what it needs between the steps on one vector. Only Adam uses `epsilon`."""
-
-    default_rate: ClassVar[float]
-    default_batch_size: ClassVar[int]
-
-    def __init__(self, vector: Array, epsilon: float) -> None: ...
+    """Keeps what it needs between the steps on one vector."""
 
     def step(self, objective: Objective, rate: float) -> float:
         """Move the vector, and return the loss before the move."""
@@ -28,11 +25,9 @@ class Optimizer(Protocol):
 class Momentum:
     """Stochastic gradient descent with momentum."""
 
-    default_rate: ClassVar[float] = 0.1
-    default_batch_size: ClassVar[int] = 100
     _MOMENTUM = 0.9
 
-    def __init__(self, vector: Array, epsilon: float) -> None:
+    def __init__(self, vector: Array) -> None:
         self._vector, self._velocity = vector, np.zeros_like(vector)
 
     def step(self, objective: Objective, rate: float) -> float:
@@ -46,8 +41,6 @@ class Momentum:
 class Adam:
     """Steps scaled by each parameter's own gradients (Kingma and Ba 2015)."""
 
-    default_rate: ClassVar[float] = 3e-3
-    default_batch_size: ClassVar[int] = 100
     _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
 
     def __init__(self, vector: Array, epsilon: float) -> None:
@@ -74,11 +67,9 @@ class Adam:
 class ConjugateGradient:
     """Three Polak-Ribière line searches on each large batch (Hinton and Salakhutdinov 2006)."""
 
-    default_rate: ClassVar[float] = 1.0  # unused: the line searches find their own
-    default_batch_size: ClassVar[int] = 1000
     _LINE_SEARCHES = 3
 
-    def __init__(self, vector: Array, epsilon: float) -> None:
+    def __init__(self, vector: Array) -> None:
         self._vector = vector
 
     def step(self, objective: Objective, rate: float) -> float:
@@ -100,4 +91,18 @@ class ConjugateGradient:
         return losses[0]
 
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {"sgd": Momentum, "adam": Adam, "cg": ConjugateGradient}
+class Method(NamedTuple):
+    """How to start an optimiser on a vector, and what "auto" means for it."""
+
+    start: Callable[[Array], Optimizer]
+    default_rate: float
+    default_batch_size: int
+
+
+def choose_method(name: OptimizerName, epsilon: float) -> Method:
+    """The method of this name. `epsilon` is Adam's."""
+    return {
+        "adam": Method(partial(Adam, epsilon=epsilon), 3e-3, 100),
+        "sgd": Method(Momentum, 0.1, 100),
+        "cg": Method(ConjugateGradient, 1.0, 1000),  # its line searches ignore the rate
+    }[name]

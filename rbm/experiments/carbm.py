@@ -14,7 +14,7 @@ _ACTIVE_SHARE, _BATCH_SIZE, _N_UPDATES = 0.1, 100, 6000
 
 def task(study: Study, name: str) -> Json:
     """A task's data. By default all but one are generated, since the originals are hard to get."""
-    is_generated = not study.original_tasks and name != "rectangles"
+    is_generated = not study.options.original and name != "rectangles"
     return {"name": name, "n_rows": study.n_rows, "generated": is_generated}
 
 

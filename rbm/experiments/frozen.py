@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
 from ..finetune import hold_out
 from . import data as sources
-from .steps import pretrain_all, trained_layers
+from .steps import features, pretrain_all, trained_layers
 from .store import Json, Store
 from .study import Label, Study
 from .svm import LinearSvm
@@ -19,18 +18,19 @@ _VALIDATION_FRACTION = 1 / 6
 def validate_svm(store: Store, costs: list[float], **stack: Any) -> Json:
     """Choose the SVM's C on training rows that are held out."""
     X, y = sources.training(stack["data"])
-    features = _features(store, stack, X)
+    codes = features(trained_layers(store, **stack), X)
     kept, held = hold_out(y, _VALIDATION_FRACTION, np.random.default_rng(stack["seed"]))
-    svm = LinearSvm(features[kept], y[kept])
-    errors = [float(np.mean(svm.predict(cost, features[held]) != y[held])) for cost in costs]
+    svm = LinearSvm(codes[kept], y[kept])
+    errors = [float(np.mean(svm.predict(cost, codes[held]) != y[held])) for cost in costs]
     return {"validation_errors": errors, "cost": costs[int(np.argmin(errors))]}
 
 
 def evaluate_svm(store: Store, cost: float, **stack: Any) -> Json:
     """Fit the SVM on all training rows, and test it."""
     train, test = sources.training(stack["data"]), sources.testing(stack["data"], "clean")
-    svm = LinearSvm(_features(store, stack, train.X), train.y)
-    predictions = svm.predict(cost, _features(store, stack, test.X))
+    layers = trained_layers(store, **stack)
+    svm = LinearSvm(features(layers, train.X), train.y)
+    predictions = svm.predict(cost, features(layers, test.X))
     return {"error": float(np.mean(predictions != test.y)), "n_test": len(test.y), "cost": cost}
 
 
@@ -50,9 +50,3 @@ def evaluate_frozen(
     choices = validate_frozen(study, stacks, costs)
     settings = {label: stack | {"cost": choices[label]["cost"]} for label, stack in stacks.items()}
     return study.run(evaluate_svm, settings)
-
-
-def _features(store: Store, stack: Json, X: Array) -> Array:
-    for layer in trained_layers(store, **stack):
-        X = layer.transform(X)
-    return X

@@ -70,7 +70,7 @@ def choose_penalties(
 
     `validate` gives the errors of networks; by default those of fine-tuning, without the refit.
     """
-    if not study.search:
+    if not study.options.search:
         return dict(published)
     tables = list(
         itertools.starmap(regularisers, itertools.product(_COEFFICIENTS, _COEFFICIENTS, _ALPHAS))

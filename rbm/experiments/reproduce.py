@@ -3,7 +3,6 @@
 import importlib
 import json
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,7 +11,7 @@ from ..files import writing
 from ..plots import _pyplot
 from . import provenance
 from .store import Json, Store, write_text
-from .study import Study
+from .study import Options, Study
 from .tables import table
 
 NAMES = (
@@ -31,15 +30,6 @@ SEARCHABLE = "msr-mnist", "msr-layers", "msr-usps", "msr-newsgroups", "msr-cifar
 ON_TASKS = "carbm-classification", "carbm-sparsity", "combined"
 
 
-@dataclass(frozen=True)
-class Options:
-    """What changes a result. Each that is set adds its name to the files'."""
-
-    quick: bool = False
-    search: bool = False
-    original: bool = False
-
-
 def experiment(name: str) -> ModuleType:
     """A module with ``run(study)``, ``report(result)``, and perhaps ``draw(study, result)``."""
     return importlib.import_module(f".{name.replace('-', '_')}", __package__)
@@ -47,16 +37,14 @@ def experiment(name: str) -> ModuleType:
 
 def reproduce(name: str, out: Path, options: Options, n_jobs: int = 1, client: Any = None) -> str:
     """Run what is not yet done, write the result and any figures, and return the report."""
-    module, store = (
-        experiment(name),
-        Store(out.absolute() / "store", verbose=n_jobs == 1 and client is None),
-    )
+    module = experiment(name)
+    store = Store(out.absolute() / "store", verbose=n_jobs == 1 and client is None)
     if draw := getattr(module, "draw", None):
         _pyplot()  # better to miss it now than after the training
     store.folder.mkdir(parents=True, exist_ok=True)
     if client is not None:
         store.require_shared(client)
-    study = Study(store, options.quick, options.search, options.original, n_jobs, client)
+    study = Study(store, options, n_jobs, client)
     result = module.run(study)
     steps = list(study.records.values())
     document = {

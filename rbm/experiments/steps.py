@@ -21,14 +21,19 @@ _MODELS = {cls.__name__: cls for cls in (RBM, SpRBM, MSRRBM, CaRBM)}
 _SEEDS_PER_NETWORK = 100
 
 
+def features(layers: Sequence[RBM], X: Any) -> Any:
+    """The top layer's hidden means; with no layers, `X` itself."""
+    for layer in layers:
+        X = layer.transform(X)
+    return X
+
+
 def trained_layers(store: Store, data: Json, layers: list[Json], seed: int) -> list[RBM]:
     """A greedy stack. Networks that begin alike share their lower layers."""
     stack: list[RBM] = []
 
     def train() -> RBM:
-        X = sources.training(data).X
-        for below in stack:
-            X = below.transform(X)
+        X = features(stack, sources.training(data).X)
         arguments: Json = layers[len(stack)] | {
             "random_state": _SEEDS_PER_NETWORK * seed + len(stack)
         }

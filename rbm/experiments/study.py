@@ -18,14 +18,21 @@ Label = TypeVar("Label")
 Step: TypeAlias = Callable[..., Json]
 
 
+@dataclass(frozen=True)
+class Options:
+    """What changes a result. Each that is set adds its name to the files'."""
+
+    quick: bool = False
+    search: bool = False
+    original: bool = False
+
+
 @dataclass
 class Study:
     """One run of an experiment: its options, and the records of the steps that it has used."""
 
     store: Store
-    quick: bool = False
-    search: bool = False
-    original_tasks: bool = False
+    options: Options = field(default_factory=Options)
     n_jobs: int = 1
     client: Any = None  # of Dask, whose workers then run the steps
     commit: str | None = field(default_factory=provenance.commit)
@@ -34,7 +41,7 @@ class Study:
     @property
     def n_rows(self) -> int | None:
         """How many training rows to use, and test rows. None is all."""
-        return 1000 if self.quick else None
+        return 1000 if self.options.quick else None
 
     @property
     def n_seeds(self) -> int:
@@ -43,7 +50,7 @@ class Study:
 
     def size(self, full: int, quick: int) -> int:
         """A count that a quick run cuts down."""
-        return quick if self.quick else full
+        return quick if self.options.quick else full
 
     def run(self, step: Step, settings: Mapping[Label, Json]) -> dict[Label, Json]:
         """The step's result for each of the settings. What the store lacks is computed."""
@@ -57,15 +64,12 @@ class Study:
                 pending.setdefault(key, label)
         n_steps = len(set(keys.values()))
         _say(f"{name}: {len(pending)} to run, {n_steps - len(pending)} already in the store")
-        finished = self._spread(
-            [
-                partial(_perform, step, self.store, settings[label], self.commit)
-                for label in pending.values()
-            ]
-        )
-        for done, ((key, label), record) in enumerate(
-            zip(pending.items(), finished, strict=True), 1
-        ):
+        jobs = [
+            partial(_perform, step, self.store, settings[label], self.commit)
+            for label in pending.values()
+        ]
+        finished = zip(pending.items(), self._spread(jobs), strict=True)
+        for done, ((key, label), record) in enumerate(finished, 1):
             self.records[key] = record
             _say(f"{name} {done} of {len(pending)}: {label}, {record['seconds']:.0f} s")
         return {label: self.records[key]["result"] for label, key in keys.items()}
