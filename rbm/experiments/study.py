@@ -74,7 +74,7 @@ class Study:
             _say(f"{name} {done} of {len(pending)}: {label}, {record['seconds']:.0f} s")
         return {label: self.records[key]["result"] for label, key in keys.items()}
 
-    def _spread(self, jobs: list[Callable[[], Json]]) -> Iterable[Json]:
+    def _spread(self, jobs: Iterable[Callable[[], Json]]) -> Iterable[Json]:
         """The jobs' results, in order."""
         if self.client is not None:
             futures = [self.client.submit(job, pure=False) for job in jobs]
