@@ -1,6 +1,6 @@
 """Set up a virtual environment for this checkout if need be, and run a task in it.
 
-    python3 run.py demo | test | lint | benchmark | tables [arguments for the task]
+    python3 run.py demo | test | lint | docs | benchmark | tables [arguments for the task]
 
 The environment is `.venv`, or the folder named by CARDINF_VENV.
 """
@@ -17,6 +17,7 @@ TASKS = {
     "demo": ("plot", ["python -m rbm demo"]),
     "test": ("test", ["python -m pytest"]),
     "lint": ("lint,plot", ["ruff check", "ruff format --check", "lint-imports --no-logo", "mypy"]),
+    "docs": ("docs", ["python -m sphinx --fail-on-warning --fresh-env --quiet docs build/docs"]),
     "benchmark": ("benchmark", ["python -m benchmarks"]),
     "tables": ("plot", ["python -m benchmarks.pages"]),
 }

@@ -1,7 +1,4 @@
-"""Lazy inference over Dask arrays that are chunked by rows.
-
-The names listed in `__all__` are the whole public interface.
-"""
+"""Lazy inference over Dask arrays that are chunked by rows."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -54,7 +51,9 @@ class Cardinality(ShapedAdapter[Any]):
     logits : Dask array or array_like of shape (..., n)
         Chunks along the last axis are joined.
     potential : Bounds, Dask array or array_like of shape (..., n + 1), callable or None
+        A table may be lazy, and bounds may not.
     method : {"auto", "chain"}
+        As for `cardinf.Cardinality`.
 
     Examples
     --------

@@ -1,7 +1,4 @@
-"""Cardinality distributions for JAX, under `jit`, `vmap` and `grad`.
-
-The names listed in `__all__` are the whole public interface.
-"""
+"""Cardinality distributions for JAX, under `jit`, `vmap` and `grad`."""
 
 import math
 from collections.abc import Iterable
@@ -46,6 +43,7 @@ class Cardinality(ShapedAdapter[jax.Array]):
     potential : Bounds, array of shape (..., n + 1), callable or None
         A table may be traced, and bounds may not. A callable gets the counts as a NumPy array.
     method : {"auto", "chain"}
+        As for `cardinf.Cardinality`.
 
     Examples
     --------

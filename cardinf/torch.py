@@ -1,7 +1,4 @@
-"""Cardinality distributions for PyTorch, with exact gradients.
-
-The names listed in `__all__` are the whole public interface.
-"""
+"""Cardinality distributions for PyTorch, with exact gradients."""
 
 import copy
 import math
@@ -48,9 +45,17 @@ class Cardinality(Adapter[Tensor], Distribution):
     potential : Bounds, Tensor or array_like of shape (..., n + 1), callable or None
         A tensor may require gradients. A callable gets the counts as a float64 tensor.
     method : {"auto", "chain"}
+        As for `cardinf.Cardinality`.
     validate_args : bool, optional
         If false, a bad row raises nothing. One with no allowed state gives zero marginals and
         gradients, and NaN stays within its row.
+
+    Attributes
+    ----------
+    potential : Bounds, Tensor or None
+        The potential, with a callable replaced by its table.
+    batch_shape, event_shape : torch.Size
+        As for any distribution; the second is ``(n,)``.
 
     Examples
     --------
@@ -95,7 +100,7 @@ class Cardinality(Adapter[Tensor], Distribution):
 
     @property
     def variance(self) -> Tensor:
-        """Of each unit."""
+        """The variance of each unit."""
         marginals = self.marginals()
         return marginals * (1 - marginals)
 

@@ -43,7 +43,7 @@ class DBNClassifier(ClassifierMixin, Stack):
     learning_rate : float, list, callable or "auto", default="auto"
         A number or a schedule, as for `RBM`. "auto" is 0.003 for "adam" and 0.1 for "sgd".
         "cg" needs none.
-    epsilon : float, default=1e-4
+    epsilon : float in [1e-30, 1e30], default=1e-4
         Adam's floor under a gradient's size. A small one, such as 1e-8, gives full steps to
         inputs that are rarely on. That helps with rare words, but in images it regrows the
         weights that L1 removed, and noise there then costs several times the errors.
@@ -166,17 +166,17 @@ class DBNClassifier(ClassifierMixin, Stack):
         return self._fit(X, y, None, client)
 
     def predict_log_proba(self, X: Any) -> Array:
-        """log P(class | row), with a column for each of `classes_`."""
+        """log P(class | row) for each row of `X`, with a column for each of `classes_`."""
         features = self._hidden_rows(check_new_rows(self, X))
         return features.map(self._log_probabilities, self.classes_.shape)
 
     def predict_proba(self, X: Any) -> Array:
-        """P(class | row), with a column for each of `classes_`."""
+        """P(class | row) for each row of `X`, with a column for each of `classes_`."""
         log_probabilities = self.predict_log_proba(X)
         return np.exp(log_probabilities, out=log_probabilities)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The most probable label of each row."""
+        """The most probable label of each row of `X`."""
         best = self.predict_log_proba(X).argmax(axis=1)
         labels: NDArray[Any] = self.classes_[best]
         return labels

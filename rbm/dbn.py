@@ -56,7 +56,17 @@ class DBN(Stack):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, *, client: Any = None) -> Self:
-        """Train the layers from the bottom up. `X` and `client` are as for the first."""
+        """Train the layers from the bottom up.
+
+        Parameters
+        ----------
+        X, y, client
+            As for `RBM.fit`.
+
+        Returns
+        -------
+        self
+        """
         self._validate_params()
         layers = self._fresh_layers(make_generator(self.random_state))
         self._pretrain(layers, Rows.check(X, self), X, client)
@@ -67,7 +77,14 @@ class DBN(Stack):
     ) -> Array:
         """Draw visible vectors: Gibbs sampling in the top layer, and then once down each other.
 
-        The arguments are those of `RBM.sample`.
+        Parameters
+        ----------
+        n_samples, n_steps, random_state
+            As for `RBM.sample`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
         """
         check_is_fitted(self)
         *lower, top = self.layers_

@@ -50,7 +50,8 @@ class Trainable(Saveable, Queries):
         X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
             For Bernoulli visible units, values in [0, 1] unless `binarize` is set. float32 data
             gives a float32 model. A Dask array is read one chunk at a time.
-        y : ignored
+        y : None
+            Ignored.
         callback : callable, optional
             Called with the model after each epoch. If it returns True, training stops.
         client : dask.distributed.Client, optional
@@ -70,6 +71,11 @@ class Trainable(Saveable, Queries):
         The call counts as one epoch, for the schedules and for `history_`. The first call sets
         the initial biases and the precision from its data. `X` joins the running means, and with
         masks the running correlations, and every unit then chooses its mask again.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
 
         Returns
         -------
@@ -108,8 +114,11 @@ class Trainable(Saveable, Queries):
         Parameters
         ----------
         components : array-like of shape (n_components, n_features)
+            The weights W.
         intercept_hidden : array-like of shape (n_components,)
+            The hidden biases b.
         intercept_visible : array-like of shape (n_features,)
+            The visible biases a.
         **params
             The constructor's arguments, such as `visible` or `k`.
         """
@@ -132,7 +141,7 @@ class Trainable(Saveable, Queries):
 
     @property
     def masks_(self) -> NDArray[np.bool_]:
-        """With `mask_alpha`, the mask of each input, (n_features, n_features)."""
+        """With `mask_alpha`, a row for each input. Those of constant inputs are empty."""
         return self._topology.masks
 
     @property

@@ -59,6 +59,11 @@ def activity(model: RBM | Stack, X: Any) -> Activity:
     model : fitted estimator
         Of a deep belief network, the top layer is measured.
     X : array-like or sparse matrix of shape (n_samples, n_features)
+        The examples.
+
+    Returns
+    -------
+    Activity
 
     Examples
     --------
@@ -89,6 +94,10 @@ def top_words(model: RBM | Stack, vocabulary: Any = None, n_words: int = 10) -> 
         A name for each feature; by default the model's `feature_names_in_`.
     n_words : int, default=10
         The most words to list for a unit.
+
+    Returns
+    -------
+    list of list of str
 
     Examples
     --------
@@ -126,6 +135,10 @@ def coherence(model: RBM | Stack, X: Any, n_words: int = 10) -> Array:
         A document holds the words whose entries are positive.
     n_words : int, default=10
         The most words to take for a unit, as in `top_words`.
+
+    Returns
+    -------
+    ndarray of shape (n_components,)
 
     Examples
     --------

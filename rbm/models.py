@@ -66,7 +66,7 @@ class RBM(Trainable):
         The standard deviation of the initial weights.
     init_bias : {"log_odds", "zeros"}, default="log_odds"
         The initial visible biases: those that give each feature its mean, or zero.
-    init_hidden_bias : float, default=0
+    init_hidden_bias : float in [-1000, 1000], default=0
         The initial bias of every hidden unit. Biases move slowly under Gaussian visible units,
         so there a start such as -4 is the way to sparse features.
     verbose : int, default=0

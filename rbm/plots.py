@@ -90,6 +90,7 @@ def plot_weights(model: RBM | Stack, *, ax: "Axes | None" = None, **style: Any) 
     Parameters
     ----------
     model : fitted estimator
+        A machine or a network.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default in a new figure. Several models can share one.
     **style
@@ -106,14 +107,38 @@ def plot_weights(model: RBM | Stack, *, ax: "Axes | None" = None, **style: Any) 
 def plot_population(
     model: RBM | Stack, X: Any, *, ax: "Axes | None" = None, **style: Any
 ) -> "Axes":
-    """Draw a histogram of how many units each row of `X` turns on. See `plot_weights`."""
+    """Draw a histogram of how many units each row of `X` turns on.
+
+    Parameters
+    ----------
+    model, X
+        As for `rbm.inspection.activity`.
+    ax, **style
+        As for `plot_weights`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     counts = activity(model, X).population
     style = {"range": (0, max(1, math.ceil(counts.max())))} | style
     return _histogram(counts, "active units", "examples", ax, style)
 
 
 def plot_lifetime(model: RBM | Stack, X: Any, *, ax: "Axes | None" = None, **style: Any) -> "Axes":
-    """Draw a histogram of each unit's mean activity on `X`. See `plot_weights`."""
+    """Draw a histogram of each unit's mean activity on `X`.
+
+    Parameters
+    ----------
+    model, X
+        As for `rbm.inspection.activity`.
+    ax, **style
+        As for `plot_weights`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     style = {"range": (0, 1)} | style
     return _histogram(activity(model, X).lifetime, "mean activity", "units", ax, style)
 
@@ -123,8 +148,18 @@ def plot_learning_curve(
 ) -> "Axes":
     """Draw one entry of `history_` against the epoch; for a `DBN`, a line for each layer.
 
-    `key` is by default "reconstruction_error", or "loss" for a classifier. The other arguments
-    are those of `plot_weights`.
+    Parameters
+    ----------
+    model : fitted estimator
+        A machine or a network.
+    key : str, optional
+        By default "reconstruction_error", or "loss" for a classifier.
+    ax, **style
+        As for `plot_weights`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     check_is_fitted(model)
     if hasattr(model, "history_"):

@@ -14,7 +14,8 @@ from .units import CardinalityUnits
 class SpRBM(RBM):
     """An RBM whose hidden units are each on for few examples (Lee et al. 2007).
 
-    It is `RBM` with ``sparsity_target=0.1``. Nothing bounds the units that one example turns on.
+    It has the arguments and methods of `RBM`, with a default of ``sparsity_target=0.1``. Nothing
+    bounds the units that one example turns on.
 
     Examples
     --------
@@ -78,9 +79,10 @@ class SpRBM(RBM):
 class MSRRBM(RBM):
     """An RBM with mask selective regularisation (Mansanet et al. 2015).
 
-    It is `RBM` with ``mask_alpha=0.7, l1=1e-4``. Each hidden unit chooses the mask that best covers
-    its weights: before the first epoch, and before epoch e with chance 1 - e / (n_iter - 1). The
-    correlations take O(n_features²) memory, and at most 20,000 features are allowed.
+    It has the arguments and methods of `RBM`, with defaults of ``mask_alpha=0.7, l1=1e-4``. Each
+    hidden unit chooses the mask that best covers its weights: before the first epoch, and before
+    epoch e with chance 1 - e / (n_iter - 1). The correlations take O(n_features²) memory, and at
+    most 20,000 features are allowed.
 
     Examples
     --------
@@ -144,14 +146,15 @@ class CaRBM(RBM):
     """An RBM whose hidden units compete (Swersky et al. 2012).
 
     A potential f(Σh) joins the exponent, and by default allows at most k hidden units on. Hidden
-    marginals and samples are exact. The default ``sparsity_target="auto"`` keeps units alive.
+    marginals and samples are exact. It has all the arguments and methods of `RBM`, and the two
+    arguments below. Its default of ``sparsity_target="auto"`` keeps units alive.
 
     Parameters
     ----------
     k : int, optional
         The most hidden units on at once; by default ``max(1, n_components // 10)``.
     potential : cardinf potential, optional
-        Any unbatched potential, in place of `k`. The other arguments are those of `RBM`.
+        Any unbatched potential, in place of `k`.
 
     Examples
     --------

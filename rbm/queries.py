@@ -92,6 +92,10 @@ class Queries(FeatureMixin, BaseEstimator):
             Visible units to hold fixed, for in-painting.
         random_state : int, RandomState or Generator, optional
             By default the draws continue a stream that the model's own seed began.
+
+        Returns
+        -------
+        ndarray of the shape of `v`
         """
         if np.ndim(v) == 1:
             row: Array = self.gibbs(
@@ -132,7 +136,8 @@ class Queries(FeatureMixin, BaseEstimator):
 
         Returns
         -------
-        ndarray of shape (n_samples, n_features), in the model's precision
+        ndarray of shape (n_samples, n_features)
+            In the model's precision.
         """
         machine, rng = self._machine(), self._generator(random_state)
         bias, n_steps = machine.parameters.visible_bias, check_count(n_steps, "n_steps", 1)
@@ -145,7 +150,7 @@ class Queries(FeatureMixin, BaseEstimator):
         return states
 
     def free_energy(self, X: Any) -> Array:
-        """F(v) for each row, where p(v) = exp(-F(v)) / Z.
+        """F(v) for each row of `X`, where p(v) = exp(-F(v)) / Z.
 
         It is -a·v, or ‖v - a‖² / 2 for Gaussian units, less log Σ_h exp(h·(b + Wv) + f(Σh)).
         """

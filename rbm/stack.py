@@ -30,6 +30,7 @@ class Stack(FeatureMixin, Saveable):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
+            As for the first layer.
 
         Returns
         -------
