@@ -5,15 +5,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from .files import PathLike
+from .files import PathLike, UnusableFileError
 from .npz import Arrays, NpzReader, write_npz
 
 FORMAT, VERSION = "cardinf.rbm", 1
 _DOCUMENT = "metadata"
-
-
-class UnusableFileError(ValueError):
-    """A sound file that is not a model of this version. Its message is ready for the user."""
+# Parsed JSON takes many times its size in memory, so the document has a limit of its own: this
+# many bytes, plus this multiple of the file's size.
+_FREE_BYTES, _MOST_GROWTH = 1 << 22, 10
 
 
 def write(path: PathLike, model: Any, arrays: Arrays) -> None:
@@ -29,12 +28,18 @@ def read(file: IO[bytes]) -> tuple[Any, Arrays]:
         raise foreign
     members = NpzReader(file)
     text = members.get(_DOCUMENT)
-    document = json.loads(text.tobytes()) if text is not None and text.dtype == np.uint8 else None
+    if text is None or text.dtype != np.uint8:
+        raise foreign
+    if text.size > _FREE_BYTES + _MOST_GROWTH * members.file_size:
+        raise ValueError(f"its {_DOCUMENT} of {text.size:,} bytes is too long for so small a file")
+    document = json.loads(text.tobytes())
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise foreign
-    if document["version"] > VERSION:
+    if type(version := document["version"]) is not int or version < 1:
+        raise ValueError(f"{version!r} is no format version")
+    if version > VERSION:
         raise UnusableFileError(
-            f"has format version {document['version']}, which is newer than the {VERSION} that "
-            f"this release reads; upgrade cardinf"
+            f"has format version {version}, which is newer than the {VERSION} that this release "
+            f"reads; upgrade cardinf"
         )
     return document["model"], dict(members)

@@ -8,9 +8,9 @@ from .batches import Average
 from .machine import Machine
 from .masks import Moments, Topology
 from .parameters import Parameters
-from .storage import checked_array, checked_history
+from .storage import checked_array, checked_count, checked_history, checked_number
 from .training import State
-from .units import VISIBLE_UNITS, BernoulliUnits, CardinalityUnits
+from .units import VISIBLE_UNITS, BernoulliUnits, CardinalityUnits, HiddenUnits
 
 
 class Progress(NamedTuple):
@@ -50,18 +50,13 @@ def unpack(
 ) -> tuple[Machine, float | None, np.random.Generator, Progress]:
     """The arguments of `pack`, after checking that the fields agree with each other."""
     shape = n_hidden, _ = checked_array(stored, "components", (None, None)).shape
-    parameters, potential = _unpack_parameters(stored, shape), stored["potential"]
-    hidden = (
-        BernoulliUnits()
-        if potential is None
-        else CardinalityUnits.create(n_hidden, None, potential)
-    )
+    parameters = _unpack_parameters(stored, shape)
     if not all(
         isinstance(stored[name], np.random.Generator) for name in ("query_rng", "training_rng")
     ):
         raise ValueError("a random generator is missing")
     means = checked_array(stored, "means", shape[1:])
-    seen = Average(int(stored["n_rows"]), means, float(stored["spread"]))
+    seen = Average(checked_count(stored, "n_rows"), means, checked_number(stored, "spread"))
     state = State(_unpack_parameters(stored["velocity"], shape), stored["training_rng"], seen)
     if stored["activity"] is not None:
         state.activity = checked_array(stored, "activity", (n_hidden,))
@@ -69,11 +64,19 @@ def unpack(
         state.chains = checked_array(stored, "chains", (None, n_hidden))
     if stored["topology"] is not None:
         state.topology = _unpack_topology(stored["topology"], shape)
-    history = checked_history(stored)
-    progress = Progress(int(stored["n_epochs"]), history, state)
+    progress = Progress(checked_count(stored, "n_epochs"), checked_history(stored), state)
+    hidden = _unpack_hidden(stored["potential"], n_hidden)
     machine = Machine(parameters, VISIBLE_UNITS[stored["visible"]], hidden)
-    threshold = None if stored["threshold"] is None else float(stored["threshold"])
+    threshold = None if stored["threshold"] is None else checked_number(stored, "threshold")
     return machine, threshold, stored["query_rng"], progress
+
+
+def _unpack_hidden(table: Any, n_hidden: int) -> HiddenUnits:
+    if table is None:
+        return BernoulliUnits()
+    if not isinstance(table, np.ndarray) or table.dtype.kind != "f" or table.ndim != 1:
+        raise ValueError("potential is not a table")
+    return CardinalityUnits.create(n_hidden, None, table)
 
 
 def _pack_parameters(parameters: Parameters) -> dict[str, Any]:
@@ -86,11 +89,10 @@ def _pack_parameters(parameters: Parameters) -> dict[str, Any]:
 
 def _unpack_parameters(stored: dict[str, Any], shape: tuple[int, ...]) -> Parameters:
     weights = checked_array(stored, "components", shape).T
-    return Parameters(
-        weights,
-        checked_array(stored, "intercept_hidden", shape[:1]),
-        checked_array(stored, "intercept_visible", shape[1:]),
-    ).astype(weights.dtype.type)
+    hidden_bias = checked_array(stored, "intercept_hidden", shape[:1])
+    visible_bias = checked_array(stored, "intercept_visible", shape[1:])
+    with np.errstate(over="raise"):  # biases in float64 may not fit the weights' float32
+        return Parameters(weights, hidden_bias, visible_bias).astype(weights.dtype.type)
 
 
 def _pack_topology(topology: Topology) -> dict[str, Any]:
@@ -111,7 +113,7 @@ def _unpack_topology(stored: dict[str, Any], shape: tuple[int, ...]) -> Topology
     if index.min() < 0 or index.max() >= n_features:
         raise ValueError("a unit has a mask that does not exist")
     moments = Moments(
-        int(stored["n_rows"]),
+        checked_count(stored, "n_rows", 1),
         checked_array(stored, "origin", (n_features,)),
         checked_array(stored, "sums", (n_features,)),
         checked_array(stored, "products", (n_features, n_features)),

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and saying why one cannot be read."""
 
 import contextlib
 import os
@@ -9,6 +9,12 @@ from pathlib import Path
 from typing import IO, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_LONGEST_CAUSE = 300  # libraries quote whatever they could not parse
+
+
+class UnusableFileError(ValueError):
+    """A sound file of the wrong kind. Its message, cure included, follows the file's name."""
 
 
 @contextlib.contextmanager
@@ -30,3 +36,18 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def reading(name: object, problem: str, cure: str) -> Iterator[None]:
+    """Turn a parser's failure into a ValueError that names the file, the cause and the cure."""
+    try:
+        yield
+    except UnusableFileError as error:
+        raise ValueError(f"{name} {error}") from None
+    except MemoryError:  # sizes are checked first, so the file is not to blame
+        raise
+    except Exception as error:  # damage surfaces as any error of zipfile, zlib, json or NumPy
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        cause = cause[:_LONGEST_CAUSE] or type(error).__name__
+        raise ValueError(f"{name} {problem} ({cause}); {cure}") from error

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from sklearn.utils.validation import check_is_fitted
-
 from . import archive, storage
 from .classifier import DBNClassifier
 from .dbn import DBN
-from .files import PathLike
+from .files import PathLike, reading
 from .models import RBM
 from .presets import MSRRBM, CaRBM, SpRBM
+from .units import CardinalityUnits
 
 _CLASSES = {cls.__name__: cls for cls in (RBM, SpRBM, MSRRBM, CaRBM, DBN, DBNClassifier)}
 
@@ -22,17 +21,17 @@ def load(path: PathLike) -> RBM | DBN | DBNClassifier:
     ValueError
         If the file is truncated or damaged, is not a model, or comes from a newer release.
     """
-    with Path(path).open("rb") as file:
-        try:
-            model: RBM | DBN | DBNClassifier = storage.decode(*archive.read(file), _CLASSES)
-            check_is_fitted(model)
-        except archive.UnusableFileError as error:
-            raise ValueError(f"{path} {error}") from None
-        except MemoryError:
-            raise
-        except Exception as error:  # damage surfaces as any error of zipfile, zlib, json or NumPy
-            raise ValueError(
-                f"{path} is truncated or damaged ({type(error).__name__}: {error}); copy it "
-                f"again, or save the model again"
-            ) from error
+    cure = "copy it again, or save the model again"
+    with Path(path).open("rb") as file, reading(path, "is truncated or damaged", cure):
+        model: RBM | DBN | DBNClassifier = storage.decode(*archive.read(file), _CLASSES)
+        _check_classes(model)
     return model
+
+
+def _check_classes(model: object) -> None:
+    """Raise unless each estimator holds the state that its class would have given it."""
+    if not isinstance(model, storage.Saveable) or not model.__sklearn_is_fitted__():
+        raise ValueError("it holds no fitted model")
+    for machine in getattr(model, "layers_", [model]):
+        if isinstance(machine, CaRBM) != isinstance(machine._hidden, CardinalityUnits):
+            raise ValueError(f"the potential does not suit the class {type(machine).__name__}")

@@ -4,6 +4,8 @@ Numbers, strings, None and lists stand as they are. Anything else becomes an obj
 which names its kind.
 """
 
+import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +21,7 @@ from .schedules import tabulate
 from .units import Bounds
 
 _BIT_GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
+_DEEPEST = 50  # of stored values in each other; a network needs 6
 
 
 class Saveable(BaseEstimator):
@@ -59,7 +62,9 @@ def checked_array(
     stored: dict[str, Any], name: str, shape: tuple[int | None, ...], kind: str = "f"
 ) -> NDArray[Any]:
     """A stored array of finite values. None in `shape` stands for any positive length."""
-    array: NDArray[Any] = stored[name]
+    array = stored[name]
+    if not isinstance(array, np.ndarray):
+        raise ValueError(f"{name} is not an array")
     fits = array.ndim == len(shape) and all(
         length == wanted or (wanted is None and length > 0)
         for length, wanted in zip(array.shape, shape, strict=True)
@@ -71,9 +76,28 @@ def checked_array(
     return array
 
 
+def checked_count(stored: dict[str, Any], name: str, least: int = 0) -> int:
+    """A stored whole number."""
+    count = stored[name]
+    if type(count) is not int or not least <= count < 2**63:
+        raise ValueError(f"{name} is {count!r}, which is not a count from {least}")
+    return count
+
+
+def checked_number(stored: dict[str, Any], name: str) -> float:
+    """A stored finite number."""
+    number = stored[name]
+    if type(number) not in (int, float) or not math.isfinite(number):
+        raise ValueError(f"{name} is {number!r}, which is not a finite number")
+    return float(number)
+
+
 def checked_history(stored: dict[str, Any]) -> dict[str, list[float]]:
     """The stored `history_`."""
-    return {name: list(map(float, values)) for name, values in stored["history"].items()}
+    history = stored["history"]
+    if not isinstance(history, dict):
+        raise ValueError("history is not a dict")
+    return {name: list(map(float, values)) for name, values in history.items()}
 
 
 def _encode(value: Any, where: str, arrays: Arrays) -> Any:
@@ -86,6 +110,8 @@ def _encode(value: Any, where: str, arrays: Arrays) -> Any:
         return {key: _encode(item, f"{where}.{key}", arrays) for key, item in mapping.items()}
 
     match value:
+        case int() if abs(value) > sys.float_info.max:
+            raise ValueError(f"cannot store {where}, which is too large for a float; lower it")
         case None | bool() | int() | float() | str():
             return value
         case np.generic() if value.dtype.kind in "biuf" and value.itemsize <= 8:
@@ -124,49 +150,81 @@ def _describe(estimator: Saveable) -> dict[str, Any]:
     }
 
 
-def decode(node: Any, arrays: Arrays, classes: Mapping[str, type[Saveable]]) -> Any:
-    """The value that a JSON node stands for. Only the given classes can be built."""
-    if isinstance(node, list):
-        return [decode(item, arrays, classes) for item in node]
-    if not isinstance(node, dict):
+def decode(node: Any, arrays: Arrays, classes: Mapping[str, type[Saveable]], depth: int = 0) -> Any:
+    """The value that a JSON node stands for. Only the given classes can be built.
+
+    Each array is taken out of `arrays`, so that a small file cannot ask for many copies of it.
+    """
+
+    def each(items: list[Any]) -> list[Any]:
+        return [decode(item, arrays, classes, depth + 1) for item in items]
+
+    def fields(mapping: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(mapping, each([*mapping.values()]), strict=True))
+
+    if isinstance(node, int) and abs(node) > sys.float_info.max:
+        raise ValueError("it holds a number that is too large for a float")
+    if not isinstance(node, list | dict):
         return node
-    [(kind, content)] = node.items()
-    if isinstance(content, dict):
-        content = {key: decode(item, arrays, classes) for key, item in content.items()}
-    else:
-        content = decode(content, arrays, classes)
-    match kind:
-        case "array":
-            return arrays[content]
-        case "objects":
-            return np.array(content, object)
-        case "tuple":
-            return tuple(content)
-        case "dict":
-            return content
-        case "bounds":
-            return Bounds(*content)
-        case "generator" | "random_state" if content["bit_generator"] in _BIT_GENERATORS:
-            bits = getattr(np.random, content["bit_generator"])()
-            if kind == "generator":
-                bits.state = content
-                return np.random.Generator(bits)
-            random_state = np.random.RandomState(bits)
-            random_state.set_state(content)
+    if depth > _DEEPEST:
+        raise ValueError(f"its values are nested more than {_DEEPEST} deep")
+    if isinstance(node, list):
+        return each(node)
+    match list(node.items()):
+        case [("array", str(name))]:
+            return arrays.pop(name)
+        case [("objects", list(items))]:
+            return np.fromiter(each(items), object)
+        case [("tuple", list(items))]:
+            return tuple(each(items))
+        case [("dict", dict(content))]:
+            return fields(content)
+        case [("bounds", [_, _] as ends)]:
+            return Bounds(*each(ends))
+        case [("generator", dict(content))]:
+            return np.random.Generator(_bit_generator(fields(content)))
+        case [("random_state", dict(content))]:
+            random_state = np.random.RandomState(_bit_generator(state := fields(content)))
+            random_state.set_state(state)
             return random_state
-        case "estimator":
-            return _build(classes[content["class"]], content)
-    raise ValueError(f"{kind!r} is no kind of stored value")
+        case [("estimator", {"class": str(name)} as content)] if name in classes:
+            return _build(classes[name], fields(content))
+    raise ValueError(f"{node!r:.80} is no kind of stored value")
+
+
+def _bit_generator(state: dict[str, Any]) -> np.random.BitGenerator:
+    """NumPy takes any state, and would then read out of bounds, or draw zeros for ever."""
+    if (name := state["bit_generator"]) not in _BIT_GENERATORS:
+        raise ValueError(f"{name!r} is no random generator")
+    bits: np.random.BitGenerator = getattr(np.random, name)()
+    bits.state = state
+    match bits.state:
+        case {"state": {"key": key, "pos": position}}:
+            is_sound = 0 <= position <= len(key) and key[1:].any()
+        case {"buffer": buffer, "buffer_pos": position}:
+            is_sound = 0 <= position <= len(buffer)
+        case {"state": {"inc": increment}}:
+            is_sound = increment % 2 == 1
+        case _:
+            is_sound = True
+    if not is_sound:
+        raise ValueError(f"a {name} generator has a state that it could never reach")
+    return bits
 
 
 def _build(cls: type[Saveable], stored: dict[str, Any]) -> Saveable:
+    """Arguments are taken as they were saved. As ever, they are checked when they are used."""
     estimator = cls(**stored["params"])
-    if stored["output"] is not None:
-        estimator.set_output(transform=stored["output"])
+    if (output := stored["output"]) is not None:
+        if not isinstance(output, str):
+            raise ValueError(f"{output!r} is no kind of output")
+        estimator.set_output(transform=output)
     if stored["fitted"] is not None:
         estimator._restore(stored["fitted"])
     if (names := stored["feature_names"]) is not None:
-        if names.shape != (estimator.n_features_in_,):
+        if getattr(names, "shape", None) != (estimator.n_features_in_,):
             raise ValueError("the feature names do not match the weights")
+        if not all(isinstance(name, str) for name in names):
+            raise ValueError("a feature's name is not a string")
         estimator.feature_names_in_ = names
     return estimator

@@ -1,17 +1,20 @@
 """The data folder: one .npz for each data set, built from the original files when it is missing."""
 
+import io
 import os
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from ..files import reading
 from ..npz import Arrays, NpzReader, write_npz
 from .sources import REMOTES, Remote
 
 _Result = TypeVar("_Result")
 _TIMEOUT_SECONDS = 30
+_MOST_DOWNLOAD_BYTES = 1 << 30
 
 
 def data_folder() -> Path:
@@ -28,16 +31,9 @@ def fetch(name: str, parse: Callable[..., Arrays], present: Callable[[Arrays], _
     path = data_folder() / f"{name}.npz"
     if not path.exists():
         _build(path, REMOTES[name], parse, present)
-    with path.open("rb") as file:
-        try:
-            return present(dict(NpzReader(file)))
-        except MemoryError:
-            raise
-        except Exception as error:  # damage surfaces as any error of zipfile, zlib or NumPy
-            raise ValueError(
-                f"{path} is damaged or holds other data ({type(error).__name__}: {error}); "
-                f"replace it, or delete it to download the data again"
-            ) from error
+    cure = "replace it, or delete it to download the data again"
+    with path.open("rb") as file, reading(path, "is damaged or holds other data", cure):
+        return present(dict(NpzReader(file)))
 
 
 def _build(
@@ -55,17 +51,20 @@ def _build(
         raise OSError(f"{path} is missing, and its folder is not writable. {cure}") from error
     with downloads:
         files = [_obtain(remote, folder, Path(downloads.name), cure) for remote in remotes]
-        try:
+        names = " or ".join(file.name for file in files)
+        with reading(names, "is cut short or damaged", f"get it again. {cure}"):
             arrays = parse(*files)
             check(arrays)
-        except MemoryError:
-            raise
-        except Exception as error:  # as above, and of gzip and tarfile
-            raise ValueError(
-                f"{' or '.join(file.name for file in files)} is cut short or damaged "
-                f"({type(error).__name__}: {error}). {cure}"
-            ) from error
     write_npz(path, arrays, compress=True)
+
+
+class _Download(io.BufferedWriter):
+    """A file that a server cannot fill for ever."""
+
+    def write(self, content: Any, /) -> int:
+        if self.tell() + len(content) > _MOST_DOWNLOAD_BYTES:
+            raise OSError(f"it has more than {_MOST_DOWNLOAD_BYTES:,} bytes")
+        return super().write(content)
 
 
 def _obtain(remote: Remote, folder: Path, downloads: Path, cure: str) -> Path:
@@ -78,7 +77,8 @@ def _obtain(remote: Remote, folder: Path, downloads: Path, cure: str) -> Path:
         print(f"Downloading {remote.url}", file=sys.stderr)
         download = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=_TIMEOUT_SECONDS)
         try:
-            download(remote.url, str(path), None)
+            with _Download(io.FileIO(path, "w")) as file:
+                download(remote.url, file, None)
         except OSError as error:
             raise OSError(f"could not download {remote.url} ({error}). {cure}") from error
     if remote.checksum is not None:

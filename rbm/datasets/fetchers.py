@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import Bunch
 
@@ -47,7 +48,7 @@ def fetch_cifar10() -> Bunch:
     """
 
     def present(stored: Arrays) -> Bunch:
-        return Bunch(**_images(stored, 3072, 255), class_names=stored["class_names"])
+        return _with_class_names(_images(stored, 3072, 255), stored)
 
     return fetch("cifar10", formats.parse_cifar10, present)
 
@@ -86,7 +87,7 @@ def fetch_20newsgroups() -> Bunch:
 
     def present(stored: Arrays) -> Bunch:
         splits = _splits(stored, partial(_counts, stored))
-        return Bunch(**splits, vocabulary=stored["vocabulary"], class_names=stored["class_names"])
+        return _with_class_names(Bunch(**splits, vocabulary=stored["vocabulary"]), stored)
 
     return fetch("20newsgroups", formats.parse_newsgroups, present)
 
@@ -102,41 +103,66 @@ def fetch_nips() -> Bunch:
     """
 
     def present(stored: Arrays) -> Bunch:
-        names = "vocabulary", "year", "doc_id"
-        return Bunch(X=_counts(stored, "X"), **{name: stored[name] for name in names})
+        X = _counts(stored, "X")
+        columns = {name: _vector(stored, name, X.shape[0]) for name in ("year", "doc_id")}
+        return Bunch(X=X, vocabulary=stored["vocabulary"], **columns)
 
     return fetch("nips", formats.parse_nips, present)
+
+
+def _vector(stored: Arrays, name: str, length: int | None = None, kinds: str = "") -> NDArray[Any]:
+    """A stored array with one axis, and if they are given, this length and a kind of these."""
+    array = stored[name]
+    if array.ndim != 1 or length not in (None, len(array)):
+        raise ValueError(f"{name} has shape {array.shape}, where ({length or 'n'},) is needed")
+    if kinds and array.dtype.kind not in kinds:
+        raise ValueError(f"{name} has the type {array.dtype}")
+    return array
 
 
 def _splits(stored: Arrays, read_rows: Callable[[str], Any]) -> Bunch:
     data = Bunch()
     for split in "train", "test":
-        X, y = read_rows(f"X_{split}"), stored[f"y_{split}"].astype(np.intp, casting="safe")
-        if y.shape != X.shape[:1]:
-            raise ValueError(f"X_{split} has {X.shape[0]} rows, but y_{split} has shape {y.shape}")
-        data[f"X_{split}"], data[f"y_{split}"] = X, y
+        data[f"X_{split}"] = X = read_rows(f"X_{split}")
+        data[f"y_{split}"] = _vector(stored, f"y_{split}", X.shape[0]).astype(
+            np.intp, casting="safe"
+        )
     return data
 
 
+def _with_class_names(data: Bunch, stored: Arrays) -> Bunch:
+    names = _vector(stored, "class_names")
+    if any(((y < 0) | (y >= len(names))).any() for y in (data.y_train, data.y_test)):
+        raise ValueError(f"a label names none of the {len(names)} classes")
+    return Bunch(**data, class_names=names)
+
+
 def _images(stored: Arrays, width: int, scale: Any) -> Bunch:
+    if np.size(scale) != 1 or not 0 < scale <= np.finfo(np.float32).max:
+        raise ValueError(f"the pixels' scale is {scale}")
+    # Pixels that were scaled already would silently turn black.
+    kinds = "biuf" if scale == 1 else "iu"
+
     def read_rows(name: str) -> Any:
         pixels = stored[name].reshape(len(stored[name]), width)
-        # Pixels that were scaled already would silently turn black.
-        if (
-            scale != 1 and pixels.dtype.kind not in "iu"
-        ) or not 0 <= pixels.min() <= pixels.max() <= scale:
+        if pixels.dtype.kind not in kinds or not 0 <= pixels.min() <= pixels.max() <= scale:
             raise ValueError(f"{name} does not hold pixels from 0 to {scale}")
-        return np.divide(pixels, np.float32(scale), dtype=np.float32)
+        return np.divide(pixels, np.float32(scale).reshape(()), dtype=np.float32)
 
     return _splits(stored, read_rows)
 
 
 def _counts(stored: Arrays, name: str) -> Any:
-    data, indices, starts, shape = (
-        stored[f"{name}_{p}"] for p in ("data", "indices", "indptr", "shape")
-    )
-    matrix = sparse.csr_matrix((data.astype(np.float32), indices, starts), tuple(shape))
-    matrix.check_format(full_check=True)  # the kernels trust the columns
-    if matrix.shape[1] != len(stored["vocabulary"]):
-        raise ValueError(f"{name} has {matrix.shape[1]} columns, which is not one for each word")
-    return matrix
+    """Every index is checked here, since the kernels trust them and SciPy skips some checks."""
+    n_rows, n_words = _vector(stored, f"{name}_shape", 2, "iu").tolist()
+    _vector(stored, "vocabulary", n_words)
+    counts = _vector(stored, f"{name}_data", kinds="biuf")
+    words = _vector(stored, f"{name}_indices", len(counts), "iu")
+    starts = _vector(stored, f"{name}_indptr", n_rows + 1, "iu")
+    if starts[0] != 0 or starts[-1] != len(counts) or (starts[1:] < starts[:-1]).any():
+        raise ValueError(f"{name}_indptr does not divide the counts into rows")
+    if not ((words >= 0) & (words < n_words)).all():
+        raise ValueError(f"{name} counts a word that is not in the vocabulary")
+    if not ((counts >= 0) & (counts <= np.finfo(np.float32).max)).all():
+        raise ValueError(f"{name} holds a count that is negative or not finite")
+    return sparse.csr_matrix((counts.astype(np.float32), words, starts), (n_rows, n_words))

@@ -1,11 +1,12 @@
 """Parsers from the original files to the stored arrays. Nothing is extracted to disk."""
 
+import bz2
 import gzip
 import io
-import re
+import math
 import struct
-import tarfile
 import zipfile
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,8 +16,12 @@ from scipy import sparse
 
 from ..npz import Arrays
 from .sources import Task
+from .unpacking import MOST_BYTES, MOST_ROWS, check_size, lines, read_all, read_tar
 
-_MOST_BYTES = 1 << 31  # unpacked, from one file
+_MOST_TEXT_BYTES = 1 << 22  # of a paper, or a list of names
+_MOST_COUNTS = 5_000_000
+_MOST_TASK_BYTES = 1 << 31  # of text, which is never held whole
+_TASK_ROW = np.dtype([("image", np.float32, (28, 28)), ("label", np.float32)])
 _USPS_LEVELS = 2000
 _FIRST_NIPS_YEAR, _LEAST_PAPERS = 1987, 5
 
@@ -32,7 +37,9 @@ def parse_usps(train: Path, test: Path) -> Arrays:
 
     arrays = {"scale": np.array(_USPS_LEVELS)}
     for split, path in ("train", train), ("test", test):
-        pixels, labels = load_svmlight_file(str(path), n_features=256, zero_based=False)
+        with bz2.open(path) as file:
+            text = b"".join(lines(io.BytesIO(read_all(file, MOST_BYTES)), MOST_ROWS))
+        pixels, labels = load_svmlight_file(io.BytesIO(text), n_features=256, zero_based=False)
         arrays[f"X_{split}"] = _whole(np.rint((pixels.toarray() + 1) * _USPS_LEVELS / 2), np.uint16)
         arrays[f"y_{split}"] = _whole(labels - 1, np.uint8)
     return arrays
@@ -40,16 +47,16 @@ def parse_usps(train: Path, test: Path) -> Arrays:
 
 def parse_newsgroups(archive: Path, vocabulary: Path) -> Arrays:
     """Lines of document, word and count, the first two counted from 1."""
-    files = _read_tar(archive, r"(train|test)\.(data|label|map)")
+    files = read_tar(archive, r"(train|test)\.(data|label|map)")
     files = {PurePosixPath(name).name: content for name, content in files.items()}
-    groups = sorted(
-        map(str.split, files["train.map"].decode().strip().splitlines()), key=lambda g: int(g[1])
-    )
-    words = np.array(vocabulary.read_text("utf-8-sig").split())
-    arrays = {"vocabulary": words, "class_names": np.array([group[0] for group in groups])}
+    groups = map(str.split, _text(files["train.map"]).strip().splitlines())
+    class_names = _strings([group[0] for group in sorted(groups, key=lambda g: int(g[1]))])
+    with vocabulary.open("rb") as file:
+        words = _strings(_text(read_all(file, _MOST_TEXT_BYTES)).split())
+    arrays = {"vocabulary": words, "class_names": class_names}
     for split in "train", "test":
-        labels = np.loadtxt(io.BytesIO(files[f"{split}.label"]), np.int64, ndmin=1)
-        rows, columns, counts = np.loadtxt(io.BytesIO(files[f"{split}.data"]), np.int64, ndmin=2).T
+        [labels] = _integer_columns(files[f"{split}.label"], 1, MOST_ROWS)
+        rows, columns, counts = _integer_columns(files[f"{split}.data"], 3, _MOST_COUNTS)
         if columns.max() != len(words) and (split == "test" or columns.max() > len(words)):
             raise ValueError(f"the counts use {columns.max()} words, but there are {len(words)}")
         matrix = sparse.csr_array((counts, (rows - 1, columns - 1)), (len(labels), len(words)))
@@ -61,29 +68,28 @@ def parse_nips(archive: Path) -> Arrays:
     """Scanned text, as counts of the words of three or more letters that five papers use."""
     from sklearn.feature_extraction.text import CountVectorizer
 
-    papers = dict(sorted(_read_tar(archive, r"nips\d\d/\d+\.txt").items()))
+    papers = dict(sorted(read_tar(archive, r"nips\d\d/\d+\.txt").items()))
     counter = CountVectorizer(
-        encoding="latin-1",
         preprocessor=_tidy_scan,
         token_pattern="[a-z]{3,}",
         stop_words="english",
         min_df=_LEAST_PAPERS,
     )
-    counts = sparse.csr_array(counter.fit_transform(papers.values()))
+    counts = sparse.csr_array(counter.fit_transform(_text(p, "latin-1") for p in papers.values()))
     order = np.argsort(-counts.sum(axis=0), kind="stable")
     paths = [PurePosixPath(name) for name in papers]
     return _csr_parts("X", counts[:, order]) | {
-        "vocabulary": counter.get_feature_names_out()[order].astype(str),
+        "vocabulary": _strings(counter.get_feature_names_out()[order]),
         "year": np.array([_FIRST_NIPS_YEAR + int(p.parent.name[-2:]) for p in paths], np.int16),
-        "doc_id": np.array([f"{path.parent.name}/{path.stem}" for path in paths]),
+        "doc_id": _strings([f"{path.parent.name}/{path.stem}" for path in paths]),
     }
 
 
 def parse_cifar10(archive: Path) -> Arrays:
     """Records of a label and three planes of 32 × 32 bytes."""
-    files = _read_tar(archive, r"(data_batch_\d|test_batch)\.bin|batches\.meta\.txt")
+    files = read_tar(archive, r"(data_batch_\d|test_batch)\.bin|batches\.meta\.txt")
     files = {PurePosixPath(name).name: content for name, content in files.items()}
-    arrays = {"class_names": np.array(files["batches.meta.txt"].decode().split())}
+    arrays = {"class_names": _strings(_text(files["batches.meta.txt"]).split())}
     batches = {"train": [f"data_batch_{i}" for i in range(1, 6)], "test": ["test_batch"]}
     for split, names in batches.items():
         content = b"".join(files[f"{name}.bin"] for name in names)
@@ -99,13 +105,13 @@ def parse_task(task: Task, path: Path) -> Arrays:
     with zipfile.ZipFile(path) as archive:
         members = {PurePosixPath(member.filename).name: member for member in archive.infolist()}
         for split, stem in ("train", task.train_member), ("test", task.test_member):
-            _check_unpacked_size((member := members[f"{stem}.amat"]).file_size)
-            with archive.open(member) as lines:
-                table = np.loadtxt(lines, np.float32, ndmin=2)
-            images = table[:, :-1].reshape(len(table), 28, 28)
+            check_size((member := members[f"{stem}.amat"]).file_size, _MOST_TASK_BYTES)
+            with archive.open(member) as file:
+                table = np.loadtxt(lines(file, MOST_ROWS), _TASK_ROW, ndmin=1)
+            images = table["image"]
             images = images.transpose(0, 2, 1) if task.is_transposed else images
             arrays[f"X_{split}"] = images.reshape(len(table), -1)
-            arrays[f"y_{split}"] = _whole(table[:, -1], np.uint8)
+            arrays[f"y_{split}"] = _whole(table["label"], np.uint8)
     return arrays
 
 
@@ -115,28 +121,30 @@ def _read_idx(path: Path) -> NDArray[np.uint8]:
         if magic != b"\0\0\x08" or n_axes not in (1, 3):
             raise ValueError("it is not an IDX file of bytes")
         n_rows, *image = struct.unpack(f">{n_axes}I", file.read(4 * n_axes))
-        width = image[0] * image[1] if image else 1
-        _check_unpacked_size(n_rows * width)
-        values = np.frombuffer(file.read(n_rows * width + 1), np.uint8)
+        width = math.prod(image)
+        check_size(n_rows * width, MOST_BYTES)
+        values = np.frombuffer(read_all(file, MOST_BYTES), np.uint8)
+    if values.size != n_rows * width:
+        raise ValueError(f"it claims {n_rows * width:,} values, and has {values.size:,}")
     return values.reshape((n_rows, width) if image else n_rows)
 
 
-def _read_tar(path: Path, pattern: str) -> dict[str, bytes]:
-    """The files whose paths end in the pattern."""
-    files, size = {}, 0
-    with gzip.open(path) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
-        for member in archive:
-            _check_unpacked_size(size := size + member.size + tarfile.BLOCKSIZE)
-            is_wanted = member.isfile() and re.search(f"(^|/)({pattern})$", member.name)
-            if is_wanted and (file := archive.extractfile(member)):
-                files[member.name] = file.read()
-        stream.read(1 << 20)  # the checksum comes after tar's padding
-    return files
+def _text(content: bytes, encoding: str = "utf-8-sig") -> str:
+    check_size(len(content), _MOST_TEXT_BYTES)
+    return content.decode(encoding)
 
 
-def _check_unpacked_size(n_bytes: int) -> None:
-    if n_bytes > _MOST_BYTES:
-        raise ValueError(f"it claims to unpack to more than {_MOST_BYTES:,} bytes")
+def _strings(words: Collection[str]) -> NDArray[np.str_]:
+    """An array, which gives each word the room of the longest."""
+    longest = max(map(len, words), default=0)
+    if len(words) * longest * np.dtype("U1").itemsize > MOST_BYTES:
+        raise ValueError(f"it has a word of {longest:,} letters among {len(words):,}")
+    return np.array(words, str)
+
+
+def _integer_columns(content: bytes, n_columns: int, most_rows: int) -> NDArray[np.int64]:
+    row = np.dtype([("values", np.int64, (n_columns,))])  # a wrong width fails on the first line
+    return np.loadtxt(lines(io.BytesIO(content), most_rows), row, ndmin=1)["values"].T
 
 
 def _tidy_scan(text: str) -> str:

@@ -14,6 +14,8 @@ from ..loading import load
 
 Json: TypeAlias = dict[str, Any]
 
+_MOST_RECORD_BYTES = 1 << 22
+
 
 @dataclass(frozen=True)
 class Store:
@@ -30,17 +32,20 @@ class Store:
         path = self._path(step, settings, ".json")
         if not path.exists():
             return None
+        with path.open("rb") as file:
+            content = file.read(_MOST_RECORD_BYTES + 1)
         try:
-            record: Json = json.loads(path.read_bytes())
-            if record["settings"] == settings and "result" in record:
-                return record
-        except (ValueError, KeyError, TypeError):
-            pass
-        raise ValueError(f"{path} is damaged; delete it, and its step will run again")
+            return _parse_record(content, settings)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(
+                f"{path} is damaged; delete it, and its step will run again. The cause: {error}"
+            ) from error
 
     def write(self, step: str, settings: Json, record: Json) -> None:
-        """Keep the record of a step."""
-        write_text(self._path(step, settings, ".json"), json.dumps(record, allow_nan=False))
+        """Keep the record of a step, with a checksum: JSON with a wrong digit still parses."""
+        stored = json.loads(json.dumps(record, allow_nan=False))  # as `read` will see it
+        text = json.dumps(stored | {"checksum": _digest(stored)})
+        write_text(self._path(step, settings, ".json"), text)
 
     def model(self, step: str, settings: Json, train: Callable[[], Any]) -> Any:
         """The model of a step, which is trained unless it is here."""
@@ -65,8 +70,24 @@ class Store:
             )
 
     def _path(self, step: str, settings: Json, suffix: str) -> Path:
-        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
-        return self.folder / f"{step}-{digest[:16]}{suffix}"
+        return self.folder / f"{step}-{_digest(settings)}{suffix}"
+
+
+def _digest(value: Json) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _parse_record(content: bytes, settings: Json) -> Json:
+    if len(content) > _MOST_RECORD_BYTES:
+        raise ValueError(f"it has more than {_MOST_RECORD_BYTES:,} bytes")
+    match record := json.loads(content):
+        case {"settings": found, "result": _, "commit": _, "seconds": int() | float()}:
+            checksum = record.pop("checksum", None)  # older releases wrote none
+        case _:
+            raise ValueError("it lacks a field")
+    if found != settings or checksum not in (None, _digest(record)):
+        raise ValueError("it has changed since it was written")
+    return dict(record)
 
 
 def write_text(path: Path, text: str) -> None:

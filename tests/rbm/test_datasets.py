@@ -17,12 +17,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rbm import datasets
+from rbm.datasets import cache, formats, unpacking
 from rbm.datasets.sources import REMOTES, TASKS, Remote
 
 R = np.random.default_rng(0)
 PIXELS, LABELS = R.integers(256, size=(6, 784), dtype=np.uint8), np.array([3, 0, 9, 1, 1, 7], "u1")
 GREYS = R.integers(2001, size=(6, 256)) / 2000
 PHOTOS = R.integers(256, size=(6, 32, 32, 3), dtype=np.uint8)
+CLASSES = [f"class_{i}" for i in range(10)]
 
 
 def idx(array):
@@ -88,7 +90,10 @@ FILES = {
     "cifar-10-binary.tar.gz": tar(
         "cifar-10-batches-bin",
         {f"data_batch_{i + 1}.bin": cifar_record(i) for i in range(4, -1, -1)}
-        | {"test_batch.bin": cifar_record(5), "batches.meta.txt": b"airplane\nbird\n\n"},
+        | {
+            "test_batch.bin": cifar_record(5),
+            "batches.meta.txt": "\n".join([*CLASSES, "", ""]).encode(),
+        },
     ),
 } | {task.archive: amat_zip(task) for task in TASKS.values()}
 FETCHERS = {name: partial(datasets.fetch_variation, name) for name in TASKS} | {
@@ -151,7 +156,7 @@ def test_images():
     assert_images(datasets.fetch_mnist(), PIXELS / 255)
     assert_images(datasets.fetch_usps(), GREYS)
     assert_images(datasets.fetch_cifar10(), PHOTOS / 255)
-    assert list(datasets.fetch_cifar10().class_names) == ["airplane", "bird"]
+    assert list(datasets.fetch_cifar10().class_names) == CLASSES
 
 
 @pytest.mark.parametrize("name", TASKS)
@@ -224,29 +229,81 @@ def test_a_folder_that_cannot_be_written(folder, server):
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("name", "change", "cause"),
     [
-        {"X_train": PIXELS[:4] / 255},
-        {"y_test": LABELS},
-        {"X_test": PIXELS[:2, :9]},
-        {"X_test": [None]},
+        ("mnist", {"X_train": PIXELS[:4] / 255}, "pixels from 0 to 255"),
+        ("mnist", {"y_test": LABELS}, "y_test has shape"),
+        ("mnist", {"X_test": PIXELS[:2, :9]}, "reshape"),
+        ("mnist", {"X_test": [None]}, "pickled"),
+        ("usps", {"scale": np.inf}, "scale is inf"),
+        ("cifar10", {"y_test": [-1]}, "names none of the 10 classes"),
+        ("nips", {"year": [1987]}, "year has shape"),
+        ("20newsgroups", {"X_test_data": [np.nan]}, "negative or not finite"),
+        ("20newsgroups", {"X_test_indices": [1.5]}, "indices has the type float64"),
+        ("20newsgroups", {"X_test_indices": [3]}, "not in the vocabulary"),
+        ("20newsgroups", {"X_train_indptr": [0, 10**9, 0]}, "does not divide"),
     ],
 )
-def test_a_stored_file_with_other_data(change, folder):
-    datasets.fetch_mnist()
-    with np.load(folder / "mnist.npz") as file:
+def test_a_stored_file_with_other_data(name, change, cause, folder):
+    FETCHERS[name]()
+    with np.load(folder / f"{name}.npz") as file:
         arrays = dict(file)
-    np.savez(folder / "mnist.npz", **arrays | change)
-    with pytest.raises(ValueError, match=r"mnist\.npz is damaged or holds other data.*delete it"):
-        datasets.fetch_mnist()
+    np.savez(folder / f"{name}.npz", **arrays | change)
+    message = rf"{name}\.npz is damaged or holds other data.*{cause}.*delete it"
+    with pytest.raises(ValueError, match=message):
+        FETCHERS[name]()
 
 
-def test_a_header_that_claims_too_much_is_refused(server):
+def tar_header(size, kind=tarfile.REGTYPE):
     member = tarfile.TarInfo("nipstxt/nips00/0001.txt")
-    member.size = 1 << 32
-    server.files["nips12raw_str602.tgz"] = gzip.compress(member.tobuf())
-    with pytest.raises(ValueError, match="claims to unpack to more than"):
+    member.size, member.type = size, kind
+    return member.tobuf(tarfile.GNU_FORMAT)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (tar_header(1 << 32), "claims to unpack to more than"),
+        (tar_header(-512), "negative size|invalid offset"),
+        (tar_header(1 << 50, tarfile.GNUTYPE_LONGNAME), "empty header"),
+        (tar_header(0) + b"x" + tar_header(0)[1:], "header at byte 512 is not valid"),
+        (tar_header(5 << 20) + bytes(5 << 20), "more than 4,194,304 bytes"),
+    ],
+    ids=["huge", "negative", "long name", "second header", "long paper"],
+)
+def test_a_bad_header_in_a_tar_is_refused(content, cause, server):
+    server.files["nips12raw_str602.tgz"] = gzip.compress(content, 1)
+    with pytest.raises(ValueError, match=cause):
         datasets.fetch_nips()
+
+
+def test_an_idx_header_is_not_believed(tmp_path):
+    (path := tmp_path / "labels.gz").write_bytes(gzip.compress(b"\0\0\x08\1\x0f\0\0\0"))
+    with pytest.raises(ValueError, match="claims 251,658,240 values, and has 0"):
+        formats.parse_mnist(path)
+
+
+def test_one_long_word_cannot_widen_all_the_others(server):
+    server.files["vocabulary.txt"] = b"a" * 10**6 + b"\nb" * 60_000
+    with pytest.raises(ValueError, match="a word of 1,000,000 letters"):
+        datasets.fetch_20newsgroups()
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "name", "cause"),
+    [
+        (cache, "_MOST_DOWNLOAD_BYTES", "mnist", "could not download.*more than 3 bytes"),
+        (unpacking, "MOST_BYTES", "nips", "holds more than 3 bytes"),
+        (unpacking, "MOST_ROWS", "nips", "more than 3 files"),
+        (unpacking, "_LONGEST_LINE", "convex", "line 1 has more than 3 bytes"),
+        (formats, "MOST_ROWS", "usps", "more than 3 lines"),
+    ],
+)
+def test_each_limit_is_enforced(module, limit, name, cause, folder, monkeypatch):
+    monkeypatch.setattr(module, limit, 3)
+    with pytest.raises((OSError, ValueError), match=cause):
+        FETCHERS[name]()
+    assert not list(folder.iterdir())
 
 
 def test_generated_digits_come_from_mnist():

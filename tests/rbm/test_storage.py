@@ -1,8 +1,10 @@
-"""Saved models come back whole, and bad files and failed saves lose nothing."""
+"""Saved models and steps come back whole, and bad files and failed saves lose nothing."""
 
+import bz2
 import io
 import json
 import os
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from sklearn.exceptions import NotFittedError
 import cardinf as ci
 import rbm
 from rbm import DBN, MSRRBM, RBM, CaRBM, DBNClassifier, SpRBM, archive
+from rbm.experiments.store import Store
 from tests.rbm.machines import FEW, LABELS, assert_same_parameters
 
 SAVED = Path(__file__).parent / "saved"
@@ -109,6 +112,8 @@ def test_what_cannot_be_stored_writes_nothing(saved):
         Mine(2, n_iter=0).fit(FEW).save(saved)
     with pytest.raises(ValueError, match=r"cannot store model\.params\.verbose, a set"):
         RBM(2, n_iter=0).fit(FEW).set_params(verbose={1}).save(saved)
+    with pytest.raises(ValueError, match=r"params\.l1, which is too large"):
+        RBM(2, n_iter=0).fit(FEW).set_params(l1=10**400).save(saved)
     with pytest.raises(NotFittedError):
         RBM().save(saved)
     assert saved.read_bytes() == before
@@ -170,6 +175,26 @@ def replacing(name, value):
     return lambda _, arrays: arrays.update({f"model.fitted.{name}": value})
 
 
+def setting(part, **values):
+    """A change to fields of the estimator, or of its "params" or "fitted"."""
+
+    def change(document, _):
+        estimator = document["model"]["estimator"]
+        (estimator[part]["dict"] if part else estimator).update(values)
+
+    return change
+
+
+def generator(name, state, **others):
+    content = {"bit_generator": name, "state": {"dict": state}, "has_uint32": 0, "uinteger": 0}
+    return setting("fitted", query_rng={"generator": content | others})
+
+
+def overflowing(_, arrays):
+    arrays["model.fitted.components"] = np.zeros((3, 4), np.float32)
+    arrays["model.fitted.intercept_hidden"] = np.full(3, 1e300)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -182,6 +207,25 @@ def replacing(name, value):
         (replacing("intercept_hidden", np.full(3, np.nan)), "intercept_hidden is not finite"),
         (replacing("topology.index", np.array([0, 1, 4])), "mask that does not exist"),
         (replacing("intercept_hidden", np.array([print] * 3)), "pickled objects"),
+        (overflowing, "overflow"),
+        (lambda document, _: document.update(version=-1), "-1 is no format version"),
+        (setting(None, **{"class": "CaRBM"}), "potential does not suit the class CaRBM"),
+        (setting(None, output=[]), "no kind of output"),
+        (setting(None, feature_names={"objects": [1, 2, 3, 4]}), "name is not a string"),
+        (setting("params", l1=json.loads("[" * 99 + "]" * 99)), "nested more than 50 deep"),
+        (setting("params", l1={"array": "model.fitted.means"}), "means' is missing"),
+        (setting("params", l1={"tuple": {"array": "metadata"}}), "no kind of stored value"),
+        (setting("params", l1=10**400), "too large for a float"),
+        (setting("fitted", threshold=np.nan), "threshold is nan"),
+        (setting("fitted", n_epochs=-9), "n_epochs is -9"),
+        (setting("fitted", potential={"bounds": [1, 2]}), "potential is not a table"),
+        (generator("PCG64", {"state": 0, "inc": 0}), "could never reach"),
+        (generator("MT19937", {"key": [0] * 624, "pos": 0}), "could never reach"),
+        (generator("MT19937", {"key": [1] * 624, "pos": 10**9}), "could never reach"),
+        (
+            generator("Philox", {"counter": [0] * 4, "key": [0, 0]}, buffer=[0] * 4, buffer_pos=-9),
+            "could never reach",
+        ),
     ],
 )
 def test_altered_files(saved, change, message):
@@ -214,12 +258,99 @@ def test_foreign_files(path, write):
         rbm.load(path)
 
 
-def test_a_header_that_claims_terabytes_is_refused(saved):
-    header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(
-        header, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
-    )
+def test_arguments_are_checked_when_used_and_not_when_loaded(saved):
+    model = rbm.load(saved)
+    model.set_params(batch_size=-1).save(saved)
+    assert_same_parameters(twin := rbm.load(saved), model)
+    with pytest.raises(ValueError, match="batch_size"):
+        twin.partial_fit(FEW[:, :4])
+
+
+@pytest.mark.parametrize("packing", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_repacked_copy_opens(saved, packing):
+    model = rbm.load(saved)
+    content = io.BytesIO(saved.read_bytes())
+    with zipfile.ZipFile(content) as old, zipfile.ZipFile(saved, "w", packing) as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name))
+    assert_same_parameters(rbm.load(saved), model)
+
+
+def header(description, shape):
+    text = f"{{'descr': '{description}', 'fortran_order': False, 'shape': {shape}}}"
+    return b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text.encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "claims", "message"),
+    [
+        (header("<f8", (10**6, 10**6)), {}, "does not have the size that it claims"),
+        (header("|S0", (10**12,)), {}, "claims the shape"),
+        (header("|u1", (-1, -1)) + b"1", {}, "claims the shape"),
+        (header("|u1", "-" * 9000 + "1"), {}, "header"),
+        (header("<U1", (1,)) + b"\xff" * 4, {}, "characters that do not exist"),
+        (bytes(1 << 20), {"compress_type": zipfile.ZIP_DEFLATED, "file_size": 10**9}, "unpack to"),
+    ],
+    ids=["terabytes", "no width", "negative", "deep", "no character", "swollen"],
+)
+def test_a_member_that_claims_too_much_is_refused(saved, content, claims, message):
     with zipfile.ZipFile(saved, "a") as file:
-        file.writestr("huge.npy", header.getvalue())
-    with pytest.raises(ValueError, match="does not have the size that it claims"):
+        file.writestr(member := zipfile.ZipInfo("huge.npy"), content)
+        for name, value in claims.items():
+            setattr(member, name, value)
+    with pytest.raises(ValueError, match=f"{message}.*save the model again"):
         rbm.load(saved)
+
+
+def test_no_more_is_unpacked_than_a_member_claims(saved):
+    with zipfile.ZipFile(saved, "a") as file:
+        member, packer = zipfile.ZipInfo("huge.npy"), bz2.BZ2Compressor(1)
+        file.writestr(member, packer.compress(bytes(40 << 20)) + packer.flush())
+        member.compress_type, member.file_size = zipfile.ZIP_BZIP2, 999
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="damaged"):
+            rbm.load(saved)
+        assert tracemalloc.get_traced_memory()[1] < 40 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_document_may_be_long_only_in_a_large_file(saved):
+    names = [letter * 1_500_000 for letter in "abcd"]
+    rewrite(saved, setting(None, feature_names={"objects": names}))
+    assert rbm.load(saved).feature_names_in_.tolist() == names
+    rewrite(saved, setting(None), np.savez_compressed)
+    with pytest.raises(ValueError, match="too long for so small a file"):
+        rbm.load(saved)
+
+
+@pytest.fixture
+def step(tmp_path):
+    record = {"settings": {"k": 1}, "result": {"error": 0.25}, "commit": None, "seconds": 2}
+    Store(tmp_path).write("fit", {"k": 1}, record)
+    return record, *tmp_path.iterdir()
+
+
+def test_a_step_is_read_with_or_without_its_checksum(step):
+    record, path = step
+    assert Store(path.parent).read("fit", {"k": 1}) == record
+    path.write_text(json.dumps(record))
+    assert Store(path.parent).read("fit", {"k": 1}) == record
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("0.25", "0.35", "has changed"),
+        ("seconds", "secunds", "lacks a field"),
+        ("0.25", "[" * 10**5, "recursion"),
+        ("0.25", "0.25" + " " * (1 << 22), "more than 4,194,304 bytes"),
+    ],
+    ids=["digit", "field", "deep", "long"],
+)
+def test_a_damaged_step(step, old, new, message):
+    _, path = step
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=f"is damaged; delete it.*{message}"):
+        Store(path.parent).read("fit", {"k": 1})
