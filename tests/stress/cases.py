@@ -14,7 +14,7 @@ from tests.strategies import MASKS
 LARGEST = 1e3
 # The shortest and longest row of each band, and its share of the batches.
 BANDS = {(1, 16): 0.3, (17, 128): 0.37, (129, 2000): 0.32, (2001, 10_000): 0.01}
-_MOST_ROWS, _MOST_UNITS, _MOST_CHAIN_STATES = 2000, 100_000, 1_000_000
+_MOST_ROWS, _MOST_UNITS, _MOST_CHAIN_STATES = 600, 100_000, 1_500_000
 
 
 def _log_uniform(r, low, high, size=None):

@@ -1,0 +1,92 @@
+"""Ctrl-C stops a long call soon, and the library works afterwards."""
+
+import signal
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import cardinf as ci
+from rbm import CaRBM, DBNClassifier
+from tests.stress.children import calling, child
+from tests.stress.workloads import DATA, answers, assert_same, make_graph
+
+# In seconds of processor time, which the load on the machine does not change.
+HEAD_START, MOST_DELAY = 1.5, 2.0
+ROW = np.random.default_rng(0).normal(0, 2, 10_000)
+
+
+def long_batch(size):
+    ci.Cardinality(ROW, ci.exactly(np.full(1 + 10**6 * size, 1000))).log_partition()
+
+
+def long_chain(size):
+    ci.Cardinality(ROW, ci.exactly(np.full(1 + 1000 * size, 2000)), method="chain").marginals()
+
+
+def long_sample(size):
+    """Of a count with many peaks, whose draws are slow for their size."""
+    d = ci.Cardinality(np.zeros(100), -ci.Cardinality(np.zeros(100)).count_log_pmf())
+    d.sample(1 + 10**7 * size, dtype=bool)
+
+
+def long_propagation(size):
+    make_graph().infer(max_iter=10**6, tol=0 if size else 1, damping=0.999 * size)
+
+
+def long_markov_chains(size):
+    make_graph(8).sample(100, rng=0, sweeps=10**7 if size else None)
+
+
+def long_fit(size):
+    CaRBM(500, n_iter=1, gibbs_steps=1 + 10**6 * size).fit(DATA)
+
+
+def long_fine_tuning(size):
+    network = DBNClassifier([CaRBM(50, n_iter=1)], n_iter=1 + 10**6 * size, stopping=None)
+    network.fit(DATA, DATA[:, 0])
+
+
+# Each is short at size 0, which compiles it, and long at size 1.
+CALLS = {name: call for name, call in globals().items() if name.startswith("long_")}
+
+
+def serve():
+    """Make each call that is named, and say when to interrupt it and how long that took."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+
+    def announce(due):
+        while time.process_time() < due:
+            time.sleep(0.01)
+        print("busy")
+
+    want = answers(0)
+    for name in map(str.strip, sys.stdin):
+        CALLS[name](0)
+        due = time.process_time() + HEAD_START
+        threading.Thread(target=announce, args=[due], daemon=True).start()
+        with pytest.raises(KeyboardInterrupt):
+            CALLS[name](1)
+        time.sleep(0.5)  # any thread that went on working would now add to the delay
+        print(time.process_time() - due)
+        assert_same(answers(0), want)
+        print("works")
+
+
+@pytest.fixture(scope="module", params=[1, 3], ids=["one thread", "three threads"])
+def server(request):
+    with child(calling(serve), OMP_NUM_THREADS=request.param) as process:
+        yield process
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_ctrl_c(server, name):
+    print(name, file=server.stdin, flush=True)
+    assert server.stdout.readline() == "busy\n"
+    server.send_signal(signal.SIGINT)
+    delay, outcome = server.stdout.readline(), server.stdout.readline()
+    print(f"{name} took {delay.strip()} s to stop")
+    assert outcome == "works\n"
+    assert float(delay) < MOST_DELAY
