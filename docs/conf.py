@@ -20,6 +20,7 @@ smartquotes = False  # "auto" is a value to type
 myst_heading_anchors = 3
 
 add_module_names = False
+toc_object_entries_show_parents = "hide"
 autodoc_default_options = {
     "members": True,
     # scikit-learn generates long entries for its metadata routing.
