@@ -6,11 +6,14 @@ import hashlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.types import unliteral
 from numba.extending import register_jitable
 
@@ -112,8 +115,31 @@ def shared(function: Function) -> Function:
     return cast(Function, register_jitable(function))
 
 
+class _Fragment(JITCodeLibrary):
+    """Code that only ever runs as part of a kernel.
+
+    numba would optimise it, with all that it calls, and emit machine code that nothing runs, and
+    then do so again for each of its callers.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _FragmentCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _Fragment(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
 def _internal(function: Function, *, force_inline: bool) -> Function:
-    dispatcher = numba.njit(no_cpython_wrapper=True, forceinline=force_inline, **_FLAGS)(function)
+    options = {"no_cpython_wrapper": True, "pipeline_class": _FragmentCompiler}
+    dispatcher = numba.njit(forceinline=force_inline, **options, **_FLAGS)(function)
     return cast(Function, _without_literals(dispatcher))
 
 
