@@ -11,17 +11,19 @@ from numpy.typing import NDArray
 from ._batch import extract, has_tables, row_numbers, take, with_logits
 from ._chain_runner import ChainRunner, find_modes
 from ._checks import InfeasibleError, Shape
-from ._kernels import chain_queries, counts, gradients, mode, queries, sampling, scores
+from ._kernels import chain_queries, counts, gradients, mode, queries, sampling, scores, series
 from ._kernels.fourier import FULL_DEPTH, MAX_FREQUENCIES, SINGLE_DEPTH
 from ._kernels.lanes import WIDTH, padded
 from ._kernels.rows import Batch, Flags, Floats, Integers
 from ._kernels.scores import INFEASIBLE
 from ._kernels.workspace import Workspace, workspace_for
 from ._memory import allocate, require_memory
+from ._shortcuts import run_lockstep, run_series
 from ._threads import run_blocks
 
 _ROW_OVERHEAD = 8 * WIDTH  # what a row costs beside its units, counted in units
 _PIECE_SIZE = 1 << 19
+_NO_ROWS = np.empty(0, np.int64)
 _LOGGER = logging.getLogger("cardinf")
 
 
@@ -99,8 +101,11 @@ class Engine:
 
     def marginals(self) -> Floats:
         """P(h_j = 1)."""
-        out = self._empty(self.n)
-        if (rows := self._run_linear(queries.marginals, 2, out, self._depth)).size:
+        out, solved = self._empty(self.n), np.zeros(self.n_rows, np.bool_)
+        if self.method == "auto":
+            run_lockstep(self.batch, solved, out)
+            run_series(series.marginals, self.batch, solved, out, self._depth)
+        if (rows := self._run_linear(queries.marginals, 2, out, self._depth, solved=solved)).size:
             self._chain(rows).fill(chain_queries.MARGINALS, out)
         return out
 
@@ -116,7 +121,12 @@ class Engine:
         in_logits = wrt == "logits"
         out = self._empty(self.n if in_logits else self.n + 1)
         kernel = gradients.logit_gradients if in_logits else gradients.potential_gradients
-        rows = self._run_linear(kernel, 4, out, cotangents, self._depth, per_row=cotangent_of)
+        solved, shared = np.zeros(self.n_rows, np.bool_), (cotangents, self._depth)
+        if self.method == "auto" and in_logits:
+            run_series(
+                series.logit_gradients, self.batch, solved, out, *shared, per_row=cotangent_of
+            )
+        rows = self._run_linear(kernel, 4, out, *shared, per_row=cotangent_of, solved=solved)
         if rows.size:
             query = (
                 chain_queries.LOGIT_GRADIENTS if in_logits else chain_queries.POTENTIAL_GRADIENTS
@@ -235,11 +245,16 @@ class Engine:
         *shared: Any,
         per_row: Integers | None = None,
         extra_work: int = 0,
+        solved: Flags | None = None,
     ) -> Integers:
         """Run a kernel of the linear-time route, and return the rows that it left unsolved."""
         if self.method == "chain":
             return np.arange(self.n_rows)
-        solved, needs_tables = np.empty(self.n_rows, np.bool_), has_tables(self.batch)
+        if solved is None:
+            solved = np.zeros(self.n_rows, np.bool_)
+        elif np.count_nonzero(solved) == self.n_rows:
+            return _NO_ROWS
+        needs_tables = has_tables(self.batch)
         self._require_buffers(3 + spare_rows + 4 * needs_tables)
 
         def run(rows: slice) -> None:

@@ -32,6 +32,8 @@ from .vector_math import complex_product, cos_sin
 # Mass below exp(-depth) is dropped.
 FULL_DEPTH = 34.0
 SINGLE_DEPTH = 18.0
+# A polynomial that stands in for the units may err by this many times exp(-depth).
+POLYNOMIAL_ERROR = 64
 # At full depth the most ever needed is 50, near a variance of 17.
 MAX_FREQUENCIES = 64
 
@@ -73,6 +75,21 @@ Window: TypeAlias = Any
 def largest_size(n: int) -> int:
     """The most counts that a window over `n` units can cover."""
     return min(n + 1, int(math.sqrt(2 * FULL_DEPTH * n) + 2 * FULL_DEPTH))
+
+
+@inline
+def radius_of(tilt: Tilt, depth: float) -> float:
+    """How far from its mean the count matters: Bernstein's bound, with room to drop two units."""
+    return depth / 3 + math.sqrt(depth * depth / 9 + 2 * depth * tilt.variance) + 2
+
+
+@inline
+def frequencies_needed(tilt: Tilt, period: int, depth: float) -> int:
+    """How many of the period's frequencies have a Φ that can exceed exp(-depth)."""
+    if 2 * (tilt.variance - 0.5) <= depth:
+        return period // 2
+    cutoff = math.acos(1 - depth / (tilt.variance - 0.5))
+    return min(period // 2, int(cutoff * period / (2 * math.pi) + 0.5))
 
 
 @inline
@@ -121,13 +138,9 @@ def _multiply_factors(window: Window, p: Floats, cos_2t: Floats, sin_2t: Floats)
 @routine
 def open_window(window: Window, p: Floats, tilt: Tilt, low: int, high: int, depth: float) -> None:
     """Compute the spectrum for the counts from `low` to `high` that lie near the tilted mean."""
-    # Bernstein's inequality, with room to leave out two units.
-    radius = depth / 3 + math.sqrt(depth * depth / 9 + 2 * depth * tilt.variance) + 2
+    radius = radius_of(tilt, depth)
     period = 2 * min(int(radius) + 1, p.size // 2 + 1)
-    frequencies = period // 2
-    if 2 * (tilt.variance - 0.5) > depth:
-        cutoff = math.acos(1 - depth / (tilt.variance - 0.5))
-        frequencies = min(frequencies, int(cutoff * period / (2 * math.pi) + 0.5))
+    frequencies = frequencies_needed(tilt, period, depth)
     window.shift = tilt.shift
     window.frequencies = frequencies
     window.first = max(low, int(tilt.mean - radius + 1))

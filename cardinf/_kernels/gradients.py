@@ -96,6 +96,8 @@ def logit_gradients(
 ) -> None:
     """Cov·g for each row and g = `cotangents[cotangent_of[row]]`. Needs four spare rows."""
     for row in range(solved.size):
+        if solved[row]:
+            continue
         f, n_windows = cover_row(batch, row, work, depth)
         solved[row] = n_windows > 0
         if n_windows:

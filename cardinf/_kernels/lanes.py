@@ -1,9 +1,12 @@
-"""A vector of 16 float64 lanes, as a numba type.
+"""A vector of 16 lanes, as a numba type.
 
 LLVM maps it onto whatever registers the processor has, and every processor adds in the same
 order. Arithmetic and comparisons work as on floats, with scalars broadcast. The lanewise
 functions also accept scalars alone. The arrays that `load` and `store` touch are `padded`, since
 bounds are checked only under NUMBA_BOUNDSCHECK=1.
+
+Lanes are float64, unless they come from `load_native` or `full_like` on a float32 array. The two
+precisions do not mix: `widen` one first.
 """
 
 import operator
@@ -13,6 +16,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias, cast
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
@@ -27,7 +31,7 @@ Lanes: TypeAlias = Any
 _Operands = ParamSpec("_Operands")
 _Definition: TypeAlias = tuple[Any, Callable[..., Any]]
 
-_DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+_SINGLE, _DOUBLE, _INT32, _INT64 = ir.FloatType(), ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _FRACTION_BITS = 52
 _EXPONENT_BIAS = 1023
 
@@ -51,6 +55,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 _LANES = _Vector("lanes", _DOUBLE)
+_SINGLE_LANES = _Vector("single_lanes", _SINGLE)
 _MASK = _Vector("lane_mask", ir.IntType(1))
 
 
@@ -80,58 +85,73 @@ def _constant(model: Any, element: ir.Type, value: float) -> Any:
 
 def _call(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
-    suffix = f"v{WIDTH}f64" if isinstance(kind, ir.VectorType) else "f64"
+    suffix = f"v{WIDTH}{kind.element.intrinsic_name}" if hasattr(kind, "element") else "f64"
     signature = ir.FunctionType(kind, [kind] * len(values))
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
     return builder.call(function, values)
 
 
+def _lanes_of(array: Any) -> _Vector:
+    return _SINGLE_LANES if array.dtype == types.float32 else _LANES
+
+
+def _common_type(*kinds: Any) -> Any:
+    """What scalars become beside these operands."""
+    if _SINGLE_LANES in kinds:
+        if _LANES in kinds:
+            raise TypingError("float32 and float64 lanes do not mix")
+        return _SINGLE_LANES
+    return _LANES if any(isinstance(kind, _Vector) for kind in kinds) else types.float64
+
+
+def _convert(context: Any, builder: Any, value: Any, kind: Any, target: Any) -> Any:
+    """A scalar as an operand of the target type; vectors and flags keep their own."""
+    if isinstance(kind, types.Number):
+        element = types.float32 if target == _SINGLE_LANES else types.float64
+        value = context.cast(builder, value, kind, element)
+    needs_lanes = isinstance(target, _Vector) and not isinstance(kind, _Vector)
+    return _broadcast(builder, value) if needs_lanes else value
+
+
+def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        target = _common_type(*signature.args)
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_convert(context, builder, *pair, target) for pair in pairs))
+
+    return lower
+
+
 def _lanewise(emit: Callable[..., Any], *kinds: Any) -> _Definition:
     """Define a function of vectors and scalars; `emit` gets operands of equal width."""
-    is_vector = any(isinstance(kind, _Vector) for kind in kinds)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = []
-        for value, kind in zip(values, signature.args, strict=True):
-            operand = value
-            if isinstance(kind, types.Number):
-                operand = context.cast(builder, value, kind, types.float64)
-            if is_vector and not isinstance(kind, _Vector):
-                operand = _broadcast(builder, operand)
-            operands.append(operand)
-        return emit(builder, *operands)
-
-    return (_LANES if is_vector else types.float64)(*kinds), lower
+    return _common_type(*kinds)(*kinds), _lowering(emit)
 
 
-def _define_operator(symbol: Any, emit: Callable[..., Any], result: _Vector) -> None:
-    @type_callable(symbol)
-    def infer(_: Any) -> Any:
-        return lambda a, b: result if isinstance(a, _Vector) or isinstance(b, _Vector) else None
+def _define_operator(symbol: Any, emit: Callable[..., Any], result: _Vector | None = None) -> None:
+    def result_of(a: Any, b: Any) -> Any:
+        is_ours = isinstance(a, _Vector) or isinstance(b, _Vector)
+        return (result or _common_type(a, b)) if is_ours else None
 
-    _, lower = _lanewise(emit, _LANES)
+    type_callable(symbol)(lambda _: result_of)
     for operands in (_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector):
-        lower_builtin(symbol, *operands)(lower)
+        lower_builtin(symbol, *operands)(_lowering(emit))
 
 
 def _comparison(sign: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.fcmp_ordered(sign, a, b)
 
 
-for _symbol, _emit, _result in [
-    (operator.add, ir.IRBuilder.fadd, _LANES),
-    (operator.iadd, ir.IRBuilder.fadd, _LANES),
-    (operator.sub, ir.IRBuilder.fsub, _LANES),
-    (operator.mul, ir.IRBuilder.fmul, _LANES),
-    (operator.imul, ir.IRBuilder.fmul, _LANES),
-    (operator.truediv, ir.IRBuilder.fdiv, _LANES),
-    (operator.and_, ir.IRBuilder.and_, _MASK),
-    (operator.lt, _comparison("<"), _MASK),
-    (operator.le, _comparison("<="), _MASK),
-    (operator.gt, _comparison(">"), _MASK),
-    (operator.ge, _comparison(">="), _MASK),
-]:
-    _define_operator(_symbol, _emit, _result)
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.iadd, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.imul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
+_define_operator(operator.and_, ir.IRBuilder.and_, _MASK)
+_define_operator(operator.lt, _comparison("<"), _MASK)
+_define_operator(operator.le, _comparison("<="), _MASK)
+_define_operator(operator.gt, _comparison(">"), _MASK)
+_define_operator(operator.ge, _comparison(">="), _MASK)
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
@@ -180,12 +200,17 @@ def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> _Definition:
 
 @_primitive
 def power_of_two(_: Any, k: Any) -> _Definition:
-    """2**k for whole k from -1022 to 1023, and 0 for k = -1023."""
+    """2**k for whole k from -1022 to 1023, and 0 for k = -1023; ±127 are the ends in float32."""
+    real, whole, fraction_bits, bias = (
+        (_SINGLE, _INT32, 23, 127)
+        if k == _SINGLE_LANES
+        else (_DOUBLE, _INT64, _FRACTION_BITS, _EXPONENT_BIAS)
+    )
 
     def emit(builder: Any, k: Any) -> Any:
-        shifted = builder.fadd(k, _constant(k, _DOUBLE, 2.0**_FRACTION_BITS + _EXPONENT_BIAS))
-        bits = builder.bitcast(shifted, _like(k, _INT64))
-        return builder.bitcast(builder.shl(bits, _constant(k, _INT64, _FRACTION_BITS)), k.type)
+        shifted = builder.fadd(k, _constant(k, real, 2.0**fraction_bits + bias))
+        bits = builder.bitcast(shifted, _like(k, whole))
+        return builder.bitcast(builder.shl(bits, _constant(k, whole, fraction_bits)), k.type)
 
     return _lanewise(emit, k)
 
@@ -224,60 +249,112 @@ def full(_: Any, value: Any) -> _Definition:
 
 
 @_primitive
+def full_like(_: Any, array: Any, value: Any) -> _Definition:
+    """As `full`, in the precision of an array."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return _convert(context, builder, values[1], types.float64, _lanes_of(array))
+
+    return _lanes_of(array)(array, types.float64), lower
+
+
+@_primitive
+def is_single(_: Any, a: Any) -> _Definition:
+    """Whether the lanes are float32. A branch on it costs nothing."""
+    return types.boolean(a), lambda *_: ir.IntType(1)(a == _SINGLE_LANES)
+
+
+def _resize(builder: Any, vector: Any, kind: ir.Type) -> Any:
+    if vector.type == kind:
+        return vector
+    return builder.fpext(vector, kind) if kind == _LANES.llvm else builder.fptrunc(vector, kind)
+
+
+@_primitive
+def widen(_: Any, a: Any) -> _Definition:
+    """The lanes as float64."""
+    return _LANES(a), lambda _, builder, __, values: _resize(builder, values[0], _LANES.llvm)
+
+
+@_primitive
+def exchange(_: Any, a: Any, distance: Any) -> _Definition:
+    """Swap each lane i with lane i XOR `distance`, which is 1, 2, 4 or 8."""
+
+    def lower(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        vector, wanted = values
+        result = vector
+        for bit in 1, 2, 4, 8:
+            swapped = _shuffle(builder, vector, [lane ^ bit for lane in range(WIDTH)])
+            is_wanted = builder.icmp_signed("==", wanted, wanted.type(bit))
+            result = builder.select(is_wanted, swapped, result)
+        return result
+
+    return a(a, types.intp), lower
+
+
+@_primitive
 def lane_numbers(_: Any) -> _Definition:
     """The vector 0, 1, ..., 15."""
     return _LANES(), lambda *_: _LANES.llvm([float(lane) for lane in range(WIDTH)])
 
 
-def _reduction(combine: Callable[..., Any]) -> _Definition:
+def _reduction(combine: Callable[..., Any], kind: Any) -> _Definition:
     def lower(_: Any, builder: Any, __: Any, values: Any) -> Any:
         vector = values[0]
         while (half := vector.type.count // 2) > 0:
             halves = [_shuffle(builder, vector, range(at, at + half)) for at in (0, half)]
             vector = combine(builder, *halves)
-        return builder.extract_element(vector, _INT32(0))
+        value = builder.extract_element(vector, _INT32(0))
+        return value if kind == _LANES else builder.fpext(value, _DOUBLE)
 
-    return types.float64(_LANES), lower
+    return types.float64(kind), lower
 
 
 @_primitive
 def total(_: Any, a: Any) -> _Definition:
     """The sum of the lanes."""
-    return _reduction(ir.IRBuilder.fadd)
+    return _reduction(ir.IRBuilder.fadd, a)
 
 
 @_primitive
 def largest(_: Any, a: Any) -> _Definition:
     """The largest lane."""
-    return _reduction(_larger)
+    return _reduction(_larger, a)
 
 
 @_primitive
 def smallest(_: Any, a: Any) -> _Definition:
     """The smallest lane."""
-    return _reduction(_smaller)
+    return _reduction(_smaller, a)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> tuple[Any, Any]:
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     view = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
         for lane in 0, WIDTH - 1:
             position = builder.add(index, index.type(lane))
             cgutils.do_boundscheck(context, builder, position, view.nitems)
-    vector = ir.VectorType(context.get_data_type(kind.dtype), WIDTH)
-    return builder.bitcast(builder.gep(view.data, [index]), vector.as_pointer()), vector
+    return builder.bitcast(builder.gep(view.data, [index]), _lanes_of(kind).llvm.as_pointer())
+
+
+def _loading(array: Any, result: _Vector) -> _Definition | None:
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        vector = builder.load(_address(context, builder, array, *values), align=1)
+        return _resize(builder, vector, result.llvm)
+
+    return (result(array, types.intp), lower) if array.layout == "C" else None
 
 
 @_primitive
 def load(_: Any, array: Any, index: Any) -> _Definition | None:
     """The vector that starts at a flat index of a contiguous float32 or float64 array."""
+    return _loading(array, _LANES)
 
-    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        address, stored = _address(context, builder, array, *values)
-        vector = builder.load(address, align=1)
-        return vector if stored == _LANES.llvm else builder.fpext(vector, _LANES.llvm)
 
-    return (_LANES(array, types.intp), lower) if array.layout == "C" else None
+@_primitive
+def load_native(_: Any, array: Any, index: Any) -> _Definition | None:
+    """As `load`, in the array's own precision."""
+    return _loading(array, _lanes_of(array))
 
 
 @_primitive
@@ -285,29 +362,39 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> _Definition | None:
     """Write a vector at a flat index of a contiguous float32 or float64 array."""
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        address, stored = _address(context, builder, array, *values[:2])
-        narrowed = values[2] if stored == _LANES.llvm else builder.fptrunc(values[2], stored)
-        builder.store(narrowed, address, align=1)
+        address = _address(context, builder, array, *values[:2])
+        builder.store(_resize(builder, values[2], _lanes_of(array).llvm), address, align=1)
         return context.get_dummy_value()
 
-    return (types.none(array, types.intp, _LANES), lower) if array.layout == "C" else None
+    return (types.none(array, types.intp, vector), lower) if array.layout == "C" else None
+
+
+def _on_stack(dtype: Any, size: Any, *operands: Any) -> _Definition | None:
+    kind = dtype[::1]
+
+    def lower(context: Any, builder: Any, *_: Any) -> Any:
+        element = context.get_data_type(dtype)
+        block = cgutils.alloca_once(builder, ir.ArrayType(element, size.literal_value))
+        block.align = 64
+        array = context.make_array(kind)(context, builder)
+        length, stride = _INT64(size.literal_value), _INT64(dtype.bitwidth // 8)
+        data = builder.bitcast(block, element.as_pointer())
+        populate_array(array, data, [length], [stride], stride, meminfo=None)
+        return array._getvalue()
+
+    return (kind(*operands), lower) if isinstance(size, types.IntegerLiteral) else None
 
 
 @_primitive
 def local_array(_: Any, size: Any) -> _Definition | None:
     """An uninitialised float64 array of constant size, which lives until the caller returns."""
-    kind = types.float64[::1]
+    return _on_stack(types.float64, size, size)
 
-    def lower(context: Any, builder: Any, *_: Any) -> Any:
-        block = cgutils.alloca_once(builder, ir.ArrayType(_DOUBLE, size.literal_value))
-        block.align = 64
-        array = context.make_array(kind)(context, builder)
-        length, stride = (context.get_constant(types.intp, i) for i in (size.literal_value, 8))
-        data = builder.bitcast(block, _DOUBLE.as_pointer())
-        populate_array(array, data, [length], [stride], stride, meminfo=None)
-        return array._getvalue()
 
-    return (kind(size), lower) if isinstance(size, types.IntegerLiteral) else None
+@_primitive
+def local_like(_: Any, array: Any, size: Any) -> _Definition | None:
+    """As `local_array`, in the precision of an array."""
+    return _on_stack(array.dtype, size, array, size)
 
 
 @_primitive

@@ -6,7 +6,7 @@ Each kernel sets `solved[row]`; the outputs of unsolved rows are left for the ch
 import math
 
 from .compiler import inline, kernel, macro, routine
-from .fourier import FULL_DEPTH, invert
+from .fourier import FULL_DEPTH, POLYNOMIAL_ERROR, invert
 from .lanes import (
     WIDTH,
     absolute,
@@ -34,7 +34,7 @@ from .rows import (
 from .scores import Anchor, write_anchor
 from .tilt import log_spread
 from .vector_math import EXP_LIMIT, log, sigmoid
-from .windows import INTERPOLATION_ERROR, cover, neglected_mass, tolerance, visit, weigh
+from .windows import cover, neglected_mass, tolerance, visit, weigh
 from .workspace import Workspace
 
 # Messages are promised to ten times the error of marginals.
@@ -96,6 +96,8 @@ def marginals(batch: Batch, work: Workspace, solved: Flags, out: Floats, depth: 
     """P(h_j = 1). Needs two spare rows."""
     pulls = work.units[0]
     for row in range(solved.size):
+        if solved[row]:
+            continue
         f, n_windows = cover_row(batch, row, work, depth)
         solved[row] = n_windows > 0
         if n_windows:
@@ -126,7 +128,7 @@ def mix_messages(f: Potential, work: Workspace, n_windows: int, n: int) -> bool:
         pull(window, window.mix_re, window.mix_im, work.p, pulls)
         odds = math.exp(window.shift - shift)
         share = window.share
-        error = window.noise * window.gain + INTERPOLATION_ERROR * math.exp(-FULL_DEPTH)
+        error = window.noise * window.gain + POLYNOMIAL_ERROR * math.exp(-FULL_DEPTH)
         for j in range(0, pulls.size, WIDTH):
             p, twice_pull = load(work.p, j), load(pulls, j) * 2.0
             q = sigmoid(-window.shift - load(work.x, j)) if w else 1.0 - p

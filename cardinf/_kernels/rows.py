@@ -64,11 +64,13 @@ def potential_at(f: Potential, count: int) -> float:
 @routine
 def copy(source: Floats, target: Floats, size: int) -> None:
     """Copy the first `size` values, converting their precision."""
-    whole = size - size % WIDTH
-    for j in range(0, whole, WIDTH):
+    if size < WIDTH:
+        for j in range(size):
+            target[j] = source[j]
+        return
+    for j in range(0, size - WIDTH, WIDTH):
         store(target, j, load(source, j))
-    for j in range(whole, size):
-        target[j] = source[j]
+    store(target, size - WIDTH, load(source, size - WIDTH))
 
 
 @inline

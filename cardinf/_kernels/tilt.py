@@ -11,12 +11,15 @@ from .lanes import (
     WIDTH,
     absolute,
     full,
+    full_like,
     load,
+    load_native,
     maximum,
     multiply_add,
     store,
     total,
     where,
+    widen,
 )
 from .rows import Floats
 from .vector_math import log, sigmoid
@@ -53,18 +56,27 @@ class Tilt(NamedTuple):
     variance: float
 
 
+class Search(NamedTuple):
+    """The shift to try next, or NaN to stop; the bracket; and how far to look past an open end."""
+
+    shift: float
+    below: float
+    above: float
+    reach: float
+
+
 @routine
 def take_census(x: Floats, n: int) -> Census:
     """Summarise a padded row of n units."""
-    ordinary, sums, squares = full(0.0), full(0.0), full(0.0)
+    ordinary = sums = squares = full_like(x, 0.0)
     for j in range(0, x.size, WIDTH):
-        logits = load(x, j)
+        logits = load_native(x, j)
         is_ordinary = absolute(logits) < _ORDINARY
-        ordinary += where(is_ordinary, 1.0, 0.0)
+        ordinary += where(is_ordinary, full_like(x, 1.0), 0.0)
         logits = where(is_ordinary, logits, 0.0)
         sums += logits
         squares = multiply_add(logits, logits, squares)
-    n_ordinary = total(ordinary)
+    n_ordinary = total(widen(ordinary))
     centre = total(sums) / max(n_ordinary, 1.0)
     variance = max(0.0, total(squares) / max(n_ordinary, 1.0) - centre * centre)
     if n_ordinary == n:
@@ -160,38 +172,64 @@ def _split(below: float, above: float, reach: float) -> float:
     return 0.5 * (below + above)
 
 
+@inline
+def start_search(census: Census, shift: float) -> Search:
+    """A search that knows nothing yet."""
+    return Search(shift, -math.inf, math.inf, 4.0 * stride_of(census))
+
+
+@routine
+def narrow(search: Search, step: int, tilt: Tilt, census: Census, low: int, high: int) -> Search:
+    """Go on from the tilt just tried, unless it suits the bounds or no shift is left to try.
+
+    A negative shift must reach `high`, a positive one `low`, and no shift any count between, so
+    that the tilted potential is largest where the count is likely.
+    """
+    _, below, above, reach = search
+    shift, count = tilt.shift, aim_of(tilt, low, high)
+    if reaches(tilt, count):
+        return Search(math.nan, below, above, reach)
+    if tilt.mean > count:
+        above = shift
+    else:
+        below = shift
+    proposal = newton_shift(census, tilt, count)
+    # Newton's method alone can cycle, so it soon has to alternate with halving.
+    may_follow = step < _NEWTON_STEPS or step % 2 == 0
+    if not (may_follow and below < proposal < above and abs(proposal - shift) < reach):
+        proposal = _split(below, above, reach)
+        reach = min(reach * max(4.0, reach / 16), 2 * _LARGEST_SHIFT)
+    if low < high and proposal * shift < 0:
+        proposal = 0.0
+    proposal = min(max(proposal, -_LARGEST_SHIFT), _LARGEST_SHIFT)
+    return Search(proposal if below < proposal < above else math.nan, below, above, reach)
+
+
 @routine
 def find_tilt(x: Floats, census: Census, low: int, high: int, shift: float, p: Floats) -> Tilt:
     """Search from `shift` for a tilt that suits the bounds, and leave its probabilities in `p`.
 
-    A negative shift must reach `high`, a positive one `low`, and no shift any count between, so
-    that the tilted potential is largest where the count is likely. The caller checks the result
-    with `reaches`: the search gives up on logits too large to steer.
+    The caller checks the result with `reaches`: the search gives up on logits too large to steer.
     """
-    below, above, reach = -math.inf, math.inf, 4.0 * stride_of(census)
-    tilt = apply_shift(x, shift, p)
+    search, tilt = start_search(census, shift), apply_shift(x, shift, p)
     for step in range(_MAX_STEPS):
-        count = aim_of(tilt, low, high)
-        if reaches(tilt, count):
+        search = narrow(search, step, tilt, census, low, high)
+        shift = search.shift
+        if math.isnan(shift):
             break
-        if tilt.mean > count:
-            above = shift
-        else:
-            below = shift
-        proposal = newton_shift(census, tilt, count)
-        # Newton's method alone can cycle, so it soon has to alternate with halving.
-        may_follow = step < _NEWTON_STEPS or step % 2 == 0
-        if not (may_follow and below < proposal < above and abs(proposal - shift) < reach):
-            proposal = _split(below, above, reach)
-            reach = min(reach * max(4.0, reach / 16), 2 * _LARGEST_SHIFT)
-        if low < high and proposal * shift < 0:
-            proposal = 0.0
-        proposal = min(max(proposal, -_LARGEST_SHIFT), _LARGEST_SHIFT)
-        if not below < proposal < above:
-            break
-        shift = proposal
         tilt = move_tilt(x, tilt, shift, p) if step < _NEWTON_STEPS else apply_shift(x, shift, p)
     return tilt
+
+
+@inline
+def guess_for_bounds(census: Census, low: int, high: int) -> float:
+    """Where to start the search: at the bound that seems to bind, or else at no shift."""
+    shift = 0.0
+    if high < census.fixed_on + census.free:
+        shift = min(0.0, guess_shift(census, high))
+    if shift == 0 and low > census.fixed_on:
+        shift = max(0.0, guess_shift(census, low))
+    return shift
 
 
 @inline
@@ -200,6 +238,13 @@ def aim_of(tilt: Tilt, low: int, high: int) -> float:
     if tilt.shift == 0:
         return min(max(tilt.mean, float(low)), float(high))
     return float(high if tilt.shift < 0 else low)
+
+
+@inline
+def weighty_counts(low: int, high: int, shift: float, depth: float) -> tuple[int, int]:
+    """The ends of the counts that matter: tilted weights fall geometrically from one bound."""
+    span = int(min((depth + 4) / abs(shift), high - low))
+    return (high - span, high) if shift < 0 else (low, low + span)
 
 
 @routine

@@ -2,12 +2,13 @@
 
 import math
 
-from .compiler import inline
+from .compiler import inline, macro
 from .lanes import (
     Lanes,
     absolute,
     exponent_of,
     full,
+    is_single,
     mantissa_of,
     maximum,
     minimum,
@@ -23,6 +24,8 @@ EXP_LIMIT = 700.0
 
 _UNDERFLOW = -1023 * LOG_2  # where `power_of_two` gives 0
 _ROUNDER = 1.5 * 2.0**52
+_SINGLE_LOG_2_HEAD = 0.693359375
+_SINGLE_UNDERFLOW, _SINGLE_LIMIT, _SINGLE_ROUNDER = -127 * LOG_2, 80.0, 1.5 * 2.0**23
 _SQRT_2 = math.sqrt(2)
 # Taylor coefficients in the square of the argument, highest first.
 _ATANH_SERIES = tuple(2 / (2 * k + 1) for k in reversed(range(10)))
@@ -38,12 +41,25 @@ def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
     return value
 
 
+@macro
+def _single_exp_fraction(x: Lanes) -> tuple[Lanes, Lanes]:
+    """In float32 the ends are -88 and 80, and a (3, 3) approximant is enough."""
+    clipped = minimum(maximum(x, _SINGLE_UNDERFLOW), _SINGLE_LIMIT)
+    k = multiply_add(clipped, 1 / LOG_2, _SINGLE_ROUNDER) - _SINGLE_ROUNDER
+    r = multiply_add(k, _SINGLE_LOG_2_HEAD - LOG_2, multiply_add(k, -_SINGLE_LOG_2_HEAD, clipped))
+    r2 = r * r
+    even, odd = multiply_add(r2, 1 / 10, 1.0), r * multiply_add(r2, 1 / 120, 0.5)
+    return (even + odd) * power_of_two(k), even - odd
+
+
 @inline
 def exp_fraction(x: Lanes) -> tuple[Lanes, Lanes]:
     """exp(x) as a numerator and a denominator: 0 below -709, and constant above 700.
 
     A (6, 6) Padé approximant leaves the division to the caller, who often needs one anyway.
     """
+    if is_single(x):
+        return _single_exp_fraction(x)
     clipped = minimum(maximum(x, _UNDERFLOW), EXP_LIMIT)
     k = multiply_add(clipped, 1 / LOG_2, _ROUNDER) - _ROUNDER
     r = multiply_add(k, -LOG_2_TAIL, multiply_add(k, -LOG_2_HEAD, clipped))
@@ -80,7 +96,7 @@ def log(x: Lanes) -> Lanes:
 
 @inline
 def cos_sin(steps: Lanes, period: float) -> tuple[Lanes, Lanes]:
-    """Cosine and sine of 2π·steps/period for whole numbers, which reduce without rounding."""
+    """Cosine and sine of 2π·steps/period. Whole numbers reduce without rounding."""
     quarters = multiply_add(steps, 4.0 / period, _ROUNDER) - _ROUNDER
     angle = (steps * 4.0 - quarters * period) * (math.pi / 2 / period)
     square = angle * angle

@@ -10,7 +10,7 @@ import math
 
 from .chebyshev import terms_needed
 from .compiler import inline, macro, routine
-from .fourier import FULL_DEPTH, Window, invert, mix, open_window
+from .fourier import FULL_DEPTH, POLYNOMIAL_ERROR, Window, invert, mix, open_window
 from .lanes import (
     WIDTH,
     full,
@@ -34,12 +34,14 @@ from .tilt import (
     aim_of,
     apply_shift,
     find_tilt,
+    guess_for_bounds,
     guess_shift,
     log_spread,
     newton_shift,
     reaches,
     stride_of,
     take_census,
+    weighty_counts,
 )
 from .vector_math import exp
 from .workspace import Workspace
@@ -48,9 +50,6 @@ from .workspace import Workspace
 _HEIGHT = 0  # f less its maximum; -inf once a window owns the count
 _BOUND = 1  # an upper bound on the log weight of the states with that count
 _BOUND_SHIFT = 2  # the shift that gave the bound
-
-# Interpolation may err by this many times exp(-depth).
-INTERPOLATION_ERROR = 64
 
 _UNOWNED = -1
 _PROBES_PER_WINDOW = 4
@@ -84,18 +83,14 @@ def _finish(window: Window, label: int, f: Potential, work: Workspace, depth: fl
     """Mix the window's own counts, and say whether the result is accurate."""
     weigh(window, label, f, work)
     mix(window, work.weights)
-    window.terms = terms_needed(window, work.p.size, INTERPOLATION_ERROR * math.exp(-depth))
+    window.terms = terms_needed(window, work.p.size, POLYNOMIAL_ERROR * math.exp(-depth))
     return bool(0 < window.noise * window.gain <= tolerance(work.p.size, depth))
 
 
 @inline
 def bounds_tilt(f: Potential, census: Census, work: Workspace) -> Tilt:
     """Tilt a row whose potential is flat."""
-    shift = 0.0
-    if f.high < census.fixed_on + census.free:
-        shift = min(0.0, guess_shift(census, f.high))
-    if shift == 0 and f.low > census.fixed_on:
-        shift = max(0.0, guess_shift(census, f.low))
+    shift = guess_for_bounds(census, f.low, f.high)
     return find_tilt(work.x, census, f.low, f.high, shift, work.p)
 
 
@@ -105,13 +100,7 @@ def _cover_bounds(f: Potential, census: Census, work: Workspace, depth: float) -
     aim = aim_of(tilt, f.low, f.high)
     if not reaches(tilt, aim):
         return 0
-    # The tilted weights fall geometrically from the bound, so few counts matter.
-    span = int(min((depth + 4) / abs(tilt.shift), f.table.size))
-    low, high = f.low, f.high
-    if tilt.shift < 0:
-        low = max(low, high - span)
-    else:
-        high = min(high, low + span)
+    low, high = weighty_counts(f.low, f.high, tilt.shift, depth)
     window = work.windows[0]
     open_window(window, work.p, tilt, low, high, depth)
     window.anchor = int(aim + 0.5)

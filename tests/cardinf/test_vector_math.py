@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from cardinf._kernels import vector_math
-from cardinf._kernels.lanes import WIDTH, load, store
+from cardinf._kernels.lanes import WIDTH, load_native, store
 from tests.oracle import mp
 
 
@@ -12,7 +12,7 @@ def apply(function, values):
     @numba.njit
     def loop(values, out):
         for j in range(0, values.size, WIDTH):
-            store(out, j, function(load(values, j)))
+            store(out, j, function(load_native(values, j)))
 
     out = np.empty_like(values)
     loop(values, out)
@@ -33,6 +33,12 @@ def apply(function, values):
 )
 def test_functions_are_right_to_a_few_ulps(function, reference, values):
     assert_allclose(apply(function, values), [float(reference(x)) for x in values], rtol=6e-16)
+
+
+def test_float32_sigmoid_is_right_to_a_few_ulps():
+    values = np.r_[-np.inf, np.inf, np.linspace(-80, 20, 1598)].astype(np.float32)
+    want = [float(mp.sigmoid(float(x))) for x in values]
+    assert_allclose(apply(vector_math.sigmoid, values), want, rtol=3e-7)
 
 
 @pytest.mark.parametrize("part", [0, 1])
