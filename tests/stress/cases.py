@@ -15,6 +15,7 @@ LARGEST = 1e3
 # The shortest and longest row of each band, and its share of the batches.
 BANDS = {(1, 16): 0.3, (17, 128): 0.37, (129, 2000): 0.32, (2001, 10_000): 0.01}
 _MOST_ROWS, _MOST_UNITS, _MOST_CHAIN_STATES = 600, 100_000, 1_500_000
+_MOST_DRAWS, _MOST_DRAWN_UNITS = 2000, 400_000
 
 
 def _log_uniform(r, low, high, size=None):
@@ -163,7 +164,7 @@ class Case:
     cotangent: np.ndarray
     event: ci.Bounds | np.ndarray
     state: np.ndarray
-    n_draws: int
+    n_draws: int = 1
 
     @property
     def n(self):
@@ -241,16 +242,18 @@ def draw_case(seed, number):
     logit_family, logits = _draw_logits(d)
     dtypes = (np.float64,) if r.random() < 0.2 else (np.float64, np.float32)
     potential_family, potential = _draw_potential(d)
+    potential = _take(potential, 0) if is_shared else potential
     case = Case(
         logit_family,
         potential_family,
         dtypes,
         logits.astype(dtypes[-1]).astype(np.float64),
-        _take(potential, 0) if is_shared else potential,
+        potential,
         _draw_cotangent(d),
         _draw_event(d),
         # The k largest logits, where the mass often is, or any k.
         np.where(d.pick(True, False), (-logits).argsort().argsort(), d.rank) < d.k,
-        int(r.choice([1, 1, 1, 2, 4, 16])),
-    )
-    return case[: _affordable_rows(case.potential, n)]
+    )[: _affordable_rows(potential, n)]
+    # One draw may take a route of its own, and many give the statistics their power.
+    most_draws = min(_MOST_DRAWS, _MOST_DRAWN_UNITS // case.logits.size)
+    return replace(case, n_draws=int(r.choice([1, 1, _log_uniform(r, 2, most_draws), most_draws])))
