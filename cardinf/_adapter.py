@@ -136,7 +136,7 @@ class Adapter(Generic[Array]):
         return self._ask("messages")
 
     def max_messages(self) -> Array:
-        """The same for max-product. It has no gradient."""
+        """As `messages`, for max-product. It has no gradient."""
         return self._ask("max_messages")
 
     def count_log_pmf(self) -> Array:

@@ -25,7 +25,7 @@ from ._memory import allocate, require_memory
 from .potentials import Bound, Bounds
 
 _PLAN_COLUMNS = 5
-_SHORT_ROW = 2048
+_SMALL = 2048  # rows, and units in a row
 
 
 def as_rows(array: NDArray[Any]) -> NDArray[Any]:
@@ -63,10 +63,12 @@ def _flat_table(n: int) -> Floats:
     return _read_only(np.zeros((1, n + 1)))
 
 
-@functools.lru_cache(256)
-def _short_row_potential(n: int, low: int, high: int) -> tuple[Floats, Integers]:
-    """The table and plan of one row with bounds; building them takes longer than inference."""
-    return _flat_table(n), np.array([[0, 0, *_limits(Bounds(low, high), n), FLAT]], np.int64)
+@functools.lru_cache(64)
+def _shared_bounds(n_rows: int, n: int, low: int, high: int) -> tuple[Floats, Integers]:
+    """The table and plan of a small batch with one pair of bounds, which are slow to build."""
+    plan = np.tile(np.array([0, 0, *_limits(Bounds(low, high), n), FLAT], np.int64), (n_rows, 1))
+    plan[:, LOGITS] = np.arange(n_rows)
+    return _flat_table(n), plan
 
 
 def _read_only(array: Floats) -> Floats:
@@ -78,9 +80,10 @@ def _read_only(array: Floats) -> Floats:
 def make_batch(logits: Floats, potential: Bounds | Floats | None, shape: Shape) -> Batch:
     """Describe checked, read-only operands as a batch of the given shape."""
     n = logits.shape[-1]
-    if not shape and n <= _SHORT_ROW and not isinstance(potential, np.ndarray):
-        bounds = (0, n) if potential is None else (int(potential.low), int(potential.high))
-        return Batch(logits[None], *_short_row_potential(n, *bounds))
+    if not isinstance(potential, np.ndarray) and max(n, n_rows := math.prod(shape)) <= _SMALL:
+        low, high = (0, n) if potential is None else (potential.low, potential.high)
+        if isinstance(low, int) and isinstance(high, int):
+            return Batch(logits.reshape(n_rows, n), *_shared_bounds(n_rows, n, low, high))
     plan = allocate((*shape, _PLAN_COLUMNS), np.int64, "the broadcast rows")
     if isinstance(potential, np.ndarray):
         tables = as_rows(potential)

@@ -42,8 +42,8 @@ class Trainable(Saveable, Queries):
     ) -> Self:
         """Train from new random weights.
 
-        After Ctrl-C the model has the parameters of the last minibatch, and after divergence,
-        which raises a ValueError, those of the last whole epoch.
+        After Ctrl-C the model keeps every step taken, the last perhaps in part. After
+        divergence, which raises a ValueError, it has the parameters of the last whole epoch.
 
         Parameters
         ----------

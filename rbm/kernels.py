@@ -11,15 +11,20 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Array
+from .arrays import Array, Indices
+from .strips import SQUARE, add_multiple, load, store, transpose_square, zeros_like
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Positions = NDArray[np.uint64]  # unsigned, so that indexing needs no test for wrapping around
+_READS_PER_COPY = 4
 
 
 def _kernel(function: _Function) -> _Function:
     # "contract" allows fused multiply-adds, and leaves NaN and infinities alone.
     return cast(_Function, numba.njit(nogil=True, fastmath={"contract"})(function))
+
+
+def _inlined(function: _Function) -> _Function:
+    return cast(_Function, numba.njit(inline="always")(function))
 
 
 def _plain_kernel(function: _Function) -> _Function:
@@ -28,9 +33,13 @@ def _plain_kernel(function: _Function) -> _Function:
 
 
 @_kernel
-def compress(matrix: Array, starts: _Positions, columns: _Positions, values: Array) -> None:
-    """Write a matrix in CSR form. `columns` and `values` need one spare entry."""
-    found = starts[0] = np.uint64(0)
+def compress(matrix: Array, most: int, starts: Indices, columns: Indices, values: Array) -> bool:
+    """Write a matrix in CSR form, unless more than `most` entries are not zero.
+
+    `columns` and `values` need room for one row more than that.
+    """
+    starts[0] = 0
+    found = np.uint64(0)  # unsigned, so that indexing needs no test for wrapping around
     for row in range(matrix.shape[0]):
         for column in range(matrix.shape[1]):
             value = matrix[row, column]
@@ -38,71 +47,118 @@ def compress(matrix: Array, starts: _Positions, columns: _Positions, values: Arr
             values[found] = value
             found += np.uint64(value != 0)
         starts[row + 1] = found
+        if starts[row + 1] > most:
+            return False
+    return True
 
 
 @_kernel
-def transpose(matrix: Array, out: Array) -> None:
-    """Copy a matrix's transpose, eight rows at a time, which is twice as fast as NumPy."""
-    rest = len(matrix) - len(matrix) % 8
-    for first in range(0, rest, 8):
-        for j in range(matrix.shape[1]):
-            for offset in range(8):
-                i = np.uint64(first + offset)
-                out[j, i] = matrix[i, j]
-    for row in range(rest, len(matrix)):
-        for j in range(matrix.shape[1]):
-            out[j, row] = matrix[row, j]
-
-
-@_kernel
-def add_sparse_product(
-    starts: _Positions, columns: _Positions, values: Array, right: Array, out: Array
+def transpose(
+    starts: Indices,
+    columns: Indices,
+    values: Array,
+    new_starts: Indices,
+    new_columns: Indices,
+    new_values: Array,
 ) -> None:
-    """Add to `out` the product of a CSR matrix and `right`."""
-    for row in range(out.shape[0]):
-        start, end = int(starts[row]), int(starts[row + 1])
-        rest = end - (end - start) % 4
-        for k in range(start, rest, 4):  # four terms for each load and store of the sums
-            a, b, c, d = values[k], values[k + 1], values[k + 2], values[k + 3]
-            p, q, r, s = columns[k], columns[k + 1], columns[k + 2], columns[k + 3]
-            for j in range(out.shape[1]):
-                partial = out[row, j] + a * right[p, j] + b * right[q, j]
-                out[row, j] = partial + c * right[r, j] + d * right[s, j]
-        for k in range(rest, end):
-            a, p = values[k], columns[k]
-            for j in range(out.shape[1]):
-                out[row, j] += a * right[p, j]
+    """Transpose a CSR matrix. `new_starts` holds zeros, and one spare entry at its end."""
+    unsigned = np.uint64
+    for k in range(unsigned(starts[0]), unsigned(starts[-1])):
+        new_starts[unsigned(columns[k] + 2)] += 1
+    for i in range(2, new_starts.size):
+        new_starts[i] += new_starts[i - 1]
+    for row in range(starts.size - 1):
+        for k in range(unsigned(starts[row]), unsigned(starts[row + 1])):
+            at = new_starts[unsigned(columns[k] + 1)]
+            new_columns[unsigned(at)], new_values[unsigned(at)] = row, values[k]
+            new_starts[unsigned(columns[k] + 1)] = at + 1
+
+
+@_inlined
+def _combine_rows(
+    start: int, stop: int, columns: Indices, values: Array, right: Array, first: int
+) -> Any:
+    """Σ value·right[column] over one row's entries, for the strip that starts at `first`."""
+    sums = zeros_like(right)
+    for k in range(np.uint64(start), np.uint64(stop)):
+        sums = add_multiple(sums, values[k], load(right, columns[k] * right.shape[1] + first))
+    return sums
+
+
+@_kernel
+def multiply_sparse(
+    starts: Indices,
+    columns: Indices,
+    values: Array,
+    right: Array,
+    is_transposed: bool,
+    first_strip: int,
+    last_strip: int,
+    tile: Array,
+    out: Array,
+) -> None:
+    """Write some strips of the product of a CSR matrix and `right`, or its transpose.
+
+    One strip of the right factor fits in a fast cache. So if it is to be read many times, or is
+    stored transposed, it is copied to the aligned `tile`. The last strip overlaps the one before.
+    """
+    (depth, size), width = tile.shape, out.shape[1]
+    if not is_transposed and starts[-1] - starts[0] < _READS_PER_COPY * depth:
+        for row in range(starts.size - 1):
+            for strip in range(first_strip, last_strip):
+                j = min(strip * size, width - size)
+                sums = _combine_rows(starts[row], starts[row + 1], columns, values, right, j)
+                store(out, row * width + j, sums)
+        return
+    for strip in range(first_strip, last_strip):
+        j = min(strip * size, width - size)
+        if is_transposed:
+            for i in range(0, size, SQUARE):
+                for start in range(0, depth, SQUARE):
+                    k = min(start, depth - SQUARE)
+                    transpose_square(right, (j + i) * depth + k, depth, tile, k * size + i, size)
+        else:
+            for k in range(depth):
+                store(tile, k * size, load(right, k * width + j))
+        for row in range(starts.size - 1):
+            sums = _combine_rows(starts[row], starts[row + 1], columns, values, tile, 0)
+            store(out, row * width + j, sums)
 
 
 @_kernel
 def update_weights(
     weights: Array,
     velocity: Array,
-    gradient: Array,
+    sums: Array,
     inside: NDArray[np.uint8],
-    momentum: Any,
-    rate: Any,
-    decay: tuple[Any, Any],
-    pull: tuple[Any, Any],
-    threshold: tuple[Any, Any],
-    limit: Any,
+    centre: Array,
+    centre_step: Array,
+    drift: Array,
+    constants: Array,
 ) -> bool:
-    """Take a penalised momentum step on flat arrays, and say if all weights stay below `limit`.
+    """Take a penalised momentum step on some rows, and say if all weights stay below a limit.
 
-    Each pair holds a coefficient for weights outside their mask and for those inside. `decay`
-    multiplies the weight, `pull` its sign, and `threshold` shrinks it after the step.
+    The step before penalties is a combination of the two phases' `sums`, less centre ⊗ centre_step.
+    `drift` gains what it adds to the hidden input at the centre. `constants` holds the momentum,
+    the phases' coefficients, the limit, and then the pairs of a `Shrinkage`.
     """
+    momentum, positive_rate, negative_rate, limit = constants[:4]
+    decay_out, decay_in, pull_out, pull_in, threshold_out, threshold_in = constants[4:]
     is_bounded = True
-    for i in range(weights.size):
-        weight, is_inside = weights[i], inside[i] != 0
-        size = pull[1] if is_inside else pull[0]
-        penalty = (decay[1] if is_inside else decay[0]) * weight
-        penalty += size if weight > 0 else -size if weight < 0 else weight
-        velocity[i] = step = momentum * velocity[i] + rate * gradient[i] - penalty
-        weight += step
-        size = threshold[1] if is_inside else threshold[0]
-        weights[i] = weight - min(max(weight, -size), size)
-        is_bounded &= abs(weight) < limit
+    for i in range(weights.shape[0]):
+        level = centre[i]
+        for j in range(weights.shape[1]):
+            before, is_inside = weights[i, j], inside[i, j] != 0
+            size = pull_in if is_inside else pull_out
+            penalty = (decay_in if is_inside else decay_out) * before
+            penalty += size if before > 0 else -size if before < 0 else before
+            push = positive_rate * sums[0, i, j] + negative_rate * sums[1, i, j]
+            push -= level * centre_step[j] + penalty
+            velocity[i, j] = step = momentum * velocity[i, j] + push
+            weight, size = before + step, threshold_in if is_inside else threshold_out
+            weights[i, j] = after = weight - min(max(weight, -size), size)
+            drift[j] += level * (after - before)
+            is_bounded &= abs(weight) < limit
     return is_bounded
 
 

@@ -13,9 +13,9 @@ _ACTIVITY_DECAY = 0.9
 class Shrinkage(NamedTuple):
     """A weight penalty as one step sees it. Each pair is for outside a mask, and inside."""
 
-    decay: tuple[np.floating, np.floating]  # the velocity loses this times the weight
-    pull: tuple[np.floating, np.floating]  # and this times its sign
-    threshold: tuple[np.floating, np.floating]  # then the weight moves this far towards 0
+    decay: Array  # the velocity loses this times the weight
+    pull: Array  # and this times its sign
+    threshold: Array  # then the weight moves this far towards 0
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,13 @@ class WeightPenalty:
     is_proximal: bool
     is_masked: bool
 
-    def shrinkage(self, rate: float, momentum: float, dtype: type[np.floating]) -> Shrinkage:
+    def shrinkage(self, rate: float, momentum: float) -> Shrinkage:
         """The coefficients at this rate and momentum."""
         l1 = rate * self.l1 * np.array([1, not self.is_masked])
         decay = 2 * rate * self.l2 * np.array([not self.is_masked, 1])
         # Momentum multiplies a steady gradient by 1 / (1 - momentum); the threshold must keep up.
         pull, threshold = (0 * l1, l1 / (1 - momentum)) if self.is_proximal else (l1, 0 * l1)
-        return Shrinkage(*((dtype(pair[0]), dtype(pair[1])) for pair in (decay, pull, threshold)))
+        return Shrinkage(decay, pull, threshold)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,6 @@ class LifetimeSparsity:
         return self.cost * ((activity.mean() if self.target is None else self.target) - activity)
 
 
-def track_activity(activity: Array | None, hidden_means: Array) -> Array:
-    """The units' running mean activity, after one more minibatch."""
-    latest: Array = hidden_means.mean(axis=0)
+def track_activity(activity: Array | None, latest: Array) -> Array:
+    """The units' running mean activity, given their mean over one more minibatch."""
     return latest if activity is None else latest + _ACTIVITY_DECAY * (activity - latest)

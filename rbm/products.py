@@ -1,25 +1,58 @@
 """Matrix products that skip the zeros of their left factor where that pays.
 
 The route depends on the values alone, so sparse and dense input round alike and train the same
-model. A factor is a dense array, or a CSR matrix with sorted columns and no repeated entries.
+model. A factor is a dense array, a CSR matrix with sorted columns and no repeated entries, or what
+`compact` makes of either.
 """
 
+import math
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from . import kernels
-from .arrays import Array
+from .arrays import Array, Indices
+from .strips import SQUARE, STRIP_BYTES
 from .threads import share
 
-# The sparse kernel does a multiply-add in about three times as long as BLAS.
+# The sparse kernel does a multiply-add in two or three times as long as BLAS.
 _MOST_DENSITY = 0.25
 # Transposing the right factor costs as much as so many dense rows of the left.
-_TRANSPOSITION_ROWS = 5
+_TRANSPOSITION_ROWS = 3
 # Smaller products would never repay compiling it.
 _LEAST_WORK = 1 << 23
+_LINE = 64  # bytes
+
+
+@dataclass(frozen=True)
+class Compressed:
+    """A matrix in CSR form, without the checks that make SciPy's slow to build."""
+
+    starts: Indices
+    columns: Indices
+    values: Array
+    n_columns: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
+        return len(self.starts) - 1, self.n_columns
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, starts=self.starts[rows.start : rows.stop + 1])
+
+    def transpose(self) -> "Compressed":
+        """The transpose, in the same form."""
+        starts = np.zeros(self.n_columns + 2, np.intp)
+        parts = starts, np.empty_like(self.columns), np.empty_like(self.values)
+        kernels.transpose(self.starts, self.columns, self.values, *parts)
+        return Compressed(starts[:-1], *parts[1:], self.shape[0])
+
+
+Factor: TypeAlias = Array | Compressed
 
 
 def product(left: Any, right: Array) -> Array:
@@ -29,18 +62,38 @@ def product(left: Any, right: Array) -> Array:
     return out
 
 
-def write_product(out: Array, left: Any, right: Array, *, add: bool = False) -> None:
-    """``out[...] = left @ right``, or ``out += left @ right``."""
-    if (parts := _compress(left, right)) is not None:
-        if not add:
-            out.fill(0)
-        share(partial(_add_sparse_rows, *parts, _by_rows(right), out), len(out))
-        return
-    left = dense(left).astype(right.dtype, copy=False)
-    if out.shape[0] >= out.shape[1]:  # each thread packs the whole of the smaller factor
-        share(lambda rows: _multiply(left[rows], right, out[rows], add), out.shape[0])
+def write_product(out: Array, left: Any, right: Array) -> None:
+    """``out[...] = left @ right``, on all threads."""
+    factor = compact(left, right)
+    if isinstance(factor, Compressed):
+        share(partial(_multiply_sparse, out, factor, right), _count_strips(out))
+    elif out.shape[0] >= out.shape[1]:  # each thread packs the whole of the smaller factor
+        share(lambda rows: np.matmul(factor[rows], right, out=out[rows]), out.shape[0])
     else:
-        share(lambda part: _multiply(left, right[:, part], out[:, part], add), out.shape[1])
+        share(lambda part: np.matmul(factor, right[:, part], out=out[:, part]), out.shape[1])
+
+
+def multiply(out: Array, left: Factor, right: Array) -> None:
+    """``out[...] = left @ right``, on this thread and with the factor as it is."""
+    if isinstance(left, Compressed):
+        _multiply_sparse(out, left, right, slice(0, _count_strips(out)))
+    else:
+        np.matmul(left, right, out=out)
+
+
+def compact(left: Any, right: Array) -> Factor:
+    """A factor in the form that multiplies faster, by this `right` or by one as wide."""
+    if isinstance(left, Compressed):
+        return left
+    (n_rows, n_columns), width = left.shape, right.shape[1]
+    spare_rows = 0 if right.flags.c_contiguous else _TRANSPOSITION_ROWS
+    most = int((_MOST_DENSITY * n_rows - spare_rows) * n_columns)
+    has_room = width * right.itemsize >= STRIP_BYTES and n_columns >= SQUARE and most >= 0
+    if has_room and n_rows * n_columns * width >= _LEAST_WORK:
+        compress = _from_scipy if sparse.issparse(left) else _from_array
+        if (compressed := compress(left, most, right.dtype)) is not None:
+            return compressed
+    return dense(left).astype(right.dtype, copy=False)
 
 
 def dense(block: Any) -> Array:
@@ -49,40 +102,42 @@ def dense(block: Any) -> Array:
     return array
 
 
-def _multiply(left: Array, right: Array, out: Array, add: bool) -> None:
-    if add:
-        out += left @ right
-    else:
-        np.matmul(left, right, out=out)
-
-
-def _add_sparse_rows(
-    starts: Any, columns: Any, values: Array, right: Array, out: Array, rows: slice
-) -> None:
-    kernels.add_sparse_product(starts[rows.start :], columns, values, right, out[rows])
-
-
-def _by_rows(matrix: Array) -> Array:
-    if matrix.flags.c_contiguous:
-        return matrix
-    out = np.empty(matrix.shape, matrix.dtype)
-    kernels.transpose(matrix.T, out)
-    return out
-
-
-def _compress(left: Any, right: Array) -> tuple[Any, Any, Array] | None:
-    """The CSR parts of `left`, or None if BLAS would be faster."""
-    size, is_sparse = left.shape[0] * left.shape[1], sparse.issparse(left)
-    if size * right.shape[1] < _LEAST_WORK:
+def _from_scipy(matrix: Any, most: int, dtype: np.dtype[Any]) -> Compressed | None:
+    if matrix.nnz > most:
         return None
-    count = left.nnz if is_sparse else np.count_nonzero(left != 0)
-    spare_rows = 0 if right.flags.c_contiguous else _TRANSPOSITION_ROWS
-    if count + spare_rows * left.shape[1] > _MOST_DENSITY * size:
+    positions = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp)
+    return Compressed(*positions, matrix.data.astype(dtype), matrix.shape[1])
+
+
+def _from_array(matrix: Array, most: int, dtype: np.dtype[Any]) -> Compressed | None:
+    if matrix.flags.f_contiguous and not matrix.flags.c_contiguous:
+        transposed = _from_array(matrix.T, most, dtype)
+        return transposed and transposed.transpose()
+    n_rows, n_columns = matrix.shape
+    starts = np.empty(n_rows + 1, np.intp)
+    columns, values = np.empty(most + n_columns, np.intp), np.empty(most + n_columns, dtype)
+    if not kernels.compress(matrix, most, starts, columns, values):
         return None
-    if is_sparse:
-        values = left.data.astype(right.dtype, copy=False)
-        return left.indptr.astype(np.uint64), left.indices.astype(np.uint64), values
-    starts, columns = np.empty(len(left) + 1, np.uint64), np.empty(count + 1, np.uint64)
-    values = np.empty(count + 1, right.dtype)
-    kernels.compress(left, starts, columns, values)
-    return starts, columns, values
+    return Compressed(starts, columns[: starts[-1]], values[: starts[-1]], n_columns)
+
+
+def _count_strips(matrix: Array) -> int:
+    return math.ceil(matrix.shape[1] * matrix.itemsize / STRIP_BYTES)
+
+
+def _multiply_sparse(out: Array, left: Compressed, right: Array, strips: slice) -> None:
+    is_transposed = not right.flags.c_contiguous
+    stored = np.ascontiguousarray(right.T if is_transposed else right)
+    block = np.empty(len(right) * STRIP_BYTES + _LINE, np.uint8)
+    tile = block[-block.ctypes.data % _LINE :][: len(right) * STRIP_BYTES]
+    kernels.multiply_sparse(
+        left.starts,
+        left.columns,
+        left.values,
+        stored,
+        is_transposed,
+        strips.start,
+        strips.stop,
+        tile.view(out.dtype).reshape(len(right), -1),
+        out,
+    )

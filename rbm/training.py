@@ -1,6 +1,7 @@
 """The one training loop: contrastive divergence, for any units and penalties."""
 
 import copy
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,8 +13,8 @@ from .batches import Average, Rows
 from .masks import Topology
 from .parameters import Parameters
 from .penalties import LifetimeSparsity, WeightPenalty, track_activity
-from .products import write_product
-from .threads import sharing
+from .products import Factor, compact, multiply
+from .threads import share, sharing
 from .units import HiddenUnits, VisibleUnits
 
 # No useful model comes near these, and they are met long before anything overflows.
@@ -21,6 +22,8 @@ LARGEST_WEIGHT = 1e6
 _LARGEST_ERROR_RATIO = 1e4  # of the squared error to the data's mean square plus 1
 # Persistent chains give no reconstruction, so one batch in so many pays for an extra product.
 _BATCHES_PER_PROBE = 8
+# Weights take their step in blocks of rows, while the block's gradient is still in the cache.
+_LEAST_BLOCK_ROWS, _LEAST_BLOCK = 192, 1 << 17
 
 
 class DivergenceError(ArithmeticError):
@@ -79,13 +82,13 @@ class _Epoch:
         self.trainer, self.parameters, self.state = trainer, parameters, state
         self.rate, self.momentum = rate, momentum
         weights = parameters.weights
-        self.shrinkage = trainer.weight_penalty.shrinkage(rate, momentum, weights.dtype.type)
-        self.inside = state.topology.inside() if state.topology else np.zeros(weights.shape, bool)
-        self.gradient = np.empty_like(weights)
-        self.centre = None
-        if trainer.centred:
-            self.centre = state.seen.means.astype(weights.dtype)
-            self.centre_drive = self.centre @ weights
+        self.shrinkage = np.ravel(trainer.weight_penalty.shrinkage(rate, momentum))
+        inside = state.topology.inside() if state.topology else np.zeros(weights.shape, bool)
+        self.inside = inside.view(np.uint8)
+        self.centre = (state.seen.means * trainer.centred).astype(weights.dtype)
+        n_blocks = max(1, min(len(weights) // _LEAST_BLOCK_ROWS, weights.size // _LEAST_BLOCK))
+        ends = (len(weights) * i // n_blocks for i in range(n_blocks + 1))
+        self.blocks = list(itertools.starmap(slice, itertools.pairwise(ends)))
 
     def run(self, data: Rows) -> dict[str, float]:
         trainer, rng = self.trainer, self.state.rng
@@ -93,7 +96,9 @@ class _Epoch:
         n_probed = 0
         for step, rows in enumerate(data.batches(trainer.batch_size, rng)):
             batch = data[rows]
-            means, states = trainer.hidden.mean_and_sample(self.parameters.hidden_input(batch), rng)
+            factor = compact(batch, self.parameters.weights)
+            inputs = self.parameters.hidden_input(factor)
+            means, states = trainer.hidden.mean_and_sample(inputs, rng)
             fantasies, fantasy_means = self._fantasise(states)
             if not trainer.persistent:
                 squared_error += _squared_error(batch, fantasies)
@@ -102,8 +107,12 @@ class _Epoch:
                 inputs = self.parameters.visible_input(states)
                 squared_error += _squared_error(batch, trainer.visible.mean(inputs))
                 n_probed += batch.size
-            activity += float(means.sum())
-            self._update(batch, means, fantasies, fantasy_means)
+            mean_activity = _column_means(means)
+            activity += float(mean_activity.sum()) * len(batch)
+            hidden_gradient = mean_activity - _column_means(fantasy_means)
+            visible_gradient = _column_means(batch) - _column_means(fantasies)
+            self._step_weights(factor, means, fantasies, fantasy_means, hidden_gradient)
+            self._step_biases(hidden_gradient, visible_gradient, mean_activity)
         return {
             "reconstruction_error": squared_error / n_probed,
             "active_units": activity / len(data),
@@ -126,21 +135,43 @@ class _Epoch:
         means, state.chains = hidden.mean_and_sample(parameters.hidden_input(fantasies), rng)
         return fantasies, means
 
-    def _update(self, batch: Array, means: Array, fantasies: Array, fantasy_means: Array) -> None:
-        parameters, state = self.parameters, self.state
-        positive, negative = means * (1 / len(batch)), fantasy_means * (-1 / len(fantasies))
-        hidden_gradient = positive.sum(axis=0) + negative.sum(axis=0)
-        visible_gradient = batch.mean(axis=0) - fantasies.mean(axis=0)
-        if self.centre is not None:  # one more row centres both phases, and the batch stays sparse
-            fantasies = np.vstack([fantasies, self.centre])
-            negative = np.vstack([negative, -hidden_gradient])
-        write_product(self.gradient, fantasies.T, negative)
-        write_product(self.gradient, batch.T, positive, add=True)
-        self._step_weights()
+    def _step_weights(
+        self,
+        batch: Factor,
+        means: Array,
+        fantasies: Array,
+        fantasy_means: Array,
+        hidden_gradient: Array,
+    ) -> None:
+        weights, hidden_bias, _ = self.parameters
+        velocity, most_rows = self.state.velocity.weights, -(-len(weights) // len(self.blocks))
+        positive, negative = batch.transpose(), compact(fantasies.T, fantasy_means)
+        rates = self.rate / len(means), -self.rate / len(fantasies)
+        constants = np.array(
+            [self.momentum, *rates, LARGEST_WEIGHT, *self.shrinkage], weights.dtype
+        )
+        centre_step = hidden_gradient * weights.dtype.type(self.rate)
+        drifts = np.zeros((len(self.blocks), len(hidden_bias)), weights.dtype)
 
+        def step(part: slice) -> None:
+            sums = np.empty((2, most_rows, len(hidden_bias)), weights.dtype)
+            for rows, drift in zip(self.blocks[part], drifts[part], strict=True):
+                multiply(sums[0, : rows.stop - rows.start], positive[rows], means)
+                multiply(sums[1, : rows.stop - rows.start], negative[rows], fantasy_means)
+                own = weights[rows], velocity[rows], sums, self.inside[rows], self.centre[rows]
+                if not kernels.update_weights(*own, centre_step, drift, constants):
+                    raise DivergenceError
+
+        share(step, len(self.blocks))
+        hidden_bias -= drifts.sum(axis=0)  # which leaves the hidden input at the centre as it was
+
+    def _step_biases(
+        self, hidden_gradient: Array, visible_gradient: Array, activity: Array
+    ) -> None:
+        parameters, state = self.parameters, self.state
         if self.trainer.sparsity is not None:
-            state.activity = track_activity(state.activity, means)
-            hidden_gradient += self.trainer.sparsity.gradient(state.activity)
+            state.activity = track_activity(state.activity, activity)
+            hidden_gradient = hidden_gradient + self.trainer.sparsity.gradient(state.activity)
         gradients = hidden_gradient, visible_gradient
         for bias, velocity, gradient in zip(
             parameters[1:], state.velocity[1:], gradients, strict=True
@@ -149,29 +180,16 @@ class _Epoch:
             velocity += self.rate * gradient
             bias += velocity
 
-    def _step_weights(self) -> None:
-        weights, hidden_bias, _ = self.parameters
-        cast = weights.dtype.type
-        is_bounded = kernels.update_weights(
-            weights.reshape(-1),
-            self.state.velocity.weights.reshape(-1),
-            self.gradient.reshape(-1),
-            self.inside.reshape(-1).view(np.uint8),
-            cast(self.momentum),
-            cast(self.rate),
-            *self.shrinkage,
-            cast(LARGEST_WEIGHT),
-        )
-        if not is_bounded:
-            raise DivergenceError
-        if self.centre is not None:  # the step leaves the hidden input at the centre as it was
-            before, self.centre_drive = self.centre_drive, self.centre @ weights
-            hidden_bias += before - self.centre_drive
+
+def _column_means(matrix: Array) -> Array:
+    """Several times as fast as ``matrix.mean(axis=0)``."""
+    return np.ones(len(matrix), matrix.dtype) @ matrix / len(matrix)
 
 
 def _squared_error(batch: Array, reconstruction: Array) -> float:
     difference = batch - reconstruction
     error = float(np.vdot(difference, difference))
-    if not error <= _LARGEST_ERROR_RATIO * (batch.size + float(np.vdot(batch, batch))):
+    excess = error / _LARGEST_ERROR_RATIO - batch.size
+    if not (excess <= 0 or excess <= float(np.vdot(batch, batch))):
         raise DivergenceError
     return error

@@ -4,6 +4,7 @@ A layer with bias b has p(s) ∝ exp(-energy(s, b) + s·drive), and its input is
 have one row for each example.
 """
 
+import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
@@ -21,7 +22,7 @@ from .arrays import Array, blocks
 
 Scheme: TypeAlias = Literal["analytic", "finite_difference"]
 
-# Past this input a probability is 0 to any precision, and soon denormal, which slows products.
+# Past this input a probability is 0 or 1 to any precision, and soon denormal, which slows products.
 _LARGEST_EXPONENT = {4: 60.0, 8: 600.0}
 _FACTORS_PER_LOG = 1000  # each is at most 2
 # The trapezoid rule integrates a unit Gaussian to 1e-13 with this spacing and margin.
@@ -94,10 +95,11 @@ class BernoulliUnits(VisibleUnits, HiddenUnits):
     def mean(self, inputs: Array) -> Array:
         """The sigmoid. NumPy's vectorised exp makes it twice as fast as SciPy's expit."""
         odds: Array = np.negative(inputs)
-        np.minimum(odds, _LARGEST_EXPONENT[odds.itemsize], out=odds)
+        limit = _LARGEST_EXPONENT[odds.itemsize]
+        odds.clip(-limit, limit, out=odds)
         np.exp(odds, out=odds)
         odds += 1
-        return np.reciprocal(odds, out=odds)
+        return np.divide(1, odds, out=odds)
 
     def sample(self, inputs: Array, rng: np.random.Generator) -> Array:
         """An exact draw."""
@@ -225,15 +227,15 @@ class CardinalityUnits(HiddenUnits):
 
     def mean(self, inputs: Array) -> Array:
         """The exact marginals."""
-        return ci.Cardinality(inputs, self.table).marginals()
+        return ci.Cardinality(inputs, self._potential).marginals()
 
     def sample(self, inputs: Array, rng: np.random.Generator) -> Array:
         """An exact draw."""
-        return ci.Cardinality(inputs, self.table).sample(rng=rng)
+        return ci.Cardinality(inputs, self._potential).sample(rng=rng)
 
     def mean_and_sample(self, inputs: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Both, from one distribution."""
-        distribution = ci.Cardinality(inputs, self.table)
+        distribution = ci.Cardinality(inputs, self._potential)
         return distribution.marginals(), distribution.sample(rng=rng)
 
     def energy(self, states: Array, bias: Array) -> Array:
@@ -243,7 +245,7 @@ class CardinalityUnits(HiddenUnits):
 
     def log_normaliser(self, bias: Array, drive: Array) -> Array:
         """log Z over the allowed states."""
-        return ci.Cardinality(bias + drive, self.table).log_partition()
+        return ci.Cardinality(bias + drive, self._potential).log_partition()
 
     def count_states(self, n_units: int) -> float:
         """The sum of binomial coefficients, or infinity once no one could list them."""
@@ -267,7 +269,15 @@ class CardinalityUnits(HiddenUnits):
 
     def backward(self, inputs: Array, means: Array, cotangent: Array, scheme: Scheme) -> Array:
         """The covariance times the cotangent."""
-        return ci.Cardinality(inputs, self.table).marginals_vjp(cotangent, scheme=scheme)
+        return ci.Cardinality(inputs, self._potential).marginals_vjp(cotangent, scheme=scheme)
+
+    @functools.cached_property
+    def _potential(self) -> Bounds | Array:
+        """The table as bounds if it is no more, which spares checking it at every call."""
+        counts = self._counts()
+        bounds = ci.between(counts[0], counts[-1])
+        is_bounds = np.array_equal(ci.potential_table(bounds, len(self.table) - 1), self.table)
+        return bounds if is_bounds else self.table
 
     def _counts(self) -> list[int]:
         return [int(count) for count in np.flatnonzero(self.table > -np.inf)]

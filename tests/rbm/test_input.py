@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks.measure import peak_bytes
-from rbm import DBN, MSRRBM, RBM, CaRBM, SpRBM
+from rbm import DBN, MSRRBM, RBM, CaRBM, SpRBM, products, training
 from rbm.products import product, write_product
 from rbm.threads import sharing
 from tests.rbm.machines import DIGITS, FEW, LABELS, assert_same_parameters, parameters_of
@@ -68,19 +68,34 @@ def test_other_forms_give_the_same_model_and_answers(form):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize(("density", "n_threads"), [(0.1, 1), (0.1, 3), (1, 3)])
+@pytest.mark.parametrize(("density", "n_threads"), [(0.02, 1), (0.1, 1), (0.1, 3), (1, 3)])
 def test_products(form, dtype, order, density, n_threads):
     r = np.random.default_rng(0)
     left = r.normal(size=(150, 300)) * (
         r.random((150, 300)) < np.linspace(0, density, 150)[:, None]
     )
     left, right = left.astype(dtype), r.normal(size=(300, 203)).astype(dtype, order)
-    out, tolerance = np.ones((150, 203), dtype), 2000 * density * np.finfo(dtype).eps
+    out, tolerance = np.empty((150, 203), dtype), 2000 * density * np.finfo(dtype).eps
     with threadpool_limits(n_threads), sharing(10**9):
-        write_product(out, form(left), right, add=True)
+        write_product(out, form(left), right)
         whole = product(form(left), right)
-    assert_allclose(out, 1 + left @ right, rtol=0, atol=tolerance)
+    assert_allclose(out, left @ right, rtol=0, atol=tolerance)
     assert_allclose(whole, left @ right, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("options", [{"center": True}, {"persistent": True, "mask_alpha": 0.5}])
+def test_blocks_and_sparse_products_take_the_plain_step(options, monkeypatch):
+    def fit():
+        return CaRBM(700, n_iter=1, random_state=0, **options).fit(WIDE.astype(np.float64))
+
+    monkeypatch.setattr(training, "_LEAST_BLOCK_ROWS", 37)
+    monkeypatch.setattr(training, "_LEAST_BLOCK", 1)
+    fast = fit()
+    monkeypatch.setattr(training, "_LEAST_BLOCK", 10**9)
+    monkeypatch.setattr(products, "_LEAST_WORK", 10**12)
+    plain = fit()
+    for name in "components_", "intercept_hidden_", "intercept_visible_":
+        assert_allclose(getattr(fast, name), getattr(plain, name), rtol=0, atol=1e-12)
 
 
 def test_threads_change_no_model_and_blas_gets_them_back():

@@ -242,7 +242,7 @@ def test_ctrl_c_keeps_the_last_minibatch(monkeypatch):
         patch.setattr(kernels, "update_weights", interrupted)
         with pytest.raises(KeyboardInterrupt):
             model.fit(FEW)
-    assert_array_equal(model.components_.T.ravel(), seen[-1])
+    assert_array_equal(model.components_.T, seen[-1])
     assert model.partial_fit(FEW).n_iter_ == 1
 
 
