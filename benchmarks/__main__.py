@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 import cardinf as ci
 
-from . import adapters, boltzmann, graphs, parallel, report, workloads
+from . import adapters, boltzmann, graphs, parallel, processors, report, training, workloads
 from .pages import DOCS, update_page
 
 
@@ -16,6 +16,9 @@ def inference() -> list[str]:
     results = []
     for workload in (
         workloads.batches,
+        workloads.short_rows,
+        workloads.samples,
+        workloads.two_threads,
         workloads.tables,
         workloads.long_row,
         workloads.count_distribution,
@@ -36,11 +39,13 @@ def inference() -> list[str]:
 
 SUITES = {
     "inference": (inference, "performance.md"),
+    "trained": (training.trained_logits, "performance.md"),
+    "processors": (processors.processors, "performance.md"),
     "graphs": (graphs.graphs, "graph-performance.md"),
     "torch": (adapters.torch_layer, "torch.md"),
     "workers": (parallel.workers, "distributed.md"),
     "memory": (parallel.memory, "distributed.md"),
-    "epochs": (boltzmann.epochs, "rbm-results.md"),
+    "epochs": (training.epochs, "rbm-results.md"),
     "classifier": (boltzmann.classifier, "rbm-results.md"),
     "ais": (boltzmann.ais, "rbm-results.md"),
     "density": (boltzmann.density, "rbm-results.md"),

@@ -1,25 +1,16 @@
-"""rbm on MNIST: the time of an epoch, a classifier's error, and likelihoods."""
+"""rbm on MNIST: a classifier's error, and likelihoods."""
 
 import os
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-from sklearn.neural_network import BernoulliRBM
-from threadpoolctl import threadpool_limits
 
-import cardinf as ci
-from rbm import MSRRBM, RBM, CaRBM, DBNClassifier
+from rbm import RBM, CaRBM, DBNClassifier
 from rbm.experiments.tables import table
 from rbm.inspection import activity
 
-from .measure import best_times
-from .report import machine
-
 _SEEDS = range(3)
-_TIMED_EPOCHS = 2
 _PUBLISHED_LOG_Z = 451.28
 _DENSITY_EPOCHS = 100
 
@@ -28,7 +19,8 @@ class MissingDataError(Exception):
     """A data file or an optional package is not where the benchmark looks."""
 
 
-def _load(name: str) -> dict[str, np.ndarray]:
+def load(name: str) -> dict[str, np.ndarray]:
+    """The arrays of a file in the folder that RBM_DATA names."""
     path = Path(os.environ.get("RBM_DATA", "")) / f"{name}.npz"
     if not path.is_file():
         raise MissingDataError(
@@ -40,46 +32,13 @@ def _load(name: str) -> dict[str, np.ndarray]:
 
 def mnist() -> tuple[np.ndarray, np.ndarray]:
     """The training images in [0, 1], and their labels."""
-    data = _load("mnist")
+    data = load("mnist")
     return data["X_train"] / np.float32(255), data["y_train"]
 
 
 def goal(text: str, is_met: bool) -> str:
     """A goal, marked if it was missed."""
     return text if is_met else f"{text}, missed"
-
-
-def _epoch_seconds(X: np.ndarray, makers: list[Callable], n_threads: int) -> list[float]:
-    options = {"n_components": 500, "batch_size": 100, "n_iter": _TIMED_EPOCHS, "random_state": 0}
-    ci.set_num_threads(n_threads)
-    try:
-        with threadpool_limits(n_threads):
-            seconds = best_times(*(partial(make(**options).fit, X) for make in makers))
-    finally:
-        ci.set_num_threads(1)
-    return [total / _TIMED_EPOCHS for total in seconds]
-
-
-def epochs() -> list[str]:
-    """The time of an epoch beside scikit-learn's."""
-    work = {
-        "scikit-learn's `BernoulliRBM`": (BernoulliRBM, None),
-        "`RBM`": (RBM, 0.8),
-        "`RBM(persistent=True)`": (partial(RBM, persistent=True), None),
-        "`CaRBM(k=50)`": (partial(CaRBM, k=50), 0.9),
-        "`MSRRBM`": (MSRRBM, 0.9),
-    }
-    X, makers = mnist()[0], [make for make, _ in work.values()]
-    runs = [_epoch_seconds(X, makers, n_threads) for n_threads in (1, 2)]
-    rows = []
-    for i, (name, (_, most)) in enumerate(work.items()):
-        cells = [f"{run[i] / run[0]:.2f} × ({run[i]:.2f} s)" for run in runs]
-        is_met = most is None or all(run[i] / run[0] <= most for run in runs)
-        rows.append((name, *cells, goal(f"{most} ×" if most else "", is_met)))
-    return [
-        table(("An epoch", "One thread", "Two threads", "Goal"), rows),
-        machine(["scikit-learn"]),
-    ]
 
 
 def classifier() -> list[str]:
@@ -116,7 +75,7 @@ def _estimates_table(first: str, estimates: dict[int, tuple[float, ...]]) -> str
 
 def ais() -> list[str]:
     """AIS on a published model."""
-    model, test = RBM.from_parameters(**_load("rbm_cd25_500")), _load("binarized_mnist")["X_test"]
+    model, test = RBM.from_parameters(**load("rbm_cd25_500")), load("binarized_mnist")["X_test"]
     estimates = {seed: _estimate(model, test, 14_500, seed) for seed in _SEEDS}
     miss = max(abs(estimate[0] - _PUBLISHED_LOG_Z) for estimate in estimates.values())
     return [
@@ -129,7 +88,7 @@ def ais() -> list[str]:
 
 def density() -> list[str]:
     """The likelihood of a model trained here."""
-    data = _load("binarized_mnist")
+    data = load("binarized_mnist")
     model = RBM(
         500,
         persistent=True,

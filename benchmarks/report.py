@@ -38,9 +38,7 @@ def results_table(results: Sequence[Result]) -> str:
         (
             result.work,
             f"{_figure(result.value)} {result.unit}",
-            ""
-            if result.goal is None
-            else f"{result.goal:g}" + ", missed" * (result.value > result.goal),
+            "" if result.goal is None else f"{result.goal:g}" + ", missed" * result.is_missed,
             result.time,
             _error(result.error),
             "" if result.fell_back is None else f"{result.fell_back:.0%}",

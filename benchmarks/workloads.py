@@ -18,6 +18,9 @@ from .measure import Job, best_times, peak_bytes, process_seconds, run_watching_
 
 _N, _K = 1000, 100
 _FIRST_CALL = "import cardinf as ci; ci.Cardinality([0.0] * 20, ci.at_most(5)).marginals()"
+_FIRST_LONG_CALL = (
+    "import numpy as np, cardinf as ci; ci.Cardinality(np.linspace(-4, 4, 1000), {}).marginals()"
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,14 @@ class Result:
     time: str = ""
     error: float | None = None
     fell_back: float | None = None
+    is_gain: bool = False  # the goal is then the least that it should be
+
+    @property
+    def is_missed(self) -> bool:
+        """Whether there is a goal, and the figure is on its wrong side."""
+        if self.goal is None:
+            return False
+        return self.value < self.goal if self.is_gain else self.value > self.goal
 
 
 @dataclass(frozen=True)
@@ -85,24 +96,27 @@ def _ratio(
     )
 
 
-def _beside_expit(
+def beside_expit(
     work: str, x: np.ndarray, potential: object, goal: float | None, name: str = "marginals"
 ) -> Result:
+    """A query's time beside that of a sigmoid on the same logits."""
     error_of = partial(_error, want=_reference(name, x, potential))
     return _ratio(work, _query(name, x, potential), ("expit", lambda: expit(x)), goal, error_of, x)
 
 
-def _sample_error(x: np.ndarray, k: int, draws: np.ndarray) -> float:
+def _sample_error(x: np.ndarray, bound: ci.Bounds, draws: np.ndarray) -> float:
     """0 if the draws keep the bound and their logits sum to what the marginals predict."""
-    deviation = np.sum((draws - _reference("marginals", x, ci.at_most(k))) * x)
-    spread = np.sqrt(np.sum(x * _reference("marginals_vjp", x, ci.at_most(k), x)))
-    return float(draws.sum(axis=-1).max() > k or abs(deviation) > 5 * spread)
+    d, counts = ci.Cardinality(x.astype(np.float64), bound), draws.sum(axis=-1)
+    deviation = np.sum((draws - d.marginals()) * x)
+    spread = np.sqrt(np.sum(x * d.marginals_vjp(x)))
+    is_allowed = bound.low <= counts.min() and counts.max() <= bound.high
+    return float(not is_allowed or abs(deviation) > 5 * spread)
 
 
-def _sampling(x: np.ndarray) -> Result:
-    rng, bound, error_of = np.random.default_rng(0), ci.at_most(_K), partial(_sample_error, x, _K)
+def _sampling(x: np.ndarray, bound: ci.Bounds) -> Result:
+    rng, error_of = np.random.default_rng(0), partial(_sample_error, x, bound)
     baseline = "Bernoulli draws", lambda: rng.random(x.shape) < expit(x)
-    work = "one sample a row, 256 × 1,000, `at_most(100)`"
+    work = f"a sample, {len(x):,} × {x.shape[1]:,}, `{bound}`"
     return _ratio(work, lambda: ci.Cardinality(x, bound).sample(rng=rng), baseline, 3, error_of, x)
 
 
@@ -118,12 +132,47 @@ def _gradient(x: np.ndarray) -> Result:
 
 def batches() -> Iterator[Result]:
     """Bounds on 256 rows of 1,000."""
-    for dtype, goal in (np.float32, 1.5), (np.float64, 4):
+    for dtype, goal in (np.float32, 0.75), (np.float64, 2):
         x = _logits(256, _N, dtype=dtype)
         for bound in ci.at_most(_K), ci.exactly(_K):
-            yield _beside_expit(f"marginals, 256 × 1,000, `{bound}`", x, bound, goal)
-        yield _sampling(x)
+            yield beside_expit(f"marginals, 256 × 1,000, `{bound}`", x, bound, goal)
+        spread_out = _logits(256, _N, dtype=dtype, spread=10)
+        yield beside_expit("the same, logits N(0, 10²)", spread_out, ci.at_most(_K), 2 * goal)
         yield _gradient(x)
+
+
+def short_rows() -> Iterator[Result]:
+    """Many short rows."""
+    for n_rows, n, k in (100_000, 16, 2), (10_000, 64, 8):
+        x, bound = _logits(n_rows, n, dtype=np.float32), ci.at_most(k)
+        yield beside_expit(f"marginals, {n_rows:,} × {n}, `{bound}`", x, bound, 3)
+
+
+def samples() -> Iterator[Result]:
+    """One draw of each row, from short rows to one very long one."""
+    for n in 100, 1000, 10_000, 1_000_000:
+        for bound in ci.at_most(n // 10), ci.exactly(n // 2):
+            yield _sampling(_logits(max(1, 256_000 // n), n, dtype=np.float32), bound)
+
+
+def two_threads() -> Iterator[Result]:
+    """What a second thread gains."""
+    for dtype in np.float32, np.float64:
+        x = _logits(4096, _N, dtype=dtype)
+        job = _query("marginals", x, ci.at_most(_K))
+
+        def on_two(job: Job = job) -> np.ndarray:
+            ci.set_num_threads(2)
+            return job()
+
+        def on_one(job: Job = job) -> np.ndarray:
+            ci.set_num_threads(1)
+            return job()
+
+        error = _error(on_two(), on_one())
+        two, one = best_times(on_two, on_one)
+        work, time = f"marginals, 4,096 × 1,000, two threads, {x.dtype}", f"{two * 1e3:.1f} ms"
+        yield Result(work, one / two, "× as fast as one", 1.7, time, error, is_gain=True)
 
 
 def tables() -> Iterator[Result]:
@@ -135,7 +184,7 @@ def tables() -> Iterator[Result]:
         ("double well at 300 and 700", -(((c - 300) * (c - 700)) ** 2) / 1e6, 60),
         ("f = -log C(n, c)", gammaln(c + 1) + gammaln(_N + 1 - c) - gammaln(_N + 1), None),
     ]:
-        yield _beside_expit(f"marginals, 16 × 1,000, {name}", _logits(16, _N), table, goal)
+        yield beside_expit(f"marginals, 16 × 1,000, {name}", _logits(16, _N), table, goal)
 
 
 def long_row() -> Iterator[Result]:
@@ -167,13 +216,13 @@ def count_distribution() -> Iterator[Result]:
 
 def overheads() -> Iterator[Result]:
     """The cost of a call, of a process and of compiling."""
-    x, rng = _logits(20), np.random.default_rng(0)
+    x, bound, rng = _logits(20), ci.at_most(5), np.random.default_rng(0)
 
     def short_row() -> ci.Cardinality:
         return ci.Cardinality(x, ci.at_most(5))
 
     def against_chain(name: str) -> Callable[[np.ndarray], float]:
-        return partial(_error, want=_reference(name, x, ci.at_most(5)))
+        return partial(_error, want=_reference(name, x, bound))
 
     for name, job, error_of, goal in [
         ("marginals", lambda: short_row().marginals(), against_chain("marginals"), 30),
@@ -183,7 +232,12 @@ def overheads() -> Iterator[Result]:
             against_chain("log_partition"),
             None,
         ),
-        ("`sample`", lambda: short_row().sample(rng=rng), partial(_sample_error, x, 5), None),
+        (
+            "`sample`",
+            lambda: short_row().sample(rng=rng),
+            partial(_sample_error, x, bound),
+            None,
+        ),
     ]:
         work = f"{name}, one row of 20"
         error, fell_back = _check(work, job, error_of, x)
@@ -191,7 +245,11 @@ def overheads() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as cache:
         cold, *warm = (process_seconds(["-c", _FIRST_CALL], cache) for _ in range(8))
     yield Result("import and first call, kernels cached", min(warm), "s", 1.5)
-    yield Result("import and first call, compiling", cold, "s")
+    yield Result("import and first call, compiling", cold, "s", 10)
+    for name, potential in ("`at_most(100)`", "ci.at_most(100)"), ("a table", "np.sin"):
+        with tempfile.TemporaryDirectory() as cache:
+            seconds = process_seconds(["-c", _FIRST_LONG_CALL.format(potential)], cache)
+        yield Result(f"the same for a row of 1,000 and {name}", seconds, "s", 10)
     with tempfile.TemporaryDirectory() as cache:
         demo = ["-m", "rbm", "demo", "--out", str(Path(cache, "filters.png"))]
         yield Result("`python -m rbm demo`, compiling", process_seconds(demo, cache), "s", 60)
@@ -201,20 +259,18 @@ def other_work() -> Iterator[Result]:
     """Cases with no goal, to show where the time goes up."""
     x, bound = _logits(256, _N), ci.at_most(_K)
     for name in "log_partition", "messages", "entropy":
-        yield _beside_expit(f"`{name}`, 256 × 1,000, `{bound}`", x, bound, None, name)
-    yield _beside_expit(
-        "marginals, same, logits N(0, 10²)", _logits(256, _N, spread=10), bound, None
-    )
-    yield _beside_expit(
+        yield beside_expit(f"`{name}`, 256 × 1,000, `{bound}`", x, bound, None, name)
+    spread_out = _logits(256, _N, spread=50)
+    yield beside_expit("marginals, same, logits N(0, 50²)", spread_out, bound, None)
+    yield beside_expit(
         "`messages`, same, logits N(0, 1000²)",
         _logits(256, _N, spread=1e3),
         bound,
         None,
         "messages",
     )
-    yield _beside_expit(
-        "marginals, 10,000 × 16, `at_most(2)`", _logits(10_000, 16), ci.at_most(2), None
-    )
+    x, bound = _logits(10_000, 16), ci.at_most(2)
+    yield beside_expit(f"`log_partition`, 10,000 × 16, `{bound}`", x, bound, None, "log_partition")
 
 
 def _race(jobs: dict[str, Job], error_of: Callable[[np.ndarray], float]) -> list[Contender]:

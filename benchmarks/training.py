@@ -1,0 +1,116 @@
+"""The time of an epoch, where it goes, and inference on the logits that training produces."""
+
+import collections
+import cProfile
+import pstats
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.neural_network import BernoulliRBM
+from threadpoolctl import threadpool_limits
+
+import cardinf as ci
+from rbm import MSRRBM, RBM, CaRBM, datasets
+from rbm.experiments.tables import table
+
+from .boltzmann import goal, load, mnist
+from .measure import best_times
+from .report import machine, results_table
+from .workloads import beside_expit
+
+_TIMED_EPOCHS, _TRAINED_EPOCHS = 2, 10
+_N_WORDS = 5000
+_NO_GOALS = None, None  # for one thread and for two
+# The functions whose own time makes up each part of a step. NumPy's calls count for their caller.
+_PARTS = {
+    "Two dense products, in BLAS": ("products.py:multiply", "products.py:<lambda>"),
+    "Three sparse products": tuple(
+        f"kernels.py:{name}" for name in ("multiply_sparse", "compress", "transpose")
+    ),
+    "Two sets of marginals and a sample": ("marginals", "samples"),
+    "The weights' step": ("kernels.py:update_weights",),
+    "The visible units' sigmoid": ("units.py:mean",),
+}
+
+
+def _newsgroups() -> Any:
+    """Which of the commonest words each training post holds."""
+    load("20newsgroups")  # so that the fetcher finds the file, and downloads nothing
+    posts = sparse.csr_matrix(datasets.fetch_20newsgroups().X_train > 0)
+    commonest = np.argsort(-posts.getnnz(axis=0), kind="stable")[:_N_WORDS]
+    return posts[:, np.sort(commonest)].astype(np.float32)
+
+
+def _fits(X: Any, n_components: int, *makers: Callable) -> list[Callable]:
+    options = {"batch_size": 100, "n_iter": _TIMED_EPOCHS, "random_state": 0}
+    return [partial(make(n_components, **options).fit, X) for make in makers]
+
+
+def _epoch_seconds(fits: list[Callable], n_threads: int) -> list[float]:
+    ci.set_num_threads(n_threads)
+    try:
+        with threadpool_limits(n_threads):
+            return [seconds / _TIMED_EPOCHS for seconds in best_times(*fits)]
+    finally:
+        ci.set_num_threads(1)
+
+
+def _cell(seconds: float, baseline: float, most: float | None) -> str:
+    ratio = seconds / baseline
+    aim = "" if most is None else "; " + goal(f"goal {most}", ratio <= most)
+    return f"{ratio:.2f} × ({seconds:.2f} s{aim})"
+
+
+def _shares(fit: Callable) -> list[float]:
+    """Each part's share of a fit's time, and the rest."""
+    with cProfile.Profile() as profile:
+        fit()
+    own = collections.Counter()
+    for (path, _, name), (_, _, seconds, *_) in pstats.Stats(profile).stats.items():
+        own[f"{path}:{name}"] += seconds
+    parts = [sum(own[key] for key in own if key.endswith(ends)) for ends in _PARTS.values()]
+    return [seconds / sum(own.values()) for seconds in (*parts, sum(own.values()) - sum(parts))]
+
+
+def epochs() -> list[str]:
+    """The time of an epoch beside scikit-learn's."""
+    on_digits = {
+        "`CaRBM(k=50)`": (partial(CaRBM, k=50), (0.6, 0.9)),
+        "`RBM`": (RBM, (0.8, 0.8)),
+        "`RBM(persistent=True)`": (partial(RBM, persistent=True), _NO_GOALS),
+        "`MSRRBM`": (MSRRBM, (0.9, 0.9)),
+    }
+    on_text = {"`CaRBM(k=100)`": (partial(CaRBM, k=100), (0.5, None))}
+    tasks = {
+        "MNIST, 784 × 500": (mnist()[0], 500, on_digits),
+        "20 Newsgroups, 5,000 × 1,000": (_newsgroups(), 1000, on_text),
+    }
+    tables, profiles = [], []
+    for task, (X, n_components, models) in tasks.items():
+        work = {"scikit-learn's `BernoulliRBM`": (BernoulliRBM, _NO_GOALS), **models}
+        fits = _fits(X, n_components, *(make for make, _ in work.values()))
+        one, two = (_epoch_seconds(fits, n_threads) for n_threads in (1, 2))
+        rows = [
+            (name, _cell(one[i], one[0], goals[0]), _cell(two[i], two[0], goals[1]))
+            for i, (name, (_, goals)) in enumerate(work.items())
+        ]
+        tables.append(table((f"An epoch on {task}", "One thread", "Two threads"), rows))
+        profiles.append([f"{share * one[1] / one[0]:.2f} ×" for share in _shares(fits[1])])
+    parts = zip([*_PARTS, "Python, small array operations and setting up"], *profiles, strict=True)
+    header = "Part of the `CaRBM`'s time on one thread", "MNIST", "20 Newsgroups"
+    return [*tables, table(header, list(parts)), machine(["scikit-learn"])]
+
+
+def trained_logits() -> list[str]:
+    """Marginals on the hidden inputs of trained CaRBMs."""
+    X, results = mnist()[0], []
+    for n, k in (1000, 100), (500, 50), (500, 10):
+        model = CaRBM(n, k=k, n_iter=_TRAINED_EPOCHS, random_state=0).fit(X)
+        logits = X[:256] @ model.components_.T + model.intercept_hidden_
+        work = f"marginals, 256 × {n:,}, `at_most({k})`, spread {logits.std():.0f}"
+        for dtype, most in (np.float32, 1.5), (np.float64, 4):
+            results.append(beside_expit(work, logits.astype(dtype), ci.at_most(k), most))
+    return [results_table(results)]
