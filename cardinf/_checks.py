@@ -1,5 +1,6 @@
 """Turning what users pass into clean arrays, or into errors that name the cause and the cure."""
 
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
@@ -9,10 +10,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from ._kernels.rows import Flags, Floats, Integers
 from ._memory import allocate, require_memory
+from ._threads import run_blocks
 
 Shape = tuple[int, ...]
 
 LARGEST_COTANGENT = np.float64(1e250)  # leaves room to sum any row
+_COPIES_PER_UNIT = 8  # how many values are copied in the time of one unit's inference
 
 
 class InfeasibleError(ValueError):
@@ -83,12 +86,19 @@ def check_logits(value: Any) -> Floats:
     """A private copy of the logits."""
     array = as_real_array(value, "logits")
     require_unit_axis(array, "logits")
-    logits = frozen_copy(array, result_dtype(array), "logits")
-    if np.count_nonzero(np.isnan(logits)):
+    logits, nan_counts = allocate(array.shape, result_dtype(array), "a copy of logits"), []
+
+    def copy(part: slice) -> None:  # on one thread, this would be a large share of a query
+        logits[part] = array[part]
+        nan_counts.append(np.count_nonzero(np.isnan(logits[part])))
+
+    run_blocks(copy, len(array), -(-math.prod(array.shape[1:]) // _COPIES_PER_UNIT))
+    if any(nan_counts):
         raise ValueError(
             f"logits contain NaN, first at {first_index(np.isnan(logits))}; "
             f"to switch a unit off or to pad a row, use -inf"
         )
+    logits.setflags(write=False)
     return logits
 
 

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _shortcuts
 from ._batch import extract, has_tables, row_numbers, take, with_logits
 from ._chain_runner import ChainRunner, find_modes
 from ._checks import InfeasibleError, Shape
-from ._kernels import chain_queries, counts, gradients, mode, queries, sampling, scores, series
+from ._kernels import chain_queries, counts, gradients, mode, queries, sampling, scores
 from ._kernels.fourier import FULL_DEPTH, MAX_FREQUENCIES, SINGLE_DEPTH
 from ._kernels.lanes import WIDTH, padded
 from ._kernels.rows import Batch, Flags, Floats, Integers
 from ._kernels.scores import INFEASIBLE
 from ._kernels.workspace import Workspace, workspace_for
 from ._memory import allocate, require_memory
-from ._shortcuts import run_lockstep, run_series
 from ._threads import run_blocks
 
 _ROW_OVERHEAD = 8 * WIDTH  # what a row costs beside its units, counted in units
@@ -75,9 +75,15 @@ class Engine:
         return out
 
     def log_partition(self) -> Floats:
-        """log Z in float64."""
-        anchors, out = self.anchors(allow_infeasible=True), self._empty(None, np.float64)
-        self._run_on_rows(scores.log_partitions, anchors, out, needs_buffer=True)
+        """log Z, in float64 or rounded once."""
+        out, rows = self._empty(None), np.arange(self.n_rows)
+        if self.method == "auto":
+            rows = rows[~_shortcuts.log_partitions(self.batch, out)]
+        if rows.size == self.n_rows:
+            return self._log_partition_from_anchors()
+        if rows.size:
+            with np.errstate(over="ignore"):
+                out[rows] = self.select(rows)._log_partition_from_anchors()
         return out
 
     def log_share(self, parts: Floats, wholes: Floats) -> Floats:
@@ -101,10 +107,9 @@ class Engine:
 
     def marginals(self) -> Floats:
         """P(h_j = 1)."""
-        out, solved = self._empty(self.n), np.zeros(self.n_rows, np.bool_)
+        out, solved = self._empty(self.n), None
         if self.method == "auto":
-            run_lockstep(self.batch, solved, out)
-            run_series(series.marginals, self.batch, solved, out, self._depth)
+            solved = _shortcuts.marginals(self.batch, out, self._depth)
         if (rows := self._run_linear(queries.marginals, 2, out, self._depth, solved=solved)).size:
             self._chain(rows).fill(chain_queries.MARGINALS, out)
         return out
@@ -121,10 +126,10 @@ class Engine:
         in_logits = wrt == "logits"
         out = self._empty(self.n if in_logits else self.n + 1)
         kernel = gradients.logit_gradients if in_logits else gradients.potential_gradients
-        solved, shared = np.zeros(self.n_rows, np.bool_), (cotangents, self._depth)
+        solved, shared = None, (cotangents, self._depth)
         if self.method == "auto" and in_logits:
-            run_series(
-                series.logit_gradients, self.batch, solved, out, *shared, per_row=cotangent_of
+            solved = _shortcuts.logit_gradients(
+                self.batch, out, cotangents, cotangent_of, self._depth
             )
         rows = self._run_linear(kernel, 4, out, *shared, per_row=cotangent_of, solved=solved)
         if rows.size:
@@ -219,6 +224,11 @@ class Engine:
     def _depth(self) -> float:
         return SINGLE_DEPTH if self.batch.logits.itemsize == 4 else FULL_DEPTH
 
+    def _log_partition_from_anchors(self) -> Floats:
+        anchors, out = self.anchors(allow_infeasible=True), self._empty(None, np.float64)
+        self._run_on_rows(scores.log_partitions, anchors, out, needs_buffer=True)
+        return out
+
     def _empty(self, size: int | None, dtype: type | None = None) -> NDArray[Any]:
         shape = (self.n_rows,) if size is None else (self.n_rows, size)
         return allocate(shape, dtype or self.batch.logits.dtype, "the result")
@@ -247,7 +257,10 @@ class Engine:
         extra_work: int = 0,
         solved: Flags | None = None,
     ) -> Integers:
-        """Run a kernel of the linear-time route, and return the rows that it left unsolved."""
+        """Run a kernel of the linear-time route, and return the rows still unsolved.
+
+        Kernels that are given `solved` rows leave them alone.
+        """
         if self.method == "chain":
             return np.arange(self.n_rows)
         if solved is None:

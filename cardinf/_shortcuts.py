@@ -1,10 +1,10 @@
-"""The two fastest routes, each for some rows only. They mark the rows that they have solved.
+"""The two fastest routes, each for some rows only. Each query returns the rows that it solved.
 
 A route is not started, and so not compiled, unless a row can take it.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,9 +16,56 @@ from ._kernels.rows import FLAT, FORM, HIGH, Batch, Flags, Floats, Integers
 from ._memory import require_memory
 from ._threads import run_blocks
 
+_SERIES_FIRST_FROM = 256  # units; on shorter rows its work on the frequencies outweighs the chain
+_SERIES_OVERHEAD = 8 * WIDTH  # that work, counted in units
 _LINE = 64  # bytes
-_SERIES_OVERHEAD = 8 * WIDTH  # what a row costs beside its units, counted in units
 _ALIGNED_FROM = 1 << 12  # units in the block; for fewer, aligning costs more than it saves
+
+
+class Call(NamedTuple):
+    """A kernel, with its operands that have a row for each row, and those that all rows share."""
+
+    kernel: Callable[..., None]
+    per_row: tuple[Any, ...]
+    shared: tuple[Any, ...]
+
+    def on(self, batch: Batch, buffer: Floats, solved: Flags, rows: slice) -> None:
+        """Run it on some rows."""
+        operands = (operand[rows] for operand in self.per_row)
+        self.kernel(take(batch, rows), buffer, solved[rows], *operands, *self.shared)
+
+
+def log_partitions(batch: Batch, out: Floats) -> Flags:
+    """Write log Z."""
+    solved = np.zeros(len(out), np.bool_)
+    run_lockstep(batch, solved, Call(lockstep.totals_or_marginals, (out[:, None],), (False,)))
+    return solved
+
+
+def marginals(batch: Batch, out: Floats, depth: float) -> Flags:
+    """Write P(h_j = 1)."""
+    chains = Call(lockstep.totals_or_marginals, (out,), (True,))
+    return _run_both(batch, chains, Call(series.marginals, (out,), (depth,)), depth)
+
+
+def logit_gradients(
+    batch: Batch, out: Floats, cotangents: Floats, cotangent_of: Integers, depth: float
+) -> Flags:
+    """Write the gradient of `cotangents[cotangent_of]`·marginals."""
+    chains = Call(lockstep.logit_gradients, (out, cotangent_of), (cotangents,))
+    expansion = Call(series.logit_gradients, (out, cotangent_of), (cotangents, depth))
+    return _run_both(batch, chains, expansion, depth)
+
+
+def _run_both(batch: Batch, chains: Call, expansion: Call, depth: float) -> Flags:
+    solved = np.zeros(len(batch.plan), np.bool_)
+    if batch.logits.shape[1] < _SERIES_FIRST_FROM:
+        run_lockstep(batch, solved, chains)
+        run_series(batch, solved, expansion, depth)
+    else:
+        run_series(batch, solved, expansion, depth)
+        run_lockstep(batch, solved, chains)
+    return solved
 
 
 def _buffer(size: int, dtype: DTypeLike, n_units: int) -> Floats:
@@ -29,40 +76,38 @@ def _buffer(size: int, dtype: DTypeLike, n_units: int) -> Floats:
     return block[-block.ctypes.data % _LINE // block.itemsize :][:size]
 
 
-def run_lockstep(batch: Batch, solved: Flags, out: Floats) -> None:
-    """Write the marginals of short rows, and of rows with a small upper bound."""
-    n = out.shape[1]
+def _is_any_left(is_eligible: Flags, solved: Flags) -> bool:
+    return bool(np.count_nonzero(is_eligible > solved))
+
+
+def run_lockstep(batch: Batch, solved: Flags, call: Call) -> None:
+    """Run a kernel of the lockstep route."""
+    n = batch.logits.shape[1]
     highest = lockstep.highest_count(n)
-    if highest < n and not np.count_nonzero(batch.plan[:, HIGH] <= highest):
+    if highest < 0 or (highest < n and not _is_any_left(batch.plan[:, HIGH] <= highest, solved)):
         return
 
     def run(rows: slice) -> None:
         buffer = _buffer(lockstep.buffer_size(n), np.float64, n * (rows.stop - rows.start))
-        lockstep.marginals(take(batch, rows), buffer, solved[rows], out[rows])
+        call.on(batch, buffer, solved, rows)
 
-    run_blocks(run, len(out), n)
+    run_blocks(run, len(solved), n)
 
 
-def run_series(
-    kernel: Callable[..., None],
-    batch: Batch,
-    solved: Flags,
-    out: Floats,
-    *shared: Any,
-    per_row: Integers | None = None,
-) -> None:
-    """Run a kernel of the series route on the rows under bounds that are not yet solved."""
-    n, dtype = out.shape[1], batch.logits.dtype
+def run_series(batch: Batch, solved: Flags, call: Call, depth: float) -> None:
+    """Run a kernel of the series route."""
+    n, dtype, plan = batch.logits.shape[1], batch.logits.dtype, batch.plan
     if not series.SHORTEST_ROW <= n <= series.LONGEST_ROW:
         return
-    if not np.count_nonzero((batch.plan[:, FORM] == FLAT) > solved):
+    # The variance of a count is below its mean.
+    is_eligible = (plan[:, FORM] == FLAT) & (plan[:, HIGH] > series.least_variance(depth))
+    if not _is_any_left(is_eligible, solved):
         return
     size = series.BUFFERS * padded(n)
     require_memory(size * dtype.itemsize, "the buffers for one row", "use shorter rows")
 
     def run(rows: slice) -> None:
-        buffers = _buffer(size, dtype, n * (rows.stop - rows.start)).reshape(series.BUFFERS, -1)
-        operands = shared if per_row is None else (per_row[rows], *shared)
-        kernel(take(batch, rows), buffers, solved[rows], out[rows], *operands)
+        buffers = _buffer(size, dtype, n * (rows.stop - rows.start))
+        call.on(batch, buffers.reshape(series.BUFFERS, -1), solved, rows)
 
-    run_blocks(run, len(out), n // 2 + _SERIES_OVERHEAD)
+    run_blocks(run, len(solved), n // 2 + _SERIES_OVERHEAD)

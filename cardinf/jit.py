@@ -1,8 +1,8 @@
 """Inference on one row, for your own ``@numba.njit`` code.
 
 Each function takes the logits `x`, of length n, and the potential's table `f`, of length n + 1,
-as `cardinf.potential_table` makes it. It takes the same routes as `cardinf.Cardinality`, to the
-same accuracy. It returns log Z, or the best score, and leaves `out` alone when that is -inf.
+as `cardinf.potential_table` makes it. It takes linear time as `cardinf.Cardinality` does, with
+the same accuracy. It returns log Z, or the best score, and leaves `out` alone when that is -inf.
 NaN, +inf in `f` and wrong lengths raise `ValueError`.
 
 The arrays may have any layout, and `out` may be `x`. The functions hold no state and release the

@@ -5,7 +5,6 @@ model. A factor is a dense array, a CSR matrix with sorted columns and no repeat
 `compact` makes of either.
 """
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeAlias
@@ -122,7 +121,7 @@ def _from_array(matrix: Array, most: int, dtype: np.dtype[Any]) -> Compressed | 
 
 
 def _count_strips(matrix: Array) -> int:
-    return math.ceil(matrix.shape[1] * matrix.itemsize / STRIP_BYTES)
+    return len(range(0, matrix.shape[1] * matrix.itemsize, STRIP_BYTES))
 
 
 def _multiply_sparse(out: Array, left: Compressed, right: Array, strips: slice) -> None:

@@ -1,8 +1,9 @@
-"""Marginals of short rows, and under small bounds, by 16 chains at once.
+"""Short rows, and rows with a small upper bound, by 16 chains at once.
 
-Each lane runs forward-backward over the count of one strand: a whole short row, or every second,
-fourth, eighth or sixteenth unit of a longer one. Odds and weights are scaled to at most 1 and
-only multiplied and added, so nothing cancels, and a row whose total is far from underflow is exact.
+Each lane takes one strand: a whole short row, or every second, fourth, eighth or sixteenth unit of
+a longer one. Odds and weights are scaled to at most 1 and only multiplied and added, so a row whose
+total is far from underflow is exact. Each kernel sets `solved[row]` where it can vouch for the
+result, leaves solved rows alone, and needs a buffer of `buffer_size(n)` floats.
 """
 
 import math
@@ -10,210 +11,191 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .compiler import inline, kernel, routine, shared
-from .lanes import (
-    WIDTH,
-    Lanes,
-    absolute,
-    exchange,
-    full,
-    load,
-    local_array,
-    maximum,
-    multiply_add,
-    store,
-    where,
-)
-from .rows import HIGH, Batch, Flags, Floats, copy, fill, logits_of, potential_of
-from .vector_math import exp
+from . import strands
+from .compiler import inline, kernel, macro, routine, shared
+from .lanes import WIDTH, Lanes, absolute, full, load, local_array, maximum, store, where
+from .rows import HIGH, Batch, Flags, Floats, Integers, copy, fill, logits_of, potential_of
+from .strands import COUNTS_SIZE, HIGHEST_COUNT
+from .vector_math import log
 
-_SHORT_ROW, _LONGEST_ROW = 64, 1 << 14
-_SMALL_COUNT = 16
+_LONGEST_ROW, _SMALL_COUNT = 1 << 14, 16
 _STRAND_STEPS = 32  # with more, the forward pass outgrows the fastest cache
-_COUNTS_SIZE = (_SHORT_ROW + 1) * WIDTH
 # Underflow loses at most 1e-308 for each allowed state, and there are fewer than 1e55.
 _LEAST_TOTAL = 1e-230
 # Log weights of this size round by 4e-12.
 _LARGEST_LOG_WEIGHT = 2e4
-# What cannot be told from a forced unit is reported as one.
-_FORCED = 1 - 2.0**-45
 
 
-class Layout(NamedTuple):
-    """Unit j of the row in slot i is step j // strands of lane i·strands + j % strands."""
+class Group(NamedTuple):
+    """Consecutive rows that share the lanes. Unit j of a row is step j // width of a strand."""
 
-    strands: int
-    steps: int
+    first: int
+    end: int
+    width: int  # strands in a row
+    top: int  # the highest count of any row that takes part, or -1
+    own_top: int  # and of one strand
 
 
 @shared
 def highest_count(n: int) -> int:
     """The most units that a row of `n` may allow on, or -1 if it is not for this route."""
-    return -1 if not 0 < n <= _LONGEST_ROW else n if n <= _SHORT_ROW else _SMALL_COUNT
+    return -1 if not 0 < n <= _LONGEST_ROW else n if n <= HIGHEST_COUNT else _SMALL_COUNT
 
 
 @shared
-def _layout(n: int) -> Layout:
-    strands = 1
-    while strands < WIDTH and strands * _STRAND_STEPS < n:
-        strands *= 2
-    return Layout(strands, -(-n // strands))
+def _layout(n: int) -> tuple[int, int]:
+    """A row's strands, and the steps of each."""
+    width = 1
+    while width < WIDTH and width * _STRAND_STEPS < n:
+        width *= 2
+    return width, -(-n // width)
 
 
 def buffer_size(n: int) -> int:
-    """How many floats the kernel needs: the odds, and each step's counts."""
-    steps = _layout(n).steps
-    return (steps + 1) * (min(highest_count(n), steps) + 2) * WIDTH
+    """Room for the odds and each step's counts; then for the cotangent and their slopes."""
+    steps = _layout(n)[1]
+    return 2 * (steps + 1) * (min(highest_count(n), steps) + 2) * WIDTH
+
+
+@macro
+def _half(buffer: Floats, which: int, steps: int) -> tuple[Floats, Floats]:
+    start = which * (buffer.size // 2)
+    return buffer[start : start + steps * WIDTH], buffer[start + steps * WIDTH :]
 
 
 @inline
-def _deal(values: Floats, lane: int, strands: int, lanes: Floats) -> None:
-    """Spread a row's values over its strands, which start at `lane`."""
-    if strands == WIDTH:
+def _is_wanted(batch: Batch, solved: Flags, row: int) -> bool:
+    return not solved[row] and 0 <= batch.plan[row, HIGH] <= highest_count(batch.logits.shape[1])
+
+
+@inline
+def _deal(values: Floats, row: int, group: Group, lanes: Floats) -> None:
+    """Spread a row's values over its strands."""
+    if group.width == WIDTH:
         copy(values, lanes, values.size)
         return
-    for strand in range(strands):
-        at, j = np.uint64(lane + strand), np.uint64(strand)  # unsigned, so never wrapped around
+    for strand in range(group.width):
+        # Unsigned, so that indexing needs no test for wrapping around.
+        at, j = np.uint64((row - group.first) * group.width + strand), np.uint64(strand)
         while j < np.uint64(values.size):
             lanes[at] = values[j]
-            at, j = at + np.uint64(WIDTH), j + np.uint64(strands)
+            at, j = at + np.uint64(WIDTH), j + np.uint64(group.width)
 
 
 @inline
-def _collect(lanes: Floats, lane: int, strands: int, values: Floats) -> None:
+def _collect(lanes: Floats, row: int, group: Group, values: Floats) -> None:
     """Undo `_deal`."""
-    if strands == WIDTH:
+    if group.width == WIDTH:
         copy(lanes, values, values.size)
         return
-    for strand in range(strands):
-        at, j = np.uint64(lane + strand), np.uint64(strand)
+    for strand in range(group.width):
+        at, j = np.uint64((row - group.first) * group.width + strand), np.uint64(strand)
         while j < np.uint64(values.size):
             values[j] = lanes[at]
-            at, j = at + np.uint64(WIDTH), j + np.uint64(strands)
-
-
-@inline
-def _largest_in_row(values: Lanes, strands: int) -> Lanes:
-    distance = 1
-    while distance < strands:
-        values = maximum(exchange(values, distance), values)
-        distance *= 2
-    return values
+            at, j = at + np.uint64(WIDTH), j + np.uint64(group.width)
 
 
 @routine
-def _scale(x: Floats, f: Floats, strands: int, top: int) -> Lanes:
-    """Turn logits into odds, and the potential in each row's first lane into weights.
-
-    Return the size of the largest logs that count, which bounds their rounding errors.
-    """
-    shift = full(-math.inf)
-    for at in range(0, x.size, WIDTH):
-        shift = maximum(load(x, at), shift)
-    shift = _largest_in_row(shift, strands)
-    for at in range(0, x.size, WIDTH):
-        store(x, at, exp(load(x, at) - shift))
-    peak, size = full(-math.inf), full(math.inf)
-    for c in range(top + 1):
-        height = multiply_add(shift, c, _largest_in_row(load(f, c * WIDTH), strands))
-        size = where(height > -math.inf, absolute(shift) * c, size)
-        peak = maximum(height, peak)
-        store(f, c * WIDTH, height)
-    for c in range(top + 1):
-        store(f, c * WIDTH, exp(load(f, c * WIDTH) - peak))
-    return size + absolute(peak)
+def _gather(batch: Batch, solved: Flags, first: int, x: Floats, f: Floats) -> Group:
+    """Deal out the logits and potentials of the group that starts at a row."""
+    width, steps = _layout(batch.logits.shape[1])
+    end, top = min(first + WIDTH // width, solved.size), -1
+    for row in range(first, end):
+        top = max(top, batch.plan[row, HIGH] if _is_wanted(batch, solved, row) else -1)
+    group = Group(first, end, width, top, min(top, steps))
+    if top >= 0:
+        fill(x, -math.inf)
+        fill(f[: (top + 1) * WIDTH], -math.inf)
+        for row in range(first, end):
+            if _is_wanted(batch, solved, row):
+                _deal(logits_of(batch, row), row, group, x)
+                potential = potential_of(batch, row)
+                for c in range(potential.low, potential.high + 1):
+                    f[c * WIDTH + (row - first) * width] = potential.table[c]
+    return group
 
 
-@routine
-def _forward(odds: Floats, top: int, counts: Floats) -> None:
-    """Write the weights of the counts 0 to `top` before each step, and after the last."""
-    stride = (top + 1) * WIDTH
-    store(counts, 0, full(1.0))
-    for step in range(odds.size // WIDTH):
-        unit, before, lower = load(odds, step * WIDTH), step * stride, full(0.0)
-        for at in range(before, before + (min(step, top) + 1) * WIDTH, WIDTH):
-            weight = load(counts, at)
-            store(counts, at + stride, multiply_add(lower, unit, weight))
-            lower = weight
-        if step < top:
-            store(counts, before + stride + (step + 1) * WIDTH, lower * unit)
+@macro
+def _last_step(counts: Floats, group: Group, steps: int) -> Floats:
+    stride = (group.own_top + 1) * WIDTH
+    return counts[steps * stride : (steps + 1) * stride]
 
 
 @routine
-def _join_strands(own: Floats, strands: int, top: int, weights: Floats) -> None:
-    """Sum the row's other strands out of the weights, which leaves those of a lane's own count.
-
-    In each round a group of strands meets its neighbour, and the two become one group.
-    """
-    group, other = local_array(_COUNTS_SIZE), local_array(_COUNTS_SIZE)
-    copy(own, group, own.size)
-    degree, distance = own.size // WIDTH - 1, 1
-    while distance < strands:
-        for c in range(degree + 1):
-            store(other, c * WIDTH, exchange(load(group, c * WIDTH), distance))
-        for c in range(top + 1):
-            weight = full(0.0)
-            for i in range(min(degree, top - c) + 1):
-                weight = multiply_add(
-                    load(other, i * WIDTH), load(weights, (c + i) * WIDTH), weight
-                )
-            store(weights, c * WIDTH, weight)
-        distance *= 2
-        if distance < strands:
-            for c in range(min(2 * degree, top), -1, -1):
-                weight = full(0.0)
-                for i in range(max(0, c - degree), min(c, degree) + 1):
-                    mine = load(group, (c - i) * WIDTH)
-                    weight = multiply_add(load(other, i * WIDTH), mine, weight)
-                store(group, c * WIDTH, weight)
-            degree = min(2 * degree, top)
-
-
-@routine
-def _backward(odds: Floats, top: int, counts: Floats, weights: Floats) -> Lanes:
-    """Replace the odds by the marginals, and return each lane's total weight."""
-    steps, stride, whole = odds.size // WIDTH, (top + 1) * WIDTH, full(0.0)
-    for at in range(0, stride, WIDTH):
-        whole = multiply_add(load(counts, steps * stride + at), load(weights, at), whole)
-    scale = 1.0 / whole
-    for step in range(steps - 1, -1, -1):
-        unit, on, weight = load(odds, step * WIDTH), full(0.0), load(weights, 0)
-        for at in range(0, min(step + 1, top) * WIDTH, WIDTH):
-            higher = load(weights, at + WIDTH)
-            on = multiply_add(load(counts, step * stride + at), higher, on)
-            store(weights, at, multiply_add(higher, unit, weight))
-            weight = higher
-        marginal = on * scale * unit
-        store(odds, step * WIDTH, where(marginal > _FORCED, 1.0, marginal))
-    return whole
+def _deliver(
+    results: Floats, group: Group, whole: Lanes, log_size: Lanes, solved: Flags, out: Floats
+) -> None:
+    """Write the rows that are exact; a row that took no part has an infinite `log_size`."""
+    totals = local_array(WIDTH)
+    store(totals, 0, where(log_size <= _LARGEST_LOG_WEIGHT, whole, 0.0))
+    for row in range(group.first, group.end):
+        if totals[(row - group.first) * group.width] >= _LEAST_TOTAL:
+            solved[row] = True
+            _collect(results, row, group, out[row])
 
 
 @kernel
-def marginals(batch: Batch, buffer: Floats, solved: Flags, out: Floats) -> None:
-    """P(h_j = 1), with `solved[row]` set where it can vouch for them."""
-    (strands, steps), highest = _layout(out.shape[1]), highest_count(out.shape[1])
-    odds, counts = buffer[: steps * WIDTH], buffer[steps * WIDTH :]
-    weights, totals = local_array(_COUNTS_SIZE), local_array(WIDTH)
-    for first in range(0, solved.size, WIDTH // strands):
-        rows, top = range(first, min(first + WIDTH // strands, solved.size)), -1
-        for row in rows:
-            solved[row] = 0 <= batch.plan[row, HIGH] <= highest
-            top = max(top, batch.plan[row, HIGH] if solved[row] else -1)
-        if top < 0:
+def totals_or_marginals(
+    batch: Batch, buffer: Floats, solved: Flags, out: Floats, wants_marginals: bool
+) -> None:
+    """P(h_j = 1), or else log Z as the one value in each row of `out`."""
+    width, steps = _layout(batch.logits.shape[1])
+    (odds, counts), weights = _half(buffer, 0, steps), local_array(COUNTS_SIZE)
+    for first in range(0, solved.size, WIDTH // width):
+        group = _gather(batch, solved, first, odds, weights)
+        if group.top < 0:
             continue
-        fill(odds, -math.inf)
-        fill(weights[: (top + 1) * WIDTH], -math.inf)
-        for row in rows:
-            f, lane = potential_of(batch, row), (row - first) * strands
-            _deal(logits_of(batch, row), lane, strands, odds)
-            for c in range(f.low, min(f.high, top) + 1):
-                weights[c * WIDTH + lane] = f.table[c]
-        size, own_top = _scale(odds, weights, strands, top), min(top, steps)
-        _forward(odds, own_top, counts)
-        stride = (own_top + 1) * WIDTH
-        _join_strands(counts[steps * stride : (steps + 1) * stride], strands, top, weights)
-        whole = _backward(odds, own_top, counts, weights)
-        store(totals, 0, where(size <= _LARGEST_LOG_WEIGHT, whole, 0.0))
-        for row in rows:
-            solved[row] &= totals[(row - first) * strands] >= _LEAST_TOTAL
-            _collect(odds, (row - first) * strands, strands, out[row])
+        log_factor, log_size = strands.scale(odds, weights, width, group.top)
+        strands.forward(odds, group.own_top, counts)
+        whole = strands.join(_last_step(counts, group, steps), odds[:0], width, group.top, weights)
+        if wants_marginals:
+            strands.backward(odds, group.own_top, counts, weights, whole)
+        else:
+            store(odds, 0, log_factor + log(whole))
+        _deliver(odds, group, whole, log_size, solved, out)
+
+
+@routine
+def _normalise(g: Floats, width: int, spare: Floats) -> Lanes:
+    """Divide each row by its largest size, so that no slope leaves the range; return that."""
+    sizes = full(1e-300)
+    for at in range(0, g.size, WIDTH):
+        sizes = maximum(absolute(load(g, at)), sizes)
+    store(spare, 0, sizes)
+    sizes = strands.largest_in_row(spare[:WIDTH], width)
+    factor = 1.0 / sizes
+    for at in range(0, g.size, WIDTH):
+        store(g, at, load(g, at) * factor)
+    return sizes
+
+
+@kernel
+def logit_gradients(
+    batch: Batch,
+    buffer: Floats,
+    solved: Flags,
+    out: Floats,
+    cotangent_of: Integers,
+    cotangents: Floats,
+) -> None:
+    """Cov·g, as the derivative of the marginals along g."""
+    width, steps = _layout(batch.logits.shape[1])
+    (odds, counts), (g, slopes) = _half(buffer, 0, steps), _half(buffer, 1, steps)
+    weights = local_array(COUNTS_SIZE)
+    for first in range(0, solved.size, WIDTH // width):
+        group = _gather(batch, solved, first, odds, weights)
+        if group.top < 0:
+            continue
+        fill(g, 0.0)
+        for row in range(first, group.end):
+            _deal(cotangents[cotangent_of[row]], row, group, g)
+        sizes = _normalise(g, width, slopes)
+        _, log_size = strands.scale(odds, weights, width, group.top)
+        strands.forward(odds, group.own_top, counts)
+        strands.forward_slopes(odds, g, group.own_top, counts, slopes)
+        last, last_slopes = _last_step(counts, group, steps), _last_step(slopes, group, steps)
+        whole = strands.join(last, last_slopes, width, group.top, weights)
+        strands.backward_slopes(odds, g, group.own_top, counts, slopes, weights, whole)
+        for at in range(0, odds.size, WIDTH):
+            store(odds, at, load(odds, at) * sizes)
+        _deliver(odds, group, whole, log_size, solved, out)

@@ -1,13 +1,13 @@
 """Marginals and their gradients under bounds, when many units are in doubt.
 
 This is one window of the Fourier method, with power series in place of its sums over units and
-frequencies. Each kernel sets `solved[row]` where it can vouch for the result, and needs
-`BUFFERS` padded rows in the precision of the logits.
+frequencies. Each kernel sets `solved[row]` where it can vouch for the result, leaves solved
+rows alone, and needs `BUFFERS` padded rows in the precision of the logits.
 """
 
 import math
 
-from .compiler import inline, kernel, routine
+from .compiler import inline, kernel, routine, shared
 from .fourier import POLYNOMIAL_ERROR
 from .lanes import (
     WIDTH,
@@ -61,8 +61,8 @@ _MOST_STEPS = 12
 _MORE_TERMS = 3
 
 
-@inline
-def _least_variance(depth: float) -> float:
+@shared
+def least_variance(depth: float) -> float:
     """With less variance in the count the series grow so long that a window is faster."""
     return depth / 2 - 4
 
@@ -74,12 +74,12 @@ def _terms_expected(variance: float, digits: float) -> int:
 
 
 @routine
-def _tilt(x: Floats, f: Potential, least_variance: float, p: Floats, doubts: Floats) -> Tilt:
+def _tilt(x: Floats, f: Potential, least: float, p: Floats, doubts: Floats) -> Tilt:
     """A tilt that suits the bounds. Without one, or with little in doubt, its variance is 0."""
     census, low, high = take_census(x, f.table.size - 1), f.low, f.high
     on = min(max(census.free / 2, low - census.fixed_on), high - census.fixed_on)
     likely_variance = on * (1 - on / census.free) / stride_of(census)
-    if low <= high and 0 < on < census.free and 1.5 * likely_variance >= least_variance:
+    if low <= high and 0 < on < census.free and 1.5 * likely_variance >= least:
         search = start_search(census, guess_for_bounds(census, low, high))
         for step in range(_MOST_STEPS):
             tilt = tilt_units(x, search.shift, p, doubts)
@@ -97,11 +97,11 @@ def _expand(
 ) -> tuple[int, int]:
     """Tilt a row and fill its spectrum. Return the frequencies and the terms, 0 on failure."""
     f, x, p, doubts = potential_of(batch, row), buffers[_RESULT], buffers[_P], buffers[_DOUBTS]
-    if f.form != FLAT:
+    if f.form != FLAT or f.high <= least_variance(depth):
         return 0, 0
     copy_padded(logits_of(batch, row), x, -math.inf)
-    tilt = _tilt(x, f, _least_variance(depth), p, doubts)
-    if tilt.variance < _least_variance(depth):
+    tilt = _tilt(x, f, least_variance(depth), p, doubts)
+    if tilt.variance < least_variance(depth):
         return 0, 0
     grid, moments = grid_for(tilt, f.low, f.high, depth), local_array(SERIES_SIZE)
     digits = depth - math.log(POLYNOMIAL_ERROR)
@@ -160,6 +160,8 @@ def logit_gradients(
     p, doubts, g = buffers[_P], buffers[_DOUBTS], buffers[_COTANGENT]
     between, within, n = buffers[_RESULT], buffers[_SPARE], out.shape[1]
     for row in range(solved.size):
+        if solved[row]:
+            continue
         frequencies, terms = _expand(batch, row, buffers, depth, 1, spectrum)
         solved[row] = terms > 0
         if terms:

@@ -1,13 +1,14 @@
 """The lockstep and series routes: which rows they take, which they leave, and their answers."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import cardinf as ci
-from cardinf._kernels import series
+from cardinf import _shortcuts
 from cardinf._kernels.fourier import FULL_DEPTH, SINGLE_DEPTH
-from cardinf._shortcuts import run_lockstep, run_series
-from tests.checks import assert_probabilities
+from tests.checks import assert_logs, assert_probabilities
 from tests.oracle import Recursion
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -21,21 +22,30 @@ def chain(logits, potential):
     return ci.Cardinality(np.asarray(logits, np.float64), potential, method="chain")
 
 
-def by_route(route, logits, potential, cotangent=None):
+def by_route(route, logits, potential, cotangent=None, query="marginals"):
     """Which rows one route solves, and its answers."""
     batch = ci.Cardinality(logits, potential)._engine.batch
-    out = np.empty((len(batch.plan), logits.shape[-1]), logits.dtype)
-    solved = np.zeros(len(out), bool)
-    depth = SINGLE_DEPTH if logits.dtype == np.float32 else FULL_DEPTH
-    if route == "lockstep":
-        run_lockstep(batch, solved, out)
-    elif cotangent is None:
-        run_series(series.marginals, batch, solved, out, depth)
-    else:
+    out = np.empty(logits.shape, logits.dtype)
+    operands = [SINGLE_DEPTH if logits.dtype == np.float32 else FULL_DEPTH]
+    if query == "log_partitions":
+        out, operands = np.empty(len(logits), logits.dtype), []
+    elif cotangent is not None:
         cotangent.setflags(write=False)
-        rows = np.arange(len(out))
-        run_series(series.logit_gradients, batch, solved, out, cotangent, depth, per_row=rows)
-    return solved, out
+        query, operands = "logit_gradients", [cotangent, np.arange(len(out)), *operands]
+    with mock.patch.object(_shortcuts, "run_series" if route == "lockstep" else "run_lockstep"):
+        return getattr(_shortcuts, query)(batch, out, *operands), out
+
+
+def assert_lockstep_matches_the_chain(x, potential):
+    exact, g = chain(x, potential), np.cos(np.arange(x.size, dtype=x.dtype)).reshape(x.shape)
+    for options, want, assert_close in [
+        ({}, exact.marginals(), assert_probabilities),
+        ({"cotangent": g}, exact.marginals_vjp(g), assert_probabilities),
+        ({"query": "log_partitions"}, exact.log_partition(), assert_logs),
+    ]:
+        solved, got = by_route("lockstep", x, potential, **options)
+        assert solved.all()
+        assert_close(got, want)
 
 
 @DTYPES
@@ -44,27 +54,25 @@ def test_lockstep_takes_small_bounds_in_every_layout(n, dtype):
     x, high = normal((19, n), 8, dtype), np.arange(19) % 17
     x[::3, : n // 2] = -np.inf
     bounds = ci.between(np.minimum(high, n // 2) * (high % 2), high)
-    solved, got = by_route("lockstep", x, bounds)
-    assert solved.all()
-    assert_probabilities(got, chain(x, bounds).marginals())
+    assert_lockstep_matches_the_chain(x, bounds)
 
 
 @pytest.mark.parametrize("n", [7, 33, 64])
 def test_lockstep_takes_any_table_on_short_rows(n):
     x, tables = normal((5, n)), normal((5, n + 1), 20)
     tables[:, 1::3] = -np.inf
-    solved, got = by_route("lockstep", x, tables)
-    assert solved.all()
-    assert_probabilities(got[0], Recursion(x[0], tables[0]).marginals())
-    assert_probabilities(got, chain(x, tables).marginals())
+    assert_lockstep_matches_the_chain(x, tables)
+    got = by_route("lockstep", x, tables)[1][0]
+    assert_probabilities(got, Recursion(x[0], tables[0]).marginals())
 
 
 def test_lockstep_leaves_what_it_cannot_scale():
     x = normal((5, 8))
     x[1, 0], x[2, 0], x[3] = 600, np.inf, x[3] + 1e9
     assert by_route("lockstep", x, ci.exactly(3))[0].tolist() == [True, False, False, False, True]
-    got = ci.Cardinality(x, ci.exactly(3)).marginals()
-    assert_probabilities(got, chain(x, ci.exactly(3)).marginals())
+    d, exact = ci.Cardinality(x, ci.exactly(3)), chain(x, ci.exactly(3))
+    assert_probabilities(d.marginals(), exact.marginals())
+    assert_logs(d.log_partition(), exact.log_partition())
 
 
 def test_lockstep_reports_forced_units_exactly():
@@ -105,11 +113,12 @@ def test_float32_sums_do_not_drift_over_a_million_equal_units(k):
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e30])
-def test_series_gradients_scale_with_the_cotangent(size):
+@pytest.mark.parametrize(("route", "k"), [("series", 100), ("lockstep", 10)])
+def test_gradients_scale_with_the_cotangent(route, k, size):
     x, g = normal((1, 500), dtype=np.float32), normal((1, 500), 1, np.float32)[:, ::-1]
-    solved, got = by_route("series", x, ci.at_most(100), g * np.float32(size))
+    solved, got = by_route(route, x, ci.at_most(k), g * np.float32(size))
     assert solved.all()
-    assert_probabilities(got / np.float32(size), chain(x, ci.at_most(100)).marginals_vjp(g))
+    assert_probabilities(got / np.float32(size), chain(x, ci.at_most(k)).marginals_vjp(g))
 
 
 @DTYPES
