@@ -97,10 +97,11 @@ class Adapter(Generic[Array]):
         return batch_shape_of(logits=logits, potential=potential, **argument)
 
     def _per_unit(self, value: Any, name: str) -> Any:
-        array = self._convert(
-            value if self._is_native(value) else _checks.as_real_array(value, name)
-        )
-        array = _checks.spread_over_units(array, self._n, name, self._backend.xp)
+        if not self._is_native(value):
+            value = _checks.as_real_array(value, name)
+            if not value.dtype.isnative or value.itemsize > 8:  # only NumPy has these
+                value = value.astype(_checks.result_dtype(value))
+        array = _checks.spread_over_units(self._convert(value), self._n, name, self._backend.xp)
         self._batch_shape_with(**{name: array})
         return array
 

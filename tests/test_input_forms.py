@@ -80,7 +80,9 @@ def arguments_of(module):
             "bounds": (COUNTS, lambda k: make(LOGITS, ci.at_most(k)).marginals()),
             "p": (STATES, lambda p: from_probabilities(p).marginals()),
             "event": (TABLES > 0, lambda event: make(LOGITS).count_log_prob(event)),
+            "h": (STATES, lambda h: make(LOGITS).log_prob(h)),
             "index": (COUNTS, lambda index: make(LOGITS).covariance(index)),
+            "cotangent": (LOGITS, lambda g: make(LOGITS, TABLES).marginals_vjp(g)),
         }.items()
     }
 
@@ -119,8 +121,6 @@ ARGUMENTS = {
     **arguments_of("cardinf.dask"),
     **arguments_of("cardinf.jax"),
     **(arguments_of("cardinf.torch") if find_spec("torch") else {}),
-    "cardinf h": (STATES, lambda h: ci.Cardinality(LOGITS).log_prob(h)),
-    "cardinf cotangent": (LOGITS, lambda g: ci.Cardinality(LOGITS, TABLES).marginals_vjp(g)),
     "cardinf low": (COUNTS, lambda low: ci.potential_table(ci.between(low, 3), 4)),
     "cardinf target": (STATES, lambda target: ci.Cardinality.from_marginals(target).logits),
     "cardinf shape": (COUNTS + 1, lambda shape: ci.Cardinality(LOGITS).sample(shape, rng=0)),
