@@ -100,7 +100,7 @@ class ChainRunner:
             counts = np.empty(len(out), np.int64)
             chain_queries.samples(batch, modes, economies, buffers, out, key, rows, counts)
 
-        self._run(run, merge=True, revisits=True)
+        self._run(run, merge=True, revisits=True, draws=len(out))
 
     def _run(
         self,
@@ -109,6 +109,7 @@ class ChainRunner:
         merge: bool,
         revisits: bool,
         passes: int = 1,
+        draws: int = 0,
     ) -> None:
         if not self._rows.size:
             return
@@ -130,7 +131,8 @@ class ChainRunner:
             buffers = make_buffers(self._n, int(widths[block].max()), revisits)
             run(_Job(rows, extract(self._batch, rows), self._modes[block], economies, buffers))
 
-        run_blocks(run_block, self._rows.size, steps // self._rows.size + _WORK_PER_UNIT * self._n)
+        work_per_row = steps // self._rows.size + (_WORK_PER_UNIT + draws) * self._n
+        run_blocks(run_block, self._rows.size, work_per_row)
 
     def _measure(self, economies: Economies) -> Integers:
         sizes = np.empty((self._rows.size, 2), np.int64)
