@@ -30,20 +30,20 @@ from numpy.typing import NDArray
 from ._kernels import checked_row
 from ._kernels.chain_queries import ANCHORS, MARGINALS, MESSAGES
 from ._kernels.checked_row import check_output, clean, deliver
-from ._kernels.compiler import allocating
+from ._kernels.compiler import guarded
 from ._kernels.rows import Floats
 
 __all__ = ["log_partition", "marginals", "max_messages", "messages", "sample"]
 
 
-@allocating
+@guarded
 def log_partition(x: Floats, f: Floats) -> float:
     """log Z; -inf if no state is allowed."""
     row, table = clean(x, f)
     return checked_row.sum_product(row, table, ANCHORS)
 
 
-@allocating
+@guarded
 def marginals(x: Floats, f: Floats, out: Floats) -> float:
     """Write P(h_j = 1) to the n floats of `out`, and return log Z."""
     row, table = clean(x, f)
@@ -51,7 +51,7 @@ def marginals(x: Floats, f: Floats, out: Floats) -> float:
     return deliver(row, checked_row.sum_product(row, table, MARGINALS), out)
 
 
-@allocating
+@guarded
 def messages(x: Floats, f: Floats, out: Floats) -> float:
     """Write the log-odds that the rest sends to each unit to `out`, and return log Z."""
     row, table = clean(x, f)
@@ -59,7 +59,7 @@ def messages(x: Floats, f: Floats, out: Floats) -> float:
     return deliver(row, checked_row.sum_product(row, table, MESSAGES), out)
 
 
-@allocating
+@guarded
 def max_messages(x: Floats, f: Floats, out: Floats) -> float:
     """Write the max-product messages to `out`, and return the score of the best state."""
     row, table = clean(x, f)
@@ -67,7 +67,7 @@ def max_messages(x: Floats, f: Floats, out: Floats) -> float:
     return deliver(row, checked_row.max_product(row, table), out)
 
 
-@allocating
+@guarded
 def sample(x: Floats, f: Floats, rng: np.random.Generator, out: NDArray[Any]) -> float:
     """Write an exact draw of zeros and ones to `out`, of any real dtype, and return log Z.
 

@@ -56,7 +56,7 @@ def deliver(result: Floats, total: float, out: NDArray[Any]) -> float:
     """Copy the result of a feasible row, and pass its total on."""
     if total > -math.inf:
         for j in range(result.size):
-            out.flat[j] = result[j]
+            out[j] = result[j]  # through `flat`, numba would write to a read-only array
     return total
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,10 +11,12 @@ from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import config
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.types import unliteral
 from numba.extending import register_jitable
 
@@ -24,6 +27,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _FLAGS = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
 _ALLOCATING_FLAGS = _FLAGS | {"_nrt": True}
 _HOME = Path(__file__).parent
+
+# A child that is forked while another thread compiles would wait for numba's lock for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def _digest(*parts: bytes) -> str:
@@ -108,6 +119,33 @@ def allocating(function: Function) -> Function:
     kinds: it would be freed twice, or never.
     """
     return _cached(function, _ALLOCATING_FLAGS)
+
+
+def guarded(function: Function) -> Function:
+    """Like `allocating`, for a function that users call, from Python or from compiled code.
+
+    numba would read an array of the other byte order as if it were native.
+    """
+    dispatcher = allocating(function)
+
+    @functools.wraps(function)
+    def from_python(*args: Any, **kwargs: Any) -> Any:
+        for value in (*args, *kwargs.values()):
+            if not (isinstance(value, np.random.Generator) or _is_plain_array(value)):
+                raise ValueError(
+                    f"{function.__name__} takes NumPy arrays of a dtype that numba has, in native "
+                    f"byte order; convert the others with np.asarray(..., float)"
+                )
+        return dispatcher(*args, **kwargs)
+
+    vars(from_python)["_numba_type_"] = numba.typeof(dispatcher)
+    return cast(Function, from_python)
+
+
+def _is_plain_array(value: Any) -> bool:
+    if not isinstance(value, np.ndarray):
+        return False
+    return value.dtype.isnative and (value.dtype.kind in "biu" or value.dtype.char in "fd")
 
 
 def shared(function: Function) -> Function:

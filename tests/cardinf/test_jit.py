@@ -92,11 +92,19 @@ def test_bad_rows_raise(x, f, message):
         (np.zeros(2), np.zeros(3), np.zeros(2, int), "must hold floats"),
         (np.zeros(2), np.zeros(3, bool), np.zeros(2), "boolean"),
         (np.zeros((1, 2)), np.zeros(3), np.zeros((1, 2)), "one row"),
+        (np.zeros(2, ">f8"), np.zeros(3), np.zeros(2), "native byte order"),
+        (np.zeros(2), np.zeros(3), np.zeros(2, np.float16), "dtype that numba has"),
+        ([0.0, 0.0], np.zeros(3), np.zeros(2), "takes NumPy arrays"),
     ],
 )
 def test_wrong_arrays_raise(x, f, out, message):
     with pytest.raises(ValueError, match=message):
         jit.max_messages(x, f, out)
+
+
+def test_a_read_only_output_is_refused():
+    with pytest.raises(numba.TypingError, match="readonly"):
+        jit.max_messages(np.zeros(2), np.zeros(3), np.frombuffer(bytes(16)))
 
 
 def test_a_fallback_that_would_take_too_long_is_refused():

@@ -22,6 +22,24 @@ import os, cardinf, cardinf.graph, rbm
 assert cardinf.__file__.startswith(os.getcwd())
 assert not os.access(cardinf.__path__[0], os.W_OK)
 """
+FORK_WHILE_COMPILING = """
+import multiprocessing, threading, cardinf as ci
+from numba.core import event
+
+class Signal(event.Listener):
+    def on_start(self, _): compiling.set()
+    def on_end(self, _): pass
+
+def ask():
+    return ci.Cardinality([1, 2, 7], ci.exactly(2)).mode().tolist()
+
+compiling = threading.Event()
+event.register("numba:compile", Signal())
+threading.Thread(target=ask).start()
+compiling.wait()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(ask))
+"""
 # Permissions bind root only once it has given up the right to override them.
 OBEYING_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
 
@@ -41,6 +59,11 @@ def test_two_cold_processes_fill_one_cache_for_a_third(tmp_path):
         assert had_to_compile(second, "marginals")
     with start() as third:
         assert not had_to_compile(third, "marginals")
+
+
+def test_a_child_forked_while_another_thread_compiles(tmp_path):
+    with child(FORK_WHILE_COMPILING, NUMBA_CACHE_DIR=tmp_path) as process:
+        assert json.loads(output_of(process)) == ANSWERS["mode"]
 
 
 @pytest.fixture
