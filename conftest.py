@@ -1,6 +1,11 @@
-"""What a plain run leaves out: the stress suite, and what needs torch where it is missing."""
+"""What a plain run leaves out: the stress suite, downloads, and torch where it is missing."""
 
+import os
 from importlib.util import find_spec
+from pathlib import Path
+
+# A folder that cannot exist, so that a stray fetch fails before it reaches the network.
+os.environ["RBM_DATA"] = str(Path(__file__, "no-data"))
 
 # pytest collects an ignored folder all the same when it is named on the command line.
 collect_ignore = ["tests/stress"]

@@ -21,6 +21,8 @@ TASKS = {
     "benchmark": ("benchmark", ["python -m benchmarks"]),
     "tables": ("plot", ["python -m benchmarks.pages"]),
 }
+# Each worker starts on its own stretch of the tests, so few kernels are compiled twice.
+DEFAULT_ARGUMENTS = {"test": ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]}
 # On Linux a plain "torch" is a CUDA build of several gigabytes, which "+cpu" cannot match.
 TORCH = "torch==2.13.0" + "+cpu" * (sys.platform == "linux")
 TASKS_WITH_TORCH = {"test", "benchmark"}
@@ -60,7 +62,8 @@ def main() -> None:
     extras, commands = TASKS[sys.argv[1]]
     python = prepare(extras, wants_torch=sys.argv[1] in TASKS_WITH_TORCH)
     *first, last = map(str.split, commands)
-    for program, *arguments in [*first, last + sys.argv[2:]]:
+    last += sys.argv[2:] or DEFAULT_ARGUMENTS.get(sys.argv[1], [])
+    for program, *arguments in [*first, last]:
         call(python.parent / program, *arguments)
 
 

@@ -34,9 +34,6 @@ def test_the_quick_setting_draws_as_many_pictures(notebook, tmp_path, monkeypatc
     monkeypatch.setenv("NOTEBOOK_QUICK", "1")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.delenv("MPLBACKEND", raising=False)
-    # A folder that cannot exist: fetching would fail before it reached the network.
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("RBM_DATA", str(tmp_path / "file" / "data"))
     committed = count_pictures(notebook)
     NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
     assert count_pictures(notebook) == committed

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from . import one_row
 from .chain_queries import ANCHORS
-from .compiler import allocating, macro
+from .compiler import allocating_routine, macro
 from .lanes import padded, read_only
 from .rows import FLAT, Floats, Potential, copy_padded, describe
 from .scores import INFEASIBLE, Anchor, log_partition_of
 from .workspace import MOST_SPARE_ROWS, block_size
 
 
-@allocating
+@allocating_routine
 def clean(x: Floats, f: Floats) -> tuple[Floats, Floats]:
     """Checked, contiguous float64 copies of the logits and the table."""
     # A test of `ndim` would be decided while compiling, and leave nothing to return.
@@ -42,7 +42,7 @@ def clean(x: Floats, f: Floats) -> tuple[Floats, Floats]:
     return row, table
 
 
-@allocating
+@allocating_routine
 def check_output(out: NDArray[Any], n: int, needs_floats: bool) -> None:
     """Require room for one value for each unit."""
     if out.size != n or len(out) != n:
@@ -51,7 +51,7 @@ def check_output(out: NDArray[Any], n: int, needs_floats: bool) -> None:
         raise ValueError("out must hold floats, or the result would be truncated")
 
 
-@allocating
+@allocating_routine
 def deliver(result: Floats, total: float, out: NDArray[Any]) -> float:
     """Copy the result of a feasible row, and pass its total on."""
     if total > -math.inf:
@@ -78,7 +78,7 @@ def _total(x: Floats, f: Potential, anchor: Anchor) -> float:
     return -math.inf if anchor.units == INFEASIBLE else log_partition_of(x, f.table, anchor)
 
 
-@allocating
+@allocating_routine
 def sum_product(row: Floats, table: Floats, query: int) -> float:
     """One of the queries of `one_row.sum_product`."""
     x, f = _set_aside(row), _potential(table)
@@ -86,14 +86,14 @@ def sum_product(row: Floats, table: Floats, query: int) -> float:
     return _total(x, f, one_row.sum_product(query, x[: row.size], f, True, block, row))
 
 
-@allocating
+@allocating_routine
 def max_product(row: Floats, table: Floats) -> float:
     """The max-product messages."""
     x, f = _set_aside(row), _potential(table)
     return _total(x, f, one_row.max_product(x[: row.size], f, row))
 
 
-@allocating
+@allocating_routine
 def sample(row: Floats, table: Floats, key: np.uint64) -> float:
     """One draw."""
     log_z = sum_product(row, table, ANCHORS)

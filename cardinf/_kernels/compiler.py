@@ -1,24 +1,20 @@
-"""The decorators that compile every kernel, and the cache behind them."""
+"""The decorators that compile every kernel."""
 
-import contextlib
 import functools
-import hashlib
 import os
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import config
-from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.types import unliteral
 from numba.extending import register_jitable
+
+from .cache import enable_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,7 +22,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # No runtime: with nothing to allocate, reference counting would only cost time.
 _FLAGS = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
 _ALLOCATING_FLAGS = _FLAGS | {"_nrt": True}
-_HOME = Path(__file__).parent
 
 # A child that is forked while another thread compiles would wait for numba's lock for ever.
 if hasattr(os, "register_at_fork"):
@@ -35,60 +30,6 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=global_compiler_lock.release,
         after_in_child=global_compiler_lock.release,
     )
-
-
-def _digest(*parts: bytes) -> str:
-    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
-
-
-@functools.cache
-def _fingerprint(folder: Path) -> str | None:
-    """A digest of all that a kernel in the folder can call: its own folder and this one.
-
-    This file is among the sources, so the flags are covered too. A zipped package has none.
-    """
-    paths = sorted({*_HOME.glob("*.py"), *folder.glob("*.py")})
-    sources = [path.read_bytes() for path in paths]
-    return _digest(numba.__version__.encode(), *sources) if sources else None
-
-
-class _CacheFiles(IndexDataCacheFile):
-    """One file per compiled signature, named after everything that went into it.
-
-    numba's own index ignores callees in other files, and two processes that fill it at once
-    can give two signatures the same file.
-    """
-
-    def __init__(self, folder: str, kernel_name: str, fingerprint: str) -> None:
-        super().__init__(folder, kernel_name, fingerprint)
-        self._fingerprint = fingerprint
-        self._folder = Path(folder)
-        self._kernel_name = kernel_name
-
-    def _file_name(self, key: Any) -> str:
-        signature, processor = key[:2]
-        variant = _digest(repr((signature, processor, config.BOUNDSCHECK, config.OPT)).encode())
-        return f"{self._kernel_name}.{self._fingerprint}.{variant}.nbc"
-
-    def load(self, key: Any) -> Any:
-        # A missing or damaged file only means compiling again.
-        with contextlib.suppress(Exception):
-            return self._load_data(self._file_name(key))
-        return None
-
-    def save(self, key: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):
-            self._save_data(self._file_name(key), data)
-            for path in self._folder.glob(f"{self._kernel_name}.*.nbc"):
-                if self._fingerprint not in path.name:
-                    path.unlink()
-
-
-class _Cache(FunctionCache):
-    def __init__(self, function: Callable[..., Any], fingerprint: str) -> None:
-        super().__init__(function)
-        name = f"{function.__module__}.{function.__name__}.{sys.implementation.cache_tag}"
-        self._cache_file = _CacheFiles(self.cache_path, name, fingerprint)
 
 
 def _without_literals(dispatcher: Any) -> Any:
@@ -100,10 +41,7 @@ def _without_literals(dispatcher: Any) -> Any:
 
 def _cached(function: Function, flags: dict[str, Any]) -> Function:
     dispatcher = _without_literals(numba.njit(nogil=True, **flags)(function))
-    # Without sources an upgrade would go unnoticed.
-    if fingerprint := _fingerprint(Path(function.__code__.co_filename).parent):
-        with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
-            dispatcher._cache = _Cache(function, fingerprint)
+    enable_cache(dispatcher)
     return cast(Function, dispatcher)
 
 
@@ -175,20 +113,25 @@ class _FragmentCompiler(Compiler):
         return super().compile_extra(function)
 
 
-def _internal(function: Function, *, force_inline: bool) -> Function:
+def _internal(function: Function, flags: dict[str, Any]) -> Function:
     options = {"no_cpython_wrapper": True, "pipeline_class": _FragmentCompiler}
-    dispatcher = numba.njit(forceinline=force_inline, **options, **_FLAGS)(function)
+    dispatcher = numba.njit(**options, **flags)(function)
     return cast(Function, _without_literals(dispatcher))
 
 
 def routine(function: Function) -> Function:
     """Compile a function that only other compiled code may call."""
-    return _internal(function, force_inline=False)
+    return _internal(function, _FLAGS)
+
+
+def allocating_routine(function: Function) -> Function:
+    """Like `routine`, for a function that allocates; see `allocating`."""
+    return _internal(function, _ALLOCATING_FLAGS)
 
 
 def inline(function: Function) -> Function:
     """Like `routine`, for a small function that must melt into its caller's loop."""
-    return _internal(function, force_inline=True)
+    return _internal(function, _FLAGS | {"forceinline": True})
 
 
 def macro(function: Function) -> Function:

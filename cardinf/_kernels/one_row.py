@@ -11,7 +11,7 @@ import numpy as np
 from . import chain_queries, mode, sampling, trellis
 from .chain import Buffers, make_buffers
 from .chain_queries import ANCHORS, MARGINALS, MESSAGES
-from .compiler import allocating, kernel, macro
+from .compiler import allocating, allocating_routine, kernel, macro
 from .fourier import FULL_DEPTH
 from .lanes import read_only
 from .queries import anchor_of_cover, mix_marginals, mix_messages
@@ -51,12 +51,12 @@ def _chain_buffers(batch: Batch, modes: Floats) -> Buffers:
     return make_buffers(n, sizes[0, 1], True)
 
 
-@allocating
+@allocating_routine
 def _ranking(x: Floats) -> Integers:
     return np.argsort(x, kind="mergesort")  # numba's quicksort can take quadratic time
 
 
-@allocating
+@allocating_routine
 def _sum_by_chain(query: int, x: Floats, f: Potential, needs_total: bool, out: Floats) -> Anchor:
     batch, modes = _batch_of(x, f), _mode_of(x[_ranking(x)], f)
     if modes[0, 1] == INFEASIBLE:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from cardinf._kernels import compiler
+from cardinf._kernels import cache, compiler
 
 CALLEE = "from .compiler import routine\n@routine\ndef callee(x):\n    return x + {}\n"
 CALLER = """
@@ -24,7 +24,8 @@ def package(tmp_path, monkeypatch):
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     folder = tmp_path / "toy"
     folder.mkdir()
-    shutil.copy(compiler.__file__, folder)
+    for module in cache, compiler:
+        shutil.copy(module.__file__, folder)
     (folder / "callee.py").write_text(CALLEE.format(1))
     (folder / "caller.py").write_text(CALLER)
     return folder

@@ -52,7 +52,7 @@ def test_latin_squares_are_drawn_evenly():
     draws = Model(np.zeros(27), [("count", line, ONE) for line in lines]).graph().sample(600, rng=0)
     squares, numbers = np.unique(draws, axis=0, return_inverse=True)
     assert np.all(squares[:, lines].sum(axis=-1) == 1)
-    assert_follows(numbers, np.full(12, 1 / 12))
+    assert_follows(numbers.ravel(), np.full(12, 1 / 12))
 
 
 def test_a_large_assignment_mixes():

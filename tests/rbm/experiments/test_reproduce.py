@@ -11,6 +11,7 @@ import time
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from joblib.externals.loky import get_reusable_executor
 
 from rbm.__main__ import _main
 from rbm.experiments import data, msr, provenance
@@ -76,6 +77,7 @@ def test_a_killed_run_resumes_to_the_same_result(reproduce, tmp_path):
     assert not list(killed.glob("*.json"))
     result = reproduce("msr-usps", out=killed)["result"]
     assert finished.items() < stamps(killed).items()
+    get_reusable_executor().shutdown()  # workers left by another test have its environment
     assert result == reproduce("msr-usps", "--jobs", "2", out=whole)["result"]
     assert np.mean(result["errors"]["MSR"]["clean"]) < 0.8
 
