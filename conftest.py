@@ -4,12 +4,20 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
+
 # A folder that cannot exist, so that a stray fetch fails before it reaches the network.
 os.environ["RBM_DATA"] = str(Path(__file__, "no-data"))
 
 # pytest collects an ignored folder all the same when it is named on the command line.
 collect_ignore = ["tests/stress"]
 collect_ignore_glob = [] if find_spec("torch") else ["*/*torch*.py"]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes() -> None:
+    """Give each worker one BLAS thread, since idle ones spin and would starve the other workers."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def pytest_report_header() -> list[str]:
