@@ -87,7 +87,7 @@ def compact(left: Any, right: Array) -> Factor:
     (n_rows, n_columns), width = left.shape, right.shape[1]
     spare_rows = 0 if right.flags.c_contiguous else _TRANSPOSITION_ROWS
     most = int((_MOST_DENSITY * n_rows - spare_rows) * n_columns)
-    has_room = width * right.itemsize >= STRIP_BYTES and n_columns >= SQUARE and most >= 0
+    has_room = width * right.itemsize >= STRIP_BYTES and most >= 0
     if has_room and n_rows * n_columns * width >= _LEAST_WORK:
         compress = _from_scipy if sparse.issparse(left) else _from_array
         if (compressed := compress(left, most, right.dtype)) is not None:
@@ -125,7 +125,7 @@ def _count_strips(matrix: Array) -> int:
 
 
 def _multiply_sparse(out: Array, left: Compressed, right: Array, strips: slice) -> None:
-    is_transposed = not right.flags.c_contiguous
+    is_transposed = not right.flags.c_contiguous and len(right) >= SQUARE
     stored = np.ascontiguousarray(right.T if is_transposed else right)
     block = np.empty(len(right) * STRIP_BYTES + _LINE, np.uint8)
     tile = block[-block.ctypes.data % _LINE :][: len(right) * STRIP_BYTES]
