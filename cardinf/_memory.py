@@ -1,4 +1,4 @@
-"""Refusing requests that cannot fit, before anything is allocated."""
+"""Allocating, and refusing requests that cannot fit before anything is allocated."""
 
 import contextlib
 import functools
@@ -13,6 +13,11 @@ from numpy.typing import DTypeLike, NDArray
 
 _ALWAYS_FITS = 1 << 24
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+# glibc gives freed memory back once it exceeds twice the largest block freed so far. A query frees
+# its copy and its result together, so each call would fault both in again, and take three times
+# as long. Freeing one block, never touched, moves that limit as any large temporary would.
+np.empty(30 << 20, np.uint8)
 
 
 class TooLargeError(ValueError, MemoryError):
