@@ -1,6 +1,5 @@
 """Turning what users pass into clean arrays, or into errors that name the cause and the cure."""
 
-import math
 import operator
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
@@ -15,6 +14,7 @@ from ._threads import run_blocks
 Shape = tuple[int, ...]
 
 LARGEST_COTANGENT = np.float64(1e250)  # leaves room to sum any row
+_LARGE_COPY = 1 << 18
 _COPIES_PER_UNIT = 8  # how many values are copied in the time of one unit's inference
 
 
@@ -82,18 +82,27 @@ def require_unit_axis(array: Any, name: str) -> None:
         raise ValueError(f"{name} needs a last axis over the units; for one unit, pass [{array}]")
 
 
+def _copy_counting_nan(array: NDArray[Any]) -> tuple[Floats, int]:
+    """A large copy is shared among the threads, or it would be much of a query's time."""
+    if array.size < _LARGE_COPY:
+        copy = np.array(array, result_dtype(array), order="C")
+        return copy, int(np.count_nonzero(np.isnan(copy)))
+    copy, counts = allocate(array.shape, result_dtype(array), "a copy of logits"), []
+
+    def fill(part: slice) -> None:
+        copy[part] = array[part]
+        counts.append(np.count_nonzero(np.isnan(copy[part])))
+
+    run_blocks(fill, len(array), -(-array.size // len(array) // _COPIES_PER_UNIT))
+    return copy, int(sum(counts))
+
+
 def check_logits(value: Any) -> Floats:
     """A private copy of the logits."""
     array = as_real_array(value, "logits")
     require_unit_axis(array, "logits")
-    logits, nan_counts = allocate(array.shape, result_dtype(array), "a copy of logits"), []
-
-    def copy(part: slice) -> None:  # on one thread, this would be a large share of a query
-        logits[part] = array[part]
-        nan_counts.append(np.count_nonzero(np.isnan(logits[part])))
-
-    run_blocks(copy, len(array), -(-math.prod(array.shape[1:]) // _COPIES_PER_UNIT))
-    if any(nan_counts):
+    logits, n_nan = _copy_counting_nan(array)
+    if n_nan:
         raise ValueError(
             f"logits contain NaN, first at {first_index(np.isnan(logits))}; "
             f"to switch a unit off or to pad a row, use -inf"

@@ -3,8 +3,10 @@
 A route is not started, and so not compiled, unless a row can take it.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,9 +22,11 @@ _SERIES_FIRST_FROM = 256  # units; on shorter rows its work on the frequencies o
 _SERIES_OVERHEAD = 8 * WIDTH  # that work, counted in units
 _LINE = 64  # bytes
 _ALIGNED_FROM = 1 << 12  # units in the block; for fewer, aligning costs more than it saves
+_lockstep_size = functools.lru_cache(64)(lockstep.buffer_size)  # slow beside a short row
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """A kernel, with its operands that have a row for each row, and those that all rows share."""
 
     kernel: Callable[..., None]
@@ -31,8 +35,10 @@ class Call(NamedTuple):
 
     def on(self, batch: Batch, buffer: Floats, solved: Flags, rows: slice) -> None:
         """Run it on some rows."""
-        operands = (operand[rows] for operand in self.per_row)
-        self.kernel(take(batch, rows), buffer, solved[rows], *operands, *self.shared)
+        per_row = solved, *self.per_row
+        if rows.stop - rows.start < len(solved):
+            batch, per_row = take(batch, rows), tuple(operand[rows] for operand in per_row)
+        self.kernel(batch, buffer, *per_row, *self.shared)
 
 
 def log_partitions(batch: Batch, out: Floats) -> Flags:
@@ -88,7 +94,7 @@ def run_lockstep(batch: Batch, solved: Flags, call: Call) -> None:
         return
 
     def run(rows: slice) -> None:
-        buffer = _buffer(lockstep.buffer_size(n), np.float64, n * (rows.stop - rows.start))
+        buffer = _buffer(_lockstep_size(n), np.float64, n * (rows.stop - rows.start))
         call.on(batch, buffer, solved, rows)
 
     run_blocks(run, len(solved), n)

@@ -60,6 +60,15 @@ def test_blocks_run_at_once_and_a_helpers_error_reaches_the_caller(threads):
         run_blocks(run, 2, 10**6)
 
 
+def test_a_large_copy_is_whole_and_checked_on_every_thread(threads):
+    threads(3)
+    x = np.random.default_rng(0).normal(size=(700, 1000))
+    np.testing.assert_array_equal(ci.Cardinality(x.T).logits, x.T)
+    x[-1, 5] = np.nan
+    with pytest.raises(ValueError, match=r"NaN, first at \(699, 5\)"):
+        ci.Cardinality(x)
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_a_forked_child_can_use_threads():
     code = """
