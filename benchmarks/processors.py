@@ -10,6 +10,7 @@ import cardinf as ci
 from rbm.experiments.tables import table
 
 from . import workloads
+from .report import format_error
 
 _TARGETS = {
     "This processor": {},
@@ -36,4 +37,6 @@ def processors() -> list[str]:
 if __name__ == "__main__":
     ci.set_num_threads(1)
     results = [*workloads.batches(), *workloads.short_rows(), next(workloads.samples())]
-    print(json.dumps({r.work: f"{r.value:.2f} {r.unit} ({r.error:.0e})" for r in results}))
+    print(
+        json.dumps({r.work: f"{r.value:.2f} {r.unit} ({format_error(r.error)})" for r in results})
+    )

@@ -17,7 +17,8 @@ def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 1 else f"{value:#.2g}"
 
 
-def _error(value: float | None) -> str:
+def format_error(value: float | None) -> str:
+    """An error to one digit."""
     return "" if value is None else f"{value:.0e}" if value else "0"
 
 
@@ -40,7 +41,7 @@ def results_table(results: Sequence[Result]) -> str:
             f"{_figure(result.value)} {result.unit}",
             "" if result.goal is None else f"{result.goal:g}" + ", missed" * result.is_missed,
             result.time,
-            _error(result.error),
+            format_error(result.error),
             "" if result.fell_back is None else f"{result.fell_back:.0%}",
         )
         for result in results
@@ -56,7 +57,7 @@ def race_table(task: str, contenders: Sequence[Contender], *, counts_errors: boo
             contender.name,
             _figure(contender.seconds * 1e3),
             _figure(contender.seconds / own),
-            f"{contender.error:.0%}" if counts_errors else _error(contender.error),
+            f"{contender.error:.0%}" if counts_errors else format_error(contender.error),
         )
         for contender in contenders
     ]
