@@ -10,6 +10,7 @@ from sphinx.application import Sphinx
 from sphinx.util.inspect import signature, stringify_signature
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
+import_module("rbm")  # SciPy cannot be imported once torch is mocked, and Sphinx's order is random
 
 project = html_title = "cardinf"
 release = import_module("cardinf").__version__
