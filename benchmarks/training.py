@@ -28,7 +28,8 @@ _NO_GOALS = None, None  # for one thread and for two
 _PARTS = {
     "Two dense products, in BLAS": ("products.py:multiply", "products.py:<lambda>"),
     "Three sparse products": tuple(
-        f"kernels.py:{name}" for name in ("multiply_sparse", "compress", "transpose")
+        f"kernels.py:{name}"
+        for name in ("multiply_strips", "combine_rows", "compress", "transpose")
     ),
     "Two sets of marginals and a sample": ("marginals", "samples"),
     "The weights' step": ("kernels.py:update_weights",),

@@ -12,19 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import Array, Indices
-from .strips import SQUARE, add_multiple, load, store, transpose_square, zeros_like
+from .strips import SQUARE, STRIP_BYTES, add_multiple, load, store, transpose_square, zeros_like
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_READS_PER_COPY = 4
+_LINE = 64  # bytes
 
 
 def _kernel(function: _Function) -> _Function:
     # "contract" allows fused multiply-adds, and leaves NaN and infinities alone.
     return cast(_Function, numba.njit(nogil=True, fastmath={"contract"})(function))
-
-
-def _inlined(function: _Function) -> _Function:
-    return cast(_Function, numba.njit(inline="always")(function))
 
 
 def _plain_kernel(function: _Function) -> _Function:
@@ -74,19 +70,30 @@ def transpose(
             new_starts[unsigned(columns[k] + 1)] = at + 1
 
 
-@_inlined
-def _combine_rows(
-    start: int, stop: int, columns: Indices, values: Array, right: Array, first: int
-) -> Any:
-    """Σ value·right[column] over one row's entries, for the strip that starts at `first`."""
-    sums = zeros_like(right)
-    for k in range(np.uint64(start), np.uint64(stop)):
-        sums = add_multiple(sums, values[k], load(right, columns[k] * right.shape[1] + first))
-    return sums
+@_kernel
+def combine_rows(
+    starts: Indices, columns: Indices, values: Array, right: Array, adds: bool, out: Array
+) -> None:
+    """Write or add the product of a CSR matrix and `right`, reading whole rows where they are."""
+    for row in range(starts.size - 1):
+        sums, stop = out[row], starts[row + 1]
+        if not adds:
+            sums[:] = 0
+        rest = stop - (stop - starts[row]) % 4
+        for k in range(starts[row], rest, 4):  # four at a time, to load and store the sums less
+            a, b, c, d = values[k], values[k + 1], values[k + 2], values[k + 3]
+            p, q = right[columns[k]], right[columns[k + 1]]
+            r, s = right[columns[k + 2]], right[columns[k + 3]]
+            for j in range(sums.size):
+                sums[j] = sums[j] + a * p[j] + b * q[j] + c * r[j] + d * s[j]
+        for k in range(rest, stop):
+            a, p = values[k], right[columns[k]]
+            for j in range(sums.size):
+                sums[j] += a * p[j]
 
 
 @_kernel
-def multiply_sparse(
+def multiply_strips(
     starts: Indices,
     columns: Indices,
     values: Array,
@@ -94,22 +101,18 @@ def multiply_sparse(
     is_transposed: bool,
     first_strip: int,
     last_strip: int,
-    tile: Array,
+    adds: bool,
     out: Array,
 ) -> None:
-    """Write some strips of the product of a CSR matrix and `right`, or its transpose.
+    """Write or add some strips of the product of a CSR matrix and `right`, or its transpose.
 
-    One strip of the right factor fits in a fast cache. So if it is to be read many times, or is
-    stored transposed, it is copied to the aligned `tile`. The last strip overlaps the one before.
+    Each strip of the right factor is first copied to a tile, which is aligned and fits in a fast
+    cache. The last strip overlaps the one before, so threads may not share out the strips to add.
     """
-    (depth, size), width = tile.shape, out.shape[1]
-    if not is_transposed and starts[-1] - starts[0] < _READS_PER_COPY * depth:
-        for row in range(starts.size - 1):
-            for strip in range(first_strip, last_strip):
-                j = min(strip * size, width - size)
-                sums = _combine_rows(starts[row], starts[row + 1], columns, values, right, j)
-                store(out, row * width + j, sums)
-        return
+    depth, width = right.shape[1 if is_transposed else 0], out.shape[1]
+    size = STRIP_BYTES // out.itemsize
+    block = np.empty(depth * size + _LINE, out.dtype)
+    tile = block[-np.int64(block.ctypes.data) % _LINE // out.itemsize :]
     for strip in range(first_strip, last_strip):
         j = min(strip * size, width - size)
         if is_transposed:
@@ -120,8 +123,13 @@ def multiply_sparse(
         else:
             for k in range(depth):
                 store(tile, k * size, load(right, k * width + j))
+        for k in range(depth if adds else 0):
+            for i in range(strip * size - j):  # the overlap has been added already
+                tile[k * size + i] = 0
         for row in range(starts.size - 1):
-            sums = _combine_rows(starts[row], starts[row + 1], columns, values, tile, 0)
+            sums = load(out, row * width + j) if adds else zeros_like(out)
+            for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                sums = add_multiple(sums, values[k], load(tile, columns[k] * size))
             store(out, row * width + j, sums)
 
 
@@ -130,7 +138,7 @@ def update_weights(
     weights: Array,
     velocity: Array,
     sums: Array,
-    inside: NDArray[np.uint8],
+    inside: NDArray[np.uint8] | None,
     centre: Array,
     centre_step: Array,
     drift: Array,
@@ -138,27 +146,32 @@ def update_weights(
 ) -> bool:
     """Take a penalised momentum step on some rows, and say if all weights stay below a limit.
 
-    The step before penalties is a combination of the two phases' `sums`, less centre ⊗ centre_step.
-    `drift` gains what it adds to the hidden input at the centre. `constants` holds the momentum,
-    the phases' coefficients, the limit, and then the pairs of a `Shrinkage`.
+    The step before penalties is a multiple of `sums`, less centre ⊗ centre_step. `drift` gains what
+    it adds to the hidden input at the centre. `constants` holds the momentum, that multiple, the
+    limit, and then the pairs of a `Shrinkage`. Without `inside`, the outer decay is the only
+    penalty, and the loop is compiled without the others.
     """
-    momentum, positive_rate, negative_rate, limit = constants[:4]
-    decay_out, decay_in, pull_out, pull_in, threshold_out, threshold_in = constants[4:]
+    momentum, rate, limit = constants[:3]
+    decay_out, decay_in, pull_out, pull_in, threshold_out, threshold_in = constants[3:]
     is_bounded = True
     for i in range(weights.shape[0]):
         level = centre[i]
         for j in range(weights.shape[1]):
-            before, is_inside = weights[i, j], inside[i, j] != 0
-            size = pull_in if is_inside else pull_out
-            penalty = (decay_in if is_inside else decay_out) * before
-            penalty += size if before > 0 else -size if before < 0 else before
-            push = positive_rate * sums[0, i, j] + negative_rate * sums[1, i, j]
-            push -= level * centre_step[j] + penalty
-            velocity[i, j] = step = momentum * velocity[i, j] + push
-            weight, size = before + step, threshold_in if is_inside else threshold_out
-            weights[i, j] = after = weight - min(max(weight, -size), size)
+            before = weights[i, j]
+            penalty = decay_out * before
+            if inside is not None:
+                pull = pull_in if inside[i, j] else pull_out
+                penalty = (decay_in if inside[i, j] else decay_out) * before
+                penalty += pull if before > 0 else -pull if before < 0 else before
+            push = rate * sums[i, j] - (level * centre_step[j] + penalty)
+            step = momentum * velocity[i, j] + push
+            after = before + step
+            is_bounded &= abs(after) < limit
+            if inside is not None:
+                threshold = threshold_in if inside[i, j] else threshold_out
+                after -= min(max(after, -threshold), threshold)
+            velocity[i, j], weights[i, j] = step, after
             drift[j] += level * (after - before)
-            is_bounded &= abs(weight) < limit
     return is_bounded
 
 

@@ -17,6 +17,10 @@ class Shrinkage(NamedTuple):
     pull: Array  # and this times its sign
     threshold: Array  # then the weight moves this far towards 0
 
+    def is_even_decay(self) -> bool:
+        """Whether it is no more than one decay for all weights."""
+        return not (self.pull.any() or self.threshold.any() or self.decay[0] != self.decay[1])
+
 
 @dataclass(frozen=True)
 class WeightPenalty:

@@ -5,9 +5,9 @@ model. A factor is a dense array, a CSR matrix with sorted columns and no repeat
 `compact` makes of either.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -23,7 +23,8 @@ _MOST_DENSITY = 0.25
 _TRANSPOSITION_ROWS = 3
 # Smaller products would never repay compiling it.
 _LEAST_WORK = 1 << 23
-_LINE = 64  # bytes
+# Rows of the right factor that are read fewer times than this are read where they are.
+_READS_PER_COPY = 4
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,20 @@ class Compressed:
         """The numbers of rows and of columns."""
         return len(self.starts) - 1, self.n_columns
 
-    def __getitem__(self, rows: slice) -> Self:
-        return replace(self, starts=self.starts[rows.start : rows.stop + 1])
+    @property
+    def parts(self) -> tuple[Indices, Indices, Array]:
+        """The arrays, as kernels take them."""
+        return self.starts, self.columns, self.values
+
+    def __getitem__(self, rows: slice) -> "Compressed":
+        starts = self.starts[rows.start : rows.stop + 1]
+        return Compressed(starts, self.columns, self.values, self.n_columns)
 
     def transpose(self) -> "Compressed":
         """The transpose, in the same form."""
         starts = np.zeros(self.n_columns + 2, np.intp)
         parts = starts, np.empty_like(self.columns), np.empty_like(self.values)
-        kernels.transpose(self.starts, self.columns, self.values, *parts)
+        kernels.transpose(*self.parts, *parts)
         return Compressed(starts[:-1], *parts[1:], self.shape[0])
 
 
@@ -65,17 +72,24 @@ def write_product(out: Array, left: Any, right: Array) -> None:
     """``out[...] = left @ right``, on all threads."""
     factor = compact(left, right)
     if isinstance(factor, Compressed):
-        share(partial(_multiply_sparse, out, factor, right), _count_strips(out))
+        if _is_read_seldom(factor, right):
+            share(partial(_combine_rows, out, factor, right), len(out))
+        else:
+            share(partial(_multiply_strips, out, factor, right, False), _count_strips(out))
     elif out.shape[0] >= out.shape[1]:  # each thread packs the whole of the smaller factor
         share(lambda rows: np.matmul(factor[rows], right, out=out[rows]), out.shape[0])
     else:
         share(lambda part: np.matmul(factor, right[:, part], out=out[:, part]), out.shape[1])
 
 
-def multiply(out: Array, left: Factor, right: Array) -> None:
-    """``out[...] = left @ right``, on this thread and with the factor as it is."""
-    if isinstance(left, Compressed):
-        _multiply_sparse(out, left, right, slice(0, _count_strips(out)))
+def multiply(out: Array, left: Factor, right: Array, *, adds: bool = False) -> None:
+    """Write or add ``left @ right`` to `out`, on this thread and with the factor as it is."""
+    if isinstance(left, Compressed) and _is_read_seldom(left, right):
+        kernels.combine_rows(*left.parts, right, adds, out)
+    elif isinstance(left, Compressed):
+        _multiply_strips(out, left, right, adds, slice(0, _count_strips(out)))
+    elif adds:
+        out += left @ right
     else:
         np.matmul(left, right, out=out)
 
@@ -124,19 +138,17 @@ def _count_strips(matrix: Array) -> int:
     return len(range(0, matrix.shape[1] * matrix.itemsize, STRIP_BYTES))
 
 
-def _multiply_sparse(out: Array, left: Compressed, right: Array, strips: slice) -> None:
+def _is_read_seldom(left: Compressed, right: Array) -> bool:
+    n_entries: int = left.starts[-1] - left.starts[0]
+    return right.flags.c_contiguous and n_entries < _READS_PER_COPY * len(right)
+
+
+def _combine_rows(out: Array, left: Compressed, right: Array, rows: slice) -> None:
+    kernels.combine_rows(*left[rows].parts, right, False, out[rows])
+
+
+def _multiply_strips(out: Array, left: Compressed, right: Array, adds: bool, strips: slice) -> None:
     is_transposed = not right.flags.c_contiguous and len(right) >= SQUARE
     stored = np.ascontiguousarray(right.T if is_transposed else right)
-    block = np.empty(len(right) * STRIP_BYTES + _LINE, np.uint8)
-    tile = block[-block.ctypes.data % _LINE :][: len(right) * STRIP_BYTES]
-    kernels.multiply_sparse(
-        left.starts,
-        left.columns,
-        left.values,
-        stored,
-        is_transposed,
-        strips.start,
-        strips.stop,
-        tile.view(out.dtype).reshape(len(right), -1),
-        out,
-    )
+    span = strips.start, strips.stop
+    kernels.multiply_strips(*left.parts, stored, is_transposed, *span, adds, out)

@@ -13,7 +13,7 @@ from .batches import Average, Rows
 from .masks import Topology
 from .parameters import Parameters
 from .penalties import LifetimeSparsity, WeightPenalty, track_activity
-from .products import Factor, compact, multiply
+from .products import Factor, compact, dense, multiply
 from .threads import share, sharing
 from .units import HiddenUnits, VisibleUnits
 
@@ -82,9 +82,11 @@ class _Epoch:
         self.trainer, self.parameters, self.state = trainer, parameters, state
         self.rate, self.momentum = rate, momentum
         weights = parameters.weights
-        self.shrinkage = np.ravel(trainer.weight_penalty.shrinkage(rate, momentum))
-        inside = state.topology.inside() if state.topology else np.zeros(weights.shape, bool)
-        self.inside = inside.view(np.uint8)
+        shrinkage = trainer.weight_penalty.shrinkage(rate, momentum)
+        self.shrinkage, self.inside = np.ravel(shrinkage), None
+        if not shrinkage.is_even_decay():
+            inside = state.topology.inside() if state.topology else np.zeros(weights.shape, bool)
+            self.inside = inside.view(np.uint8)
         self.centre = (state.seen.means * trainer.centred).astype(weights.dtype)
         n_blocks = max(1, min(len(weights) // _LEAST_BLOCK_ROWS, weights.size // _LEAST_BLOCK))
         ends = (len(weights) * i // n_blocks for i in range(n_blocks + 1))
@@ -95,8 +97,8 @@ class _Epoch:
         squared_error = activity = 0.0
         n_probed = 0
         for step, rows in enumerate(data.batches(trainer.batch_size, rng)):
-            batch = data[rows]
-            factor = compact(batch, self.parameters.weights)
+            block = data.block(rows)
+            batch, factor = dense(block), compact(block, self.parameters.weights)
             inputs = self.parameters.hidden_input(factor)
             means, states = trainer.hidden.mean_and_sample(inputs, rng)
             fantasies, fantasy_means = self._fantasise(states)
@@ -146,19 +148,20 @@ class _Epoch:
         weights, hidden_bias, _ = self.parameters
         velocity, most_rows = self.state.velocity.weights, -(-len(weights) // len(self.blocks))
         positive, negative = batch.transpose(), compact(fantasies.T, fantasy_means)
-        rates = self.rate / len(means), -self.rate / len(fantasies)
-        constants = np.array(
-            [self.momentum, *rates, LARGEST_WEIGHT, *self.shrinkage], weights.dtype
-        )
+        # The two phases are summed with the negative one's sign and weight.
+        means, rate = means * (-len(fantasies) / len(means)), -self.rate / len(fantasies)
+        constants = np.array([self.momentum, rate, LARGEST_WEIGHT, *self.shrinkage], weights.dtype)
         centre_step = hidden_gradient * weights.dtype.type(self.rate)
         drifts = np.zeros((len(self.blocks), len(hidden_bias)), weights.dtype)
 
         def step(part: slice) -> None:
-            sums = np.empty((2, most_rows, len(hidden_bias)), weights.dtype)
+            buffer = np.empty((most_rows, len(hidden_bias)), weights.dtype)
             for rows, drift in zip(self.blocks[part], drifts[part], strict=True):
-                multiply(sums[0, : rows.stop - rows.start], positive[rows], means)
-                multiply(sums[1, : rows.stop - rows.start], negative[rows], fantasy_means)
-                own = weights[rows], velocity[rows], sums, self.inside[rows], self.centre[rows]
+                sums = buffer[: rows.stop - rows.start]
+                multiply(sums, negative[rows], fantasy_means)
+                multiply(sums, positive[rows], means, adds=True)
+                inside = None if self.inside is None else self.inside[rows]
+                own = weights[rows], velocity[rows], sums, inside, self.centre[rows]
                 if not kernels.update_weights(*own, centre_step, drift, constants):
                     raise DivergenceError
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks.measure import peak_bytes
 from rbm import DBN, MSRRBM, RBM, CaRBM, SpRBM, products, training
-from rbm.products import product, write_product
+from rbm.products import compact, multiply, product, write_product
 from rbm.threads import sharing
 from tests.rbm.machines import DIGITS, FEW, LABELS, assert_same_parameters, parameters_of
 
@@ -81,6 +81,8 @@ def test_products(form, dtype, order, density, n_threads):
         whole = product(form(left), right)
     assert_allclose(out, left @ right, rtol=0, atol=tolerance)
     assert_allclose(whole, left @ right, rtol=0, atol=tolerance)
+    multiply(out, compact(form(-left / 2), right), right, adds=True)
+    assert_allclose(out, left @ right / 2, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("options", [{"center": True}, {"persistent": True, "mask_alpha": 0.5}])
