@@ -102,12 +102,12 @@ def test_training_raises_the_exact_likelihood(options):
     assert entropy(truth, np.exp(model.log_likelihood(states))) < entropy(truth, independent) / 4
 
 
-@pytest.mark.parametrize("l1_step", ["sign", "prox"])
+@pytest.mark.parametrize(("l1", "l1_step"), [(0.05, "sign"), (0.05, "prox"), (0, "sign")])
 @pytest.mark.parametrize("mask_alpha", [None, 0.5])
-def test_penalties_and_schedules_follow_their_equations(l1_step, mask_alpha):
+def test_penalties_and_schedules_follow_their_equations(l1, l1_step, mask_alpha):
     """The hidden units are held off, so that the penalty alone moves the weights."""
     W = np.random.default_rng(0).normal(0, 0.2, (5, 64))
-    rates, momenta, l1, l2 = [0.3, 0.1, 0.2], [0.5, 0.8], 0.05, 0.2
+    rates, momenta, l2 = [0.3, 0.1, 0.2], [0.5, 0.8], 0.2
     options = {"learning_rate": rates, "momentum": momenta, "batch_size": len(FEW)}
     options |= {"l1": l1, "l2": l2, "l1_step": l1_step, "mask_alpha": mask_alpha}
     model, velocity = RBM.from_parameters(W, np.full(5, -500), np.zeros(64), **options), 0
