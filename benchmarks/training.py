@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.neural_network import BernoulliRBM
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import cardinf as ci
 from rbm import MSRRBM, RBM, CaRBM, datasets
@@ -76,6 +76,13 @@ def _shares(fit: Callable) -> list[float]:
     return [seconds / sum(own.values()) for seconds in (*parts, sum(own.values()) - sum(parts))]
 
 
+def _blas() -> str:
+    """Which kernels BLAS chose, since a third or more of an epoch is theirs."""
+    libraries = [library for library in threadpool_info() if library["user_api"] == "blas"]
+    names = {f"{lib['internal_api']} {lib.get('architecture', '')}".strip() for lib in libraries}
+    return f"BLAS: {', '.join(sorted(names)) or 'unknown'}."
+
+
 def epochs() -> list[str]:
     """The time of an epoch beside scikit-learn's."""
     on_digits = {
@@ -102,7 +109,7 @@ def epochs() -> list[str]:
         profiles.append([f"{share * one[1] / one[0]:.2f} ×" for share in _shares(fits[1])])
     parts = zip([*_PARTS, "Python, small array operations and setting up"], *profiles, strict=True)
     header = "Part of the `CaRBM`'s time on one thread", "MNIST", "20 Newsgroups"
-    return [*tables, table(header, list(parts)), machine(["scikit-learn"])]
+    return [*tables, table(header, list(parts)), f"{machine(['scikit-learn'])} {_blas()}"]
 
 
 def trained_logits() -> list[str]:
