@@ -15,6 +15,7 @@ Shape = tuple[int, ...]
 
 LARGEST_COTANGENT = np.float64(1e250)  # leaves room to sum any row
 _LARGE_COPY = 1 << 18
+_CACHED_COPY = 1 << 16  # values; so many are checked while they are still in the cache
 _COPIES_PER_UNIT = 8  # how many values are copied in the time of one unit's inference
 
 
@@ -82,27 +83,30 @@ def require_unit_axis(array: Any, name: str) -> None:
         raise ValueError(f"{name} needs a last axis over the units; for one unit, pass [{array}]")
 
 
-def _copy_counting_nan(array: NDArray[Any]) -> tuple[Floats, int]:
+def _copy_finding_nan(array: NDArray[Any]) -> tuple[Floats, bool]:
     """A large copy is shared among the threads, or it would be much of a query's time."""
     if array.size < _LARGE_COPY:
         copy = np.array(array, result_dtype(array), order="C")
-        return copy, int(np.count_nonzero(np.isnan(copy)))
-    copy, counts = allocate(array.shape, result_dtype(array), "a copy of logits"), []
+        return copy, bool(np.count_nonzero(np.isnan(copy)))
+    copy, minima = allocate(array.shape, result_dtype(array), "a copy of logits"), []
+    step = max(1, _CACHED_COPY * len(array) // array.size)
 
     def fill(part: slice) -> None:
-        copy[part] = array[part]
-        counts.append(np.count_nonzero(np.isnan(copy[part])))
+        for start in range(part.start, part.stop, step):
+            piece = slice(start, min(start + step, part.stop))
+            copy[piece] = array[piece]
+            minima.append(copy[piece].min())
 
     run_blocks(fill, len(array), -(-array.size // len(array) // _COPIES_PER_UNIT))
-    return copy, int(sum(counts))
+    return copy, bool(np.isnan(minima).any())
 
 
 def check_logits(value: Any) -> Floats:
     """A private copy of the logits."""
     array = as_real_array(value, "logits")
     require_unit_axis(array, "logits")
-    logits, n_nan = _copy_counting_nan(array)
-    if n_nan:
+    logits, has_nan = _copy_finding_nan(array)
+    if has_nan:
         raise ValueError(
             f"logits contain NaN, first at {first_index(np.isnan(logits))}; "
             f"to switch a unit off or to pad a row, use -inf"

@@ -63,9 +63,11 @@ def test_blocks_run_at_once_and_a_helpers_error_reaches_the_caller(threads):
 def test_a_large_copy_is_whole_and_checked_on_every_thread(threads):
     threads(3)
     x = np.random.default_rng(0).normal(size=(700, 1000))
-    np.testing.assert_array_equal(ci.Cardinality(x.T).logits, x.T)
+    x[0, :2] = -np.inf, np.inf
+    for layout in x.T, x.ravel(), x.reshape(2, -1):
+        assert_array_equal(ci.Cardinality(layout).logits, layout)
     x[-1, 5] = np.nan
-    with pytest.raises(ValueError, match=r"NaN, first at \(699, 5\)"):
+    with np.errstate(all="raise"), pytest.raises(ValueError, match=r"NaN, first at \(699, 5\)"):
         ci.Cardinality(x)
 
 
