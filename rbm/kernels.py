@@ -1,6 +1,6 @@
 """The loops that NumPy would need many passes for.
 
-They are compiled in each process, in about a second, and are not cached: numba's own cache is
+They are compiled in each process, in about two seconds, and are not cached: numba's own cache is
 unsafe when several workers fill it at once.
 """
 
