@@ -95,7 +95,7 @@ def _copy_finding_nan(array: NDArray[Any]) -> tuple[Floats, bool]:
         for start in range(part.start, part.stop, step):
             piece = slice(start, min(start + step, part.stop))
             copy[piece] = array[piece]
-            minima.append(copy[piece].min())
+            minima.append(copy[piece].min())  # NaN if any value is, and needs no mask
 
     run_blocks(fill, len(array), -(-array.size // len(array) // _COPIES_PER_UNIT))
     return copy, bool(np.isnan(minima).any())
