@@ -13,6 +13,7 @@ from benchmarks import (
     parallel,
     processors,
     report,
+    speed_map,
     training,
     workloads,
 )
@@ -30,6 +31,7 @@ def inference() -> list[str]:
         workloads.samples,
         workloads.two_threads,
         workloads.tables,
+        workloads.concave_table,
         workloads.long_row,
         workloads.count_distribution,
         workloads.overheads,
@@ -50,6 +52,7 @@ def inference() -> list[str]:
 _GRAPHS = "graph-performance.md"
 SUITES = {
     "inference": (inference, "performance.md"),
+    "map": (speed_map.speed_map, "performance.md"),
     "trained": (training.trained_logits, "performance.md"),
     "processors": (processors.processors, "performance.md"),
     "uai": (uai.uai, _GRAPHS),

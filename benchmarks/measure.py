@@ -14,15 +14,15 @@ from cardinf._runtime.memory import spare_blocks
 
 Job = Callable[[], Any]
 
-_LEAST_ROUNDS, _SECONDS, _BURST_SECONDS = 3, 3.0, 0.02
+_LEAST_ROUNDS, _BURST_SECONDS = 3, 0.02
 
 
-def best_times(*jobs: Job) -> list[float]:
+def best_times(*jobs: Job, seconds: float = 3.0) -> list[float]:
     """Each job's best seconds a call. The jobs take turns, so that they meet the same noise."""
     for job in jobs:
         job()
     best = [float("inf")] * len(jobs)
-    rounds, end = 0, time.perf_counter() + _SECONDS
+    rounds, end = 0, time.perf_counter() + seconds
     while rounds < _LEAST_ROUNDS or time.perf_counter() < end:
         rounds += 1
         for i, job in enumerate(jobs):

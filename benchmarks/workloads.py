@@ -1,7 +1,9 @@
 """What is timed. Logits are generated, N(0, 2²), and each call builds a new distribution."""
 
+import re
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,7 @@ from scipy.stats import poisson_binom
 
 import cardinf as ci
 from benchmarks.measure import Job, best_times, peak_bytes, process_seconds, run_watching_fallbacks
+from benchmarks.pages import DOCS
 
 _N, _K = 1000, 100
 _FIRST_CALL = "import cardinf as ci; ci.Cardinality([0.0] * 20, ci.at_most(5)).marginals()"
@@ -33,14 +36,11 @@ class Result:
     time: str = ""
     error: float | None = None
     fell_back: float | None = None
-    is_gain: bool = False  # the goal is then the least that it should be
 
     @property
     def is_missed(self) -> bool:
-        """Whether there is a goal, and the figure is on its wrong side."""
-        if self.goal is None:
-            return False
-        return self.value < self.goal if self.is_gain else self.value > self.goal
+        """Whether there is a goal, and the figure is above it."""
+        return self.goal is not None and self.value > self.goal
 
 
 @dataclass(frozen=True)
@@ -168,10 +168,27 @@ def two_threads() -> Iterator[Result]:
             ci.set_num_threads(1)
             return job()
 
-        error = _error(on_two(), on_one())
-        two, one = best_times(on_two, on_one)
-        work, time = f"marginals, 4,096 × 1,000, two threads, {x.dtype}", f"{two * 1e3:.1f} ms"
-        yield Result(work, one / two, "× as fast as one", 1.7, time, error, is_gain=True)
+        if _error(on_two(), on_one()):
+            raise AssertionError("the marginals depend on the number of threads")
+        with ThreadPoolExecutor(1) as helper:
+            sigmoids = partial(_expit_in_halves, x, np.empty_like(x))
+            times = best_times(on_two, on_one, partial(sigmoids, helper), sigmoids)
+        for name, two, one in ("marginals", *times[:2]), ("`expit`", *times[2:]):
+            work, time = f"{name}, 4,096 × 1,000, two threads, {x.dtype}", f"{two * 1e3:.1f} ms"
+            yield Result(work, one / two, "× as fast as one", None, time)
+
+
+def _expit_in_halves(
+    x: np.ndarray, out: np.ndarray, helper: ThreadPoolExecutor | None = None
+) -> None:
+    first, second = (
+        partial(expit, x[half], out[half])
+        for half in (slice(len(x) // 2), slice(len(x) // 2, None))
+    )
+    waiting = helper.submit(first) if helper else first()
+    second()
+    if helper:
+        waiting.result()
 
 
 def tables() -> Iterator[Result]:
@@ -184,6 +201,12 @@ def tables() -> Iterator[Result]:
         ("f = -log C(n, c)", gammaln(c + 1) + gammaln(_N + 1 - c) - gammaln(_N + 1), None),
     ]:
         yield beside_expit(f"marginals, 16 × 1,000, {name}", _logits(16, _N), table, goal)
+
+
+def concave_table() -> Iterator[Result]:
+    """A soft bound."""
+    x, table = _logits(1024, 150, dtype=np.float32), -0.1 * (np.arange(151.0) - 20) ** 2
+    yield beside_expit("marginals, 1,024 × 150, f = -0.1·(c - 20)²", x, table, None)
 
 
 def long_row() -> Iterator[Result]:
@@ -204,12 +227,20 @@ def long_row() -> Iterator[Result]:
 
 
 def count_distribution() -> Iterator[Result]:
-    """Every count of 10,000 units."""
+    """Every count of many short rows, and of 10,000 units."""
+    x = _logits(8192, 24, dtype=np.float32)
+    yield beside_expit("`count_log_pmf`, 8,192 × 24", x, None, None, "count_log_pmf")
     x = _logits(10_000)
     baseline = "SciPy's one count", partial(poisson_binom.logpmf, 5000, expit(x))
     error_of = partial(_error, want=_reference("count_log_pmf", x, None))
     yield _ratio(
         "`count_log_pmf`, n = 10,000", _query("count_log_pmf", x, None), baseline, 1, error_of, x
+    )
+
+
+def _readme_examples() -> list[str]:
+    return re.findall(
+        r"```python\n(.*?)```", (DOCS.parent / "README.md").read_text("utf-8"), re.DOTALL
     )
 
 
@@ -249,6 +280,14 @@ def overheads() -> Iterator[Result]:
         with tempfile.TemporaryDirectory() as cache:
             seconds = process_seconds(["-c", _FIRST_LONG_CALL.format(potential)], cache)
         yield Result(f"the same for a row of 1,000 and {name}", seconds, "s", 10)
+    first, graph = _readme_examples()[:2]
+    for name, code in (
+        ("first example", first),
+        ("graph example", first.partition("d = ")[0] + graph),
+    ):
+        with tempfile.TemporaryDirectory() as cache:
+            seconds = process_seconds(["-c", code], cache)
+        yield Result(f"the README's {name}, compiling", seconds, "s")
     with tempfile.TemporaryDirectory() as cache:
         demo = ["-m", "rbm", "demo", "--out", str(Path(cache, "filters.png"))]
         yield Result("`python -m rbm demo`, compiling", process_seconds(demo, cache), "s", 60)

@@ -14,7 +14,6 @@ from ._runtime.threads import run_blocks
 Shape = tuple[int, ...]
 
 LARGEST_COTANGENT = np.float64(1e250)  # leaves room to sum any row
-_SMALL_COPY = 1 << 14
 _CACHED_COPY = 1 << 16  # values; so many are checked while they are still in the cache
 _COPIES_PER_UNIT = 8  # how many values are copied in the time of one unit's inference
 
@@ -85,7 +84,7 @@ def require_unit_axis(array: Any, name: str) -> None:
 
 def _copy_finding_nan(array: NDArray[Any]) -> tuple[Floats, bool]:
     """A large copy is shared among the threads, or it would be much of a query's time."""
-    if array.size < _SMALL_COPY:
+    if array.size < _CACHED_COPY:
         copy = np.array(array, result_dtype(array), order="C")
         return copy, bool(np.count_nonzero(np.isnan(copy)))
     copy, minima = allocate(array.shape, result_dtype(array), "a copy of logits"), []
@@ -148,12 +147,13 @@ def check_states(value: Any, n: int) -> Flags:
     """Binary states as contiguous booleans, with a last axis of n."""
     states = spread_over_units(as_real_array(value, "h"), n, "h")
     require_memory(3 * states.size, "h")
-    if states.dtype != np.bool_ and (is_other := (states != 0) & (states != 1)).any():
-        index = first_index(is_other)
+    is_on = np.ascontiguousarray(states != 0)
+    if states.dtype != np.bool_ and np.count_nonzero(states == 1) != np.count_nonzero(is_on):
+        index = first_index(is_on & (states != 1))
         raise ValueError(
             f"h must hold only 0 and 1, but holds {states[index]} at {index}; round or threshold it"
         )
-    return np.ascontiguousarray(states != 0)
+    return is_on
 
 
 def check_cotangent(value: Any, n: int, dtype: DTypeLike) -> Floats:

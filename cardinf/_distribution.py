@@ -14,6 +14,7 @@ from ._engine.calibration import calibrate, logit
 from ._engine.divergence import kl_divergence
 from ._engine.engine import Engine
 from ._engine.finite_difference import central_difference
+from ._engine.log_marginals import log_marginals
 from ._kernels.common.rows import Cotangents
 from ._kernels.numerics.arrays import Floats
 from ._potentials import Bounds, PotentialLike, batch_shape_of, resolve_event, resolve_potential
@@ -158,6 +159,17 @@ class Cardinality:
         """P(h_j = 1), of shape (..., n): the gradient of log Z in the logits."""
         return self._shaped(self._engine.solve("marginals"))
 
+    def log_marginals(self) -> Floats:
+        """log P(h_j = 1), of shape (..., n), with all its digits however small the marginal is.
+
+        Examples
+        --------
+        >>> import cardinf as ci
+        >>> ci.Cardinality([0, -1000], ci.exactly(1)).log_marginals()[1:]
+        array([-1000.])
+        """
+        return self._shaped(log_marginals(self._engine))
+
     def messages(self) -> Floats:
         """The log-odds that the potential and the other units send to each unit, (..., n).
 
@@ -194,7 +206,8 @@ class Cardinality:
         """
         counts = resolve_event(event, self._n)
         shape = _checks.broadcast(distribution=self._batch_shape, event=batch_shape_of(counts))
-        wholes, engine = self._anchors_for(shape), self._engine.broadcast_to(shape)
+        engine = self._engine.widened()  # the two totals may cancel
+        wholes, engine = self._anchors_for(engine, shape), engine.broadcast_to(shape)
         parts = engine.with_batch(restrict(engine.batch, counts, shape)).anchors(
             allow_infeasible=True
         )
@@ -251,7 +264,10 @@ class Cardinality:
         """
         states = _checks.check_states(h, self._n)
         shape = _checks.broadcast(distribution=self._batch_shape, h=states.shape[:-1])
-        anchors, state_of = self._anchors_for(shape), row_numbers(states.shape[:-1], shape)
+        anchors, state_of = (
+            self._anchors_for(self._engine, shape),
+            row_numbers(states.shape[:-1], shape),
+        )
         engine = self._engine.broadcast_to(shape)
         return self._shaped(engine.log_prob(anchors, as_rows(states), state_of), shape)
 
@@ -327,10 +343,7 @@ class Cardinality:
         array([ 0.25, -0.25])
         """
         _checks.check_gradient_options(wrt, scheme, step)
-        cotangents = _checks.check_cotangent(cotangent, self._n, self._logits.dtype)
-        shape = _checks.broadcast(distribution=self._batch_shape, cotangent=cotangents.shape[:-1])
-        engine = self._engine.broadcast_to(shape)
-        g = Cotangents(as_rows(cotangents), row_numbers(cotangents.shape[:-1], shape))
+        engine, g, shape = self._with_cotangent(cotangent)
         if scheme == "finite_difference":
             return self._shaped(central_difference(engine, g, step), shape)
         if wrt == "logits":
@@ -361,9 +374,17 @@ class Cardinality:
             self._cached_engine = Engine(batch, self._batch_shape, self._method)
         return self._cached_engine
 
-    def _anchors_for(self, shape: Shape) -> Floats:
+    def _with_cotangent(self, cotangent: ArrayLike) -> tuple[Engine, Cotangents, Shape]:
+        values = _checks.check_cotangent(cotangent, self._n, self._logits.dtype)
+        shape = _checks.broadcast(distribution=self._batch_shape, cotangent=values.shape[:-1])
+        g = Cotangents(as_rows(values), row_numbers(values.shape[:-1], shape))
+        return self._engine.broadcast_to(shape), g, shape
+
+    def _anchors_for(self, engine: Engine, shape: Shape) -> Floats:
+        if shape == self._batch_shape:
+            return engine.anchors()
         require_memory(72 * math.prod(shape), "the broadcast rows")
-        return self._engine.anchors()[row_numbers(self._batch_shape, shape)]
+        return engine.anchors()[row_numbers(self._batch_shape, shape)]
 
     def _shaped(
         self, rows: Floats, shape: Shape | None = None, dtype: DTypeLike | None = None

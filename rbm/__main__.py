@@ -5,6 +5,7 @@ import contextlib
 import io
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m rbm", description="Sparse Boltzmann machines on cardinf."
     )
+    parser.add_argument("--version", action="version", version=f"cardinf {version('cardinf')}")
     commands = parser.add_subparsers(dest="command", required=True)
     demo = commands.add_parser("demo", help="train a CaRBM on handwritten digits")
     demo.add_argument(

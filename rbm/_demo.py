@@ -23,9 +23,9 @@ def run_demo(picture: Path) -> None:
     )
     print(
         f"Training a CaRBM on {len(train):,} handwritten digits: "
-        f"{_N_UNITS} hidden units, at most {_K} on."
+        f"{_N_UNITS} hidden units, at most {_K} on.",
+        flush=True,
     )
-    print("The first run compiles the kernels, so the bar takes a moment to start.", flush=True)
     model = CaRBM(_N_UNITS, k=_K, n_iter=150, verbose=1, random_state=0).fit(train)
 
     train_features, features = model.transform(train), model.transform(test)

@@ -43,6 +43,7 @@ def assert_matches_enumeration(logits, potential):
         exact = Enumeration(d.logits, ci.potential_table(potential, n))
         for query in "log_partition", "messages", "max_messages", "count_log_pmf", "entropy":
             assert_logs(getattr(d, query)(), getattr(exact, query)())
+        assert_logs(d.log_marginals(), exact.log_marginals())
         assert_logs(d.log_prob(exact.states), exact.log_probs)
         assert_probabilities(d.marginals(), exact.marginals())
         assert_probabilities(d.covariance(), exact.covariance())

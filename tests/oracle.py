@@ -80,6 +80,10 @@ class Enumeration:
     def marginals(self):
         return self.probs @ self.states
 
+    def log_marginals(self):
+        parts = (list(itertools.compress(self._scores, is_on)) for is_on in self.states.T)
+        return np.array([_difference(_log_sum_exp(part), self._log_z) for part in parts])
+
     def _messages(self, combine):
         def side(j, value):
             return combine(
@@ -171,6 +175,9 @@ class Recursion:
 
     def marginals(self):
         return np.array(self._marginals, dtype=float)
+
+    def log_marginals(self):
+        return np.array([mp.log(marginal) for marginal in self._marginals], dtype=float)
 
     def messages(self):
         return np.array([mp.log(on) - mp.log(off) for off, on in self._sums], dtype=float)

@@ -130,8 +130,12 @@ class Adapter(Generic[Array]):
         return self._ask("log_partition")
 
     def marginals(self) -> Array:
-        """P(h_j = 1), of shape (..., n)."""
+        """P(h_j = 1), of shape (..., n). For a loss on their logs, use `log_marginals`."""
         return self._ask("marginals")
+
+    def log_marginals(self) -> Array:
+        """log P(h_j = 1), (..., n). It and its gradient are right however small the marginal."""
+        return self._ask("log_marginals")
 
     def messages(self) -> Array:
         """The log-odds that the rest sends to each unit, (..., n). It has no gradient."""

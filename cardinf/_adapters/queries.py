@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .._checks import LARGEST_COTANGENT
 from .._distribution import Cardinality
+from .._engine.log_marginals import log_marginals_vjp
 from .._kernels.numerics.arrays import Flags, Floats
 from .._potentials import potential_table
 from .operands import Backend, Operands, dense_table, pack
@@ -136,6 +137,12 @@ def _of_marginals(
     return *_ask_both(backend, "vjp", operands.with_argument(g), needs), None
 
 
+def _of_log_marginals(
+    backend: Backend, operands: Operands[Any], _: Any, needs: Needs, g: Any
+) -> Gradients:
+    return *_ask_both(backend, "log_vjp", operands.with_argument(g), needs), None
+
+
 def _of_vjp(backend: Backend, operands: Operands[Any], _: Any, needs: Needs, g: Any) -> Gradients:
     """The covariance is symmetric."""
     return None, None, backend.ask("vjp_in_logits", operands.with_argument(g)) if needs[2] else None
@@ -148,6 +155,11 @@ def _of_log_pmf(
     in_table = g - backend.xp.exp(value) * g.sum(-1)[..., None] if needs[1] else None
     in_logits = backend.ask("log_pmf_vjp", operands.with_argument(g)) if needs[0] else None
     return in_logits, in_table, None
+
+
+def _log_vjp(d: Cardinality, cotangent: Floats, *, in_table: bool) -> Floats:
+    engine, g, shape = d._with_cotangent(cotangent)
+    return d._shaped(log_marginals_vjp(engine, g, in_table=in_table), shape)
 
 
 def _in_float64(d: Cardinality) -> Cardinality:
@@ -215,6 +227,9 @@ QUERIES = {
         Cardinality.log_partition, "", _of_log_partition, if_infeasible=-np.inf
     ),
     "marginals": _differentiable(Cardinality.marginals, "n", _of_marginals),
+    "log_marginals": _differentiable(
+        Cardinality.log_marginals, "n", _of_log_marginals, if_infeasible=-np.inf
+    ),
     "entropy": _differentiable(Cardinality.entropy, "", _of_entropy),
     "count_log_pmf": _differentiable(Cardinality.count_log_pmf, "c", _of_log_pmf, **_LOG),
     "count_log_prob": _differentiable(Cardinality.count_log_prob, "", _of_event, **_LOG),
@@ -247,6 +262,8 @@ QUERIES = {
     ),
     "vjp_in_table": Query(lambda d, g: d.marginals_vjp(g, wrt="potential"), "c", 0, _is_cotangent),
     # Only the formulas above ask for these.
+    "log_vjp_in_logits": Query(lambda d, g: _log_vjp(d, g, in_table=False), "n", 0, _is_cotangent),
+    "log_vjp_in_table": Query(lambda d, g: _log_vjp(d, g, in_table=True), "c", 0, _is_cotangent),
     "log_pmf_vjp": Query(_log_pmf_vjp, "n", 0, _is_cotangent),
     "score_in_logits": Query(lambda d, s: _score_covariance(d, s, in_table=False), "n"),
     "score_in_table": Query(lambda d, s: _score_covariance(d, s, in_table=True), "c"),

@@ -15,6 +15,7 @@ from .._kernels.common.rows import (
     HIGH,
     LOGITS,
     LOW,
+    POTENTIAL,
     TABLE,
     Batch,
     describe_all,
@@ -50,16 +51,26 @@ def _limits(bounds: Bounds | None, n: int) -> tuple[Bound, Bound]:
     return np.clip(low, 0, n + 1), np.clip(high, -1, n)
 
 
-def _flat_table(n: int) -> Floats:
-    return _read_only(np.zeros((1, n + 1)))
+def _bounds_as_potentials(bounds: Bounds | None, n: int) -> tuple[Floats, Integers]:
+    """A table, and potentials in the batch shape of the bounds."""
+    low, high = np.broadcast_arrays(*_limits(bounds, n))
+    potentials = allocate((*low.shape, COLUMNS), np.int64, "the bounds")
+    potentials[..., TABLE], potentials[..., FORM] = 0, FLAT
+    potentials[..., LOW], potentials[..., HIGH] = low, high
+    return _read_only(np.zeros((1, n + 1))), potentials
 
 
 @functools.lru_cache(64)
-def _shared_bounds(n_rows: int, n: int, low: int, high: int) -> tuple[Floats, Integers]:
-    """The table and lookup of a small batch under one pair of bounds; they are slow to build."""
-    lookup = np.tile(np.array([0, 0, *_limits(Bounds(low, high), n), FLAT], np.int64), (n_rows, 1))
-    lookup[:, LOGITS] = np.arange(n_rows)
-    return _flat_table(n), lookup
+def _shared_bounds(n_rows: int, n: int, low: int, high: int) -> tuple[Floats, Integers, Integers]:
+    """All but the logits of a small batch under one pair of bounds, which is slow to build."""
+    table, potentials = _bounds_as_potentials(Bounds(low, high), n)
+    return table, potentials[None], _lookup((n_rows,), (), (n_rows,))
+
+
+def _lookup(of_logits: Shape, of_potentials: Shape, shape: Shape) -> Integers:
+    lookup = allocate((*shape, 2), np.int64, "the broadcast rows")
+    lookup[..., LOGITS], lookup[..., POTENTIAL] = _numbered(of_logits), _numbered(of_potentials)
+    return lookup.reshape(-1, 2)
 
 
 def _read_only(array: Floats) -> Floats:
@@ -75,26 +86,33 @@ def make_batch(logits: Floats, potential: Bounds | Floats | None, shape: Shape) 
         low, high = (0, n) if potential is None else (potential.low, potential.high)
         if isinstance(low, int) and isinstance(high, int):
             return Batch(logits.reshape(n_rows, n), *_shared_bounds(n_rows, n, low, high))
-    lookup = allocate((*shape, COLUMNS), np.int64, "the broadcast rows")
     if isinstance(potential, np.ndarray):
-        tables = as_rows(potential)
-        lookup[..., TABLE] = _numbered(potential.shape[:-1])
-        lookup[..., LOW:] = describe_all(tables).reshape(*potential.shape[:-1], 3)
+        tables, own_shape = as_rows(potential), potential.shape[:-1]
+        potentials = _tables_as_potentials(tables)
     else:
-        tables = _flat_table(n)
-        lookup[..., TABLE], lookup[..., FORM] = 0, FLAT
-        lookup[..., LOW], lookup[..., HIGH] = _limits(potential, n)
-    lookup[..., LOGITS] = _numbered(logits.shape[:-1])
-    return Batch(as_rows(logits), tables, lookup.reshape(-1, COLUMNS))
+        tables, potentials = _bounds_as_potentials(potential, n)
+        own_shape = potentials.shape[:-1]
+    lookup = _lookup(logits.shape[:-1], own_shape, shape)
+    return Batch(as_rows(logits), tables, as_rows(potentials), lookup)
+
+
+def _tables_as_potentials(tables: Floats) -> Integers:
+    return np.column_stack([np.arange(len(tables)), describe_all(tables)])
+
+
+def row_potentials(batch: Batch) -> Integers:
+    """The TABLE, LOW, HIGH and FORM of each row."""
+    require_memory(8 * COLUMNS * len(batch.lookup), "the broadcast rows")
+    return batch.potentials[batch.lookup[:, POTENTIAL]]
 
 
 def take(batch: Batch, rows: slice | Integers) -> Batch:
     """Some rows of a batch, sharing its operands."""
     if not isinstance(rows, slice):
-        require_memory(8 * COLUMNS * rows.size, "the broadcast rows")
+        require_memory(16 * rows.size, "the broadcast rows")
     elif rows.stop - rows.start == len(batch.lookup):
         return batch
-    return Batch(batch.logits, batch.tables, batch.lookup[rows])
+    return batch._replace(lookup=batch.lookup[rows])
 
 
 def extract(batch: Batch, rows: slice | Integers, *, sort: bool = False) -> Batch:
@@ -110,14 +128,20 @@ def with_logits(batch: Batch, logits: Floats) -> Batch:
     """The same potentials with a copy of other logits, one row for each row of the batch."""
     lookup = batch.lookup.copy()
     lookup[:, LOGITS] = np.arange(len(lookup))
-    return Batch(_read_only(np.array(logits, np.float64, order="C")), batch.tables, lookup)
+    return widened(batch._replace(logits=np.array(logits, np.float64, order="C"), lookup=lookup))
+
+
+def widened(batch: Batch) -> Batch:
+    """The same batch with float64 logits."""
+    require_memory(8 * batch.logits.size, "the logits in float64")
+    return batch._replace(logits=_read_only(batch.logits.astype(np.float64, copy=False)))
 
 
 def dense_tables(batch: Batch) -> Floats:
     """Each row's potential as a table of its own."""
-    counts, lookup = np.arange(batch.tables.shape[1]), batch.lookup
-    is_within = (counts >= lookup[:, LOW, None]) & (counts <= lookup[:, HIGH, None])
-    return np.where(is_within, batch.tables[lookup[:, TABLE]], -np.inf)
+    counts, own = np.arange(batch.tables.shape[1]), row_potentials(batch)
+    is_within = (counts >= own[:, LOW, None]) & (counts <= own[:, HIGH, None])
+    return np.where(is_within, batch.tables[own[:, TABLE]], -np.inf)
 
 
 def allowed_counts(batch: Batch) -> Flags:
@@ -131,23 +155,22 @@ def allowed_counts(batch: Batch) -> Flags:
 
 def restrict(batch: Batch, event: Bounds | Flags, shape: Shape) -> Batch:
     """Forbid the counts outside an event, in a batch that is already broadcast to `shape`."""
-    lookup, n = batch.lookup.copy(), batch.logits.shape[1]
-    if isinstance(event, Bounds):
-        low, high = (np.broadcast_to(end, shape).reshape(-1) for end in _limits(event, n))
-        lookup[:, LOW], lookup[:, HIGH] = (
-            np.maximum(lookup[:, LOW], low),
-            np.minimum(lookup[:, HIGH], high),
-        )
-        return batch._replace(lookup=lookup)
-    events = as_rows(event)
-    pairs = lookup[:, TABLE] * len(events) + row_numbers(event.shape[:-1], shape)
-    pairs, lookup[:, TABLE] = np.unique(pairs, return_inverse=True)
-    require_memory(17 * pairs.size * (n + 1), "the events' tables")
-    table_of, event_of = np.divmod(pairs, max(1, len(events)))
-    tables = _read_only(np.where(events[event_of], batch.tables[table_of], -np.inf))
-    low, high, lookup[:, FORM] = describe_all(tables)[lookup[:, TABLE]].T
-    lookup[:, LOW], lookup[:, HIGH] = (
-        np.maximum(lookup[:, LOW], low),
-        np.minimum(lookup[:, HIGH], high),
+    n, lookup = batch.logits.shape[1], batch.lookup.copy()
+    events: NDArray[Any] = (
+        _bounds_as_potentials(event, n)[1] if isinstance(event, Bounds) else event
     )
-    return Batch(batch.logits, tables, lookup)
+    event_of, events = row_numbers(events.shape[:-1], shape), as_rows(events)
+    pairs = lookup[:, POTENTIAL] * len(events) + event_of
+    pairs, lookup[:, POTENTIAL] = np.unique(pairs, return_inverse=True)
+    old, event_of = np.divmod(pairs, max(1, len(events)))
+    tables, potentials = batch.tables, batch.potentials[old]
+    if isinstance(event, Bounds):
+        limits = events[event_of]
+    else:
+        require_memory(17 * pairs.size * (n + 1), "the events' tables")
+        tables = _read_only(np.where(events[event_of], tables[potentials[:, TABLE]], -np.inf))
+        limits = _tables_as_potentials(tables)
+        potentials[:, [TABLE, FORM]] = limits[:, [TABLE, FORM]]
+    potentials[:, LOW] = np.maximum(potentials[:, LOW], limits[:, LOW])
+    potentials[:, HIGH] = np.minimum(potentials[:, HIGH], limits[:, HIGH])
+    return Batch(batch.logits, tables, potentials, lookup)

@@ -12,17 +12,18 @@ from .._checks import InfeasibleError, Shape
 from .._kernels.common import count_pmf, mode
 from .._kernels.common.log_partition import INFEASIBLE, log_probabilities, log_shares, log_totals
 from .._kernels.common.route import Task, Traits
-from .._kernels.common.rows import FLAT, FORM, GENERAL, HIGH, Batch, Cotangents
+from .._kernels.common.rows import LOW, Batch, Cotangents
 from .._kernels.numerics.arrays import Flags, Floats, Integers
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.memory import allocate, require_memory
 from .._runtime.simd import WIDTH, padded
 from .._runtime.threads import run_blocks
-from .batch import extract, row_numbers, take, with_logits
+from .batch import extract, row_numbers, row_potentials, take, widened, with_logits
 from .chain_runner import ChainRunner, find_modes
-from .routes import itinerary
+from .routes import Step, itineraries, itinerary
 
 _ROW_OVERHEAD = 8 * WIDTH  # what a row costs beside its units, counted in units
+_UNIT_COST = 3.0  # nanoseconds in the unit of `run_blocks`
 _PIECE_SIZE = 1 << 19
 _NO_ROWS = np.empty(0, np.int64)
 _SCRATCH = "the buffers for one row", "use shorter rows"
@@ -42,10 +43,16 @@ class Engine:
         self.batch, self.method = batch, method
         self.n_rows, self.n = len(batch.lookup), batch.logits.shape[1]
         self._shape, self._origins = shape, origins
+        self._shifts = np.empty(self.n_rows)
+        self._shifts.fill(np.nan)
 
     def with_batch(self, batch: Batch) -> "Engine":
         """An engine for a changed version of the same rows."""
         return Engine(batch, self._shape, self.method, self._origins)
+
+    def widened(self) -> "Engine":
+        """An engine for the same rows in float64."""
+        return self if self.batch.logits.itemsize == 8 else self.with_batch(widened(self.batch))
 
     def select(self, rows: Integers) -> "Engine":
         """An engine for some of the rows, which may repeat."""
@@ -75,7 +82,7 @@ class Engine:
         return out
 
     def anchors(self, *, allow_infeasible: bool = False) -> Floats:
-        """log Z as anchors."""
+        """log Z as anchors, whose excess is as precise as the logits."""
         out = self._empty(3, np.float64)
         if (rows := self._route("anchors", out)).size:
             out[rows] = modes = self._modes(rows, allow_infeasible=allow_infeasible)
@@ -84,14 +91,11 @@ class Engine:
         return out
 
     def log_partition(self) -> Floats:
-        """log Z. Short rows spare the detour through an anchor."""
-        out = self._empty(1)
-        if (rows := self._route("log_partitions", out)).size == self.n_rows:
-            self._run_on_rows(
-                log_totals, self.anchors(allow_infeasible=True), out, needs_buffer=True
-            )
-        elif rows.size:
-            out[rows, 0] = self.select(rows).log_partition()  # no row's route depends on the others
+        """log Z."""
+        anchors, out = self.anchors(allow_infeasible=True), self._empty(1)
+        self._run_on_rows(log_totals, anchors, out, needs_buffer=True)
+        if out.itemsize == 4 and (rows := np.isnan(out[:, 0]).nonzero()[0]).size:
+            out[rows, 0] = self.select(rows).with_batch(extract(self.batch, rows)).log_partition()
         return out[:, 0]
 
     def log_share(self, parts: Floats, wholes: Floats) -> Floats:
@@ -120,19 +124,23 @@ class Engine:
         """log P(Σh = c) for every count."""
         if self.method == "chain":
             return self.solve("log_pmfs", self.n + 1)
-        out, modes = self._empty(self.n + 1), self._modes(np.arange(self.n_rows))
+        if not (rows := self._route("log_pmfs", out := self._empty(self.n + 1))).size:
+            return out
+        modes = self._modes(rows)
 
-        def run(block: slice) -> None:
-            buffers, result = count_pmf.make_buffers(self.n), np.empty(out[block].shape)
-            count_pmf.log_pmfs(extract(self.batch, block), modes[block], result, buffers)
-            out[block] = result
+        def by_tree(block: slice) -> None:
+            batch, buffers = extract(self.batch, rows[block]), count_pmf.make_buffers(self.n)
+            result = np.empty((len(batch.lookup), self.n + 1))
+            count_pmf.log_pmfs(batch, modes[block], result, buffers)
+            out[rows[block]] = result
 
-        run_blocks(run, self.n_rows, 64 * self.n + _ROW_OVERHEAD)
+        run_blocks(by_tree, rows.size, 64 * self.n + _ROW_OVERHEAD)
         return out
 
     def sample(self, n_draws: int, key: np.uint64) -> Integers:
         """Draws of shape (n_draws, rows, n), as bytes."""
         out = allocate((n_draws, self.n_rows, self.n), np.uint8, "the sample")
+        out.fill(0)
         if not (n_draws and self.n):
             self.require_feasible()
         elif (rows := self._route("samples", out, key, n_draws)).size:
@@ -169,28 +177,44 @@ class Engine:
         """Run the routes, and return the rows that they left. A row has `per_row` results."""
         if self.method == "chain" or not self.n_rows:
             return np.arange(self.n_rows)
-        batch, solved = self.batch, np.zeros(self.n_rows * per_row, np.bool_)
-        n, forms, itemsize, width = (
-            self.n,
-            batch.lookup[:, FORM],
-            batch.logits.itemsize,
-            out.shape[-1],
-        )
-        form = GENERAL if np.count_nonzero(forms) else FLAT
-
-        def run(block: slice) -> None:
-            scratch = allocate((size,), np.float64, *_SCRATCH)
-            kernel(batch, Task(block.start, block.stop, solved, scratch, False), out, operand)
-
-        for cost, always, applies, kernel, size in itinerary(query, n, form, itemsize, width):  # noqa: B007 (`run` reads them)
-            traits = n, batch.lookup[:, HIGH], forms, itemsize, width, False
-            if always or np.count_nonzero(applies(Traits(*traits)) > solved[::per_row]):
-                # A covariance has many more values to write than its last axis.
-                run_blocks(run, solved.size, cost + out.size // solved.size - width)
-                if np.count_nonzero(solved) == solved.size:
-                    return _NO_ROWS
+        batch, size = self.batch, self.n_rows * per_row
+        itemsize, width = batch.logits.itemsize, out.shape[-1]
+        if len(batch.potentials) == 1:
+            low, high, form = batch.potentials[0, LOW:].tolist()
+            steps = itinerary(query, self.n, low, high, form, itemsize, width)
+            solved = np.zeros(size, np.bool_)
+            if not self._follow(steps, solved, size, out, operand):
+                return _NO_ROWS
+        else:
+            lows, highs, forms = row_potentials(batch)[:, LOW:].T
+            traits = Traits(self.n, lows, highs, forms, itemsize, width, False)
+            solved = np.ones(size, np.bool_)
+            for rows, steps in itineraries(query, traits):
+                own = np.repeat(~rows, per_row)
+                self._follow(steps, own, int(rows.sum()) * per_row, out, operand)
+                solved &= own
         left = (~solved).nonzero()[0]
         return left if per_row == 1 else np.unique(left // per_row)
+
+    def _follow(
+        self, steps: list[Step], solved: Flags, left: int, out: NDArray[Any], operand: Any
+    ) -> int:
+        """Try routes on the results that are left unsolved, and return how many still are."""
+
+        def run(block: slice) -> None:
+            scratch = allocate((size,), scratch_type, *_SCRATCH)
+            task = Task(block.start, block.stop, solved, self._shifts, scratch, False)
+            solver.kernel(self.batch, task, out, operand)
+
+        # A covariance has many more values to write than its last axis.
+        writing = out.size // solved.size - out.shape[-1]
+        for solver, cost, size, scratch_type in steps:  # noqa: B007 (`run` reads them)
+            if not left:
+                break
+            work = (cost / _UNIT_COST + writing) * left / solved.size
+            run_blocks(run, solved.size, int(work) + 1)
+            left = solved.size - int(np.count_nonzero(solved))
+        return left
 
     def _empty(self, width: int, dtype: DTypeLike | None = None) -> NDArray[Any]:
         return allocate((self.n_rows, width), dtype or self.batch.logits.dtype, "the result")

@@ -6,33 +6,56 @@ they all leave goes to the fallback: the chain, or for max-product a sort.
 
 import functools
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels.common.route import Route, Solver, Traits
+from .._kernels.flips import queries as flips
 from .._kernels.fourier import gradients, sampling
 from .._kernels.fourier import queries as fourier
+from .._kernels.lockstep import counts as lockstep_counts
 from .._kernels.lockstep import queries as lockstep
+from .._kernels.lockstep import sampling as lockstep_sampling
+from .._kernels.lockstep import single as single_lockstep
+from .._kernels.numerics.arrays import Flags
+from .._kernels.rejection import queries as rejection
 from .._kernels.selection import queries as selection
 from .._kernels.series import queries as series
 from .._runtime.simd import LINE
 
-ALIGNMENT = LINE // 8  # floats on top of a solver's scratch size, so that it can use `aligned`
-# A route's cost; whether it applies to any row, and its test if not; its kernel and scratch size.
-Step: TypeAlias = tuple[int, bool, Any, Any, int]
+ALIGNMENT = LINE // 4  # floats on top of a solver's scratch size, so that it can use `aligned`
 
 
-def _solvers(*modules: ModuleType) -> dict[str, Solver]:
-    return {name: x for m in modules for name, x in vars(m).items() if isinstance(x, Solver)}
+def _route(
+    name: str,
+    main: ModuleType,
+    *more: ModuleType,
+    takes_one_row: bool = True,
+    scratch: type = np.float64,
+) -> Route:
+    solvers = {key: x for m in (main, *more) for key, x in vars(m).items() if isinstance(x, Solver)}
+    return Route(name, main.applies, main.cost, solvers, takes_one_row, scratch)
 
 
 ROUTES = (
-    Route("series", series.applies, series.cost, _solvers(series)),
-    Route("lockstep", lockstep.applies, lockstep.cost, _solvers(lockstep)),
-    Route("fourier", fourier.applies, fourier.cost, _solvers(fourier, gradients, sampling)),
-    Route("selection", selection.applies, selection.cost, _solvers(selection)),
+    _route("single lockstep", single_lockstep, takes_one_row=False, scratch=np.float32),
+    _route("lockstep", lockstep, lockstep_counts, lockstep_sampling),
+    _route("flips", flips, takes_one_row=False),
+    _route("series", series),
+    _route("rejection", rejection),
+    _route("fourier", fourier, gradients, sampling),
+    _route("selection", selection),
 )
+
+
+class Step(NamedTuple):
+    """A route to try on some rows."""
+
+    solver: Solver
+    cost: float  # of the dearest of them
+    scratch_size: int
+    scratch_type: type
 
 
 def routes_for(query: str) -> list[Route]:
@@ -40,13 +63,30 @@ def routes_for(query: str) -> list[Route]:
     return [route for route in ROUTES if query in route.solvers]
 
 
+def itineraries(query: str, traits: Traits) -> list[tuple[Flags, list[Step]]]:
+    """For traits with an entry for each row: the rows that take the same routes, and those."""
+    routes = routes_for(query)
+    costs = np.full((len(routes), traits.high.size), np.inf)
+    for route, own in zip(routes, costs, strict=True):
+        with np.errstate(invalid="ignore"):  # where it does not apply
+            np.copyto(own, route.cost(traits), where=route.applies(traits))
+    ranks = np.where(np.sort(costs, axis=0) < np.inf, costs.argsort(axis=0, kind="stable") + 1, 0)
+    codes = (len(routes) + 1) ** np.arange(len(routes)) @ ranks
+    widest = traits._replace(low=traits.low.min(), high=traits.high.max(), form=traits.form.max())
+
+    def step(which: int, rows: Flags) -> Step:
+        solver = routes[which].solvers[query]
+        size = solver.scratch_size(widest, solver.buffers) + ALIGNMENT
+        return Step(solver, float(costs[which, rows].max()), int(size), routes[which].scratch_type)
+
+    groups = [codes == code for code in np.unique(codes)]
+    return [(rows, [step(r - 1, rows) for r in ranks[:, rows.argmax()] if r]) for rows in groups]
+
+
 @functools.lru_cache(256)
-def itinerary(query: str, n: int, form: int, itemsize: int, width: int) -> list[Step]:
-    """The routes that may apply to a batch whose most general potential has this form, in order."""
-    traits, steps, each = Traits(n, n, form, itemsize, width, False), [], np.empty(0)
-    for route in routes_for(query):
-        kernel, scratch_size, buffers = route.solvers[query]
-        if (verdict := route.applies(traits._replace(high=each, form=each))) is not False:
-            size = scratch_size(traits, buffers) + ALIGNMENT
-            steps.append((route.cost(traits), verdict is True, route.applies, kernel, size))
-    return sorted(steps, key=lambda step: step[0])
+def itinerary(
+    query: str, n: int, low: int, high: int, form: int, itemsize: int, width: int
+) -> list[Step]:
+    """The routes for rows that share a potential, in order."""
+    traits = Traits(n, np.array([low]), np.array([high]), np.array([form]), itemsize, width, False)
+    return itineraries(query, traits)[0][1]

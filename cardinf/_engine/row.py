@@ -14,12 +14,12 @@ import numpy as np
 from .._kernels.chain.queries import ANCHORS, MARGINALS, MESSAGES
 from .._kernels.common.log_partition import Anchor, read_anchor
 from .._kernels.common.route import Route, Task, Traits
-from .._kernels.common.rows import COLUMNS, Batch, Potential
+from .._kernels.common.rows import Batch, Potential
 from .._kernels.numerics.arrays import Flags, Floats, Integers
 from .._kernels.row import fallback
 from .._kernels.row.fallback import batch_of
 from .._runtime.compiler import allocating_routine, inline, macro, routine
-from .._runtime.simd import local_array
+from .._runtime.simd import local_array, local_indices, view_as
 from .routes import ALIGNMENT, routes_for
 
 
@@ -57,13 +57,13 @@ def _with_route(query: str, route: Route, others: tuple[Any, Any]) -> tuple[Any,
 def _routed(query: str) -> Callable[[Floats, Potential, Flags, Any, Any], bool]:
     steps = _no_route, _no_route
     for route in reversed(routes_for(query)):
-        steps = _with_route(query, route, steps)
+        steps = _with_route(query, route, steps) if route.takes_one_row else steps
     room, attempt = steps
 
     def solve(x: Floats, f: Potential, solved: Flags, out: Any, operand: Any) -> bool:
-        traits = Traits(x.size, f.high, f.form, x.itemsize, x.size, True)
-        task = Task(0, solved.size, solved, np.empty(room(traits)), True)
-        attempt(traits, (batch_of(x, f, local_array(COLUMNS)), task, out, operand), 0.0, math.inf)
+        traits = Traits(x.size, f.low, f.high, f.form, x.itemsize, x.size, True)
+        task = Task(0, solved.size, solved, np.full(1, math.nan), np.empty(room(traits)), True)
+        attempt(traits, (batch_of(x, f, local_indices()), task, out, operand), 0.0, math.inf)
         return bool(solved.all())
 
     solve.__qualname__ = f"routed_{query}"
@@ -80,7 +80,7 @@ def _one_result() -> tuple[Flags, Floats]:
     """Whether it is solved, and its anchor."""
     block = local_array(4)
     block[0] = 0.0
-    return block.view(np.bool_)[:1], np.expand_dims(block[1:], 0)
+    return view_as(block, np.bool_)[:1], np.expand_dims(block[1:], 0)
 
 
 @allocating_routine
@@ -122,5 +122,6 @@ def max_messages(x: Floats, f: Potential, out: Floats) -> Anchor:
 @allocating_routine
 def draw(x: Floats, f: Potential, key: np.uint64, out: Integers) -> None:
     """Fill the bytes `out[draw, 0]` with exact draws from a feasible row."""
+    out.fill(0)
     if not _samples(x, f, np.zeros(len(out), np.bool_), out, key):
         fallback.draw(x, f, key, out)

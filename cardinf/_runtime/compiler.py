@@ -17,6 +17,8 @@ import numpy as np
 from numba.core import event
 from numba.extending import register_jitable, typeof_impl
 
+from . import waiting
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Add a version only once the tests pass on it; docs/testing.md has the command.
@@ -47,6 +49,7 @@ def _refusing(function: Function) -> Function:
 def _compile(function: Function, *, for_python: bool, allocates: bool, **flags: Any) -> Function:
     if numba.config.DISABLE_JIT:
         return _refusing(function)
+    waiting.watch(function)
     if USES_INTERNALS:
         build = internals.entry_point if for_python else internals.fragment
         return cast(Function, build(function, allocates, **_FLAGS, **flags))
@@ -86,12 +89,36 @@ def macro(function: Function) -> Function:
 
 def shared(function: Function) -> Function:
     """Leave a function as it is for Python, and let compiled code call it too."""
-    return cast(Function, register_jitable(function))
+    return cast(Function, _Shared(function) if USES_INTERNALS else register_jitable(function))
+
+
+class _Shared:
+    """`register_jitable` would optimise the function and emit its code before any caller did."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self.compiled, self._function = allocating_routine(function), function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+
+typeof_impl.register(_Shared)(lambda shared, _: numba.typeof(shared.compiled))
 
 
 def guarded(function: Function) -> Function:
     """Like `allocating`, for a function that users call, from Python or from compiled code."""
     return cast(Function, _Guard(function))
+
+
+def compile_for(entry_point: Any, *arguments: Any) -> None:
+    """Compile a kernel for such arguments, or load it from the cache, without running it."""
+    entry_point.compile(tuple(map(numba.typeof, arguments)))
+
+
+def keeps_code() -> bool:
+    """Whether what is compiled goes to disk."""
+    return USES_INTERNALS and internals.is_cached(kernel(keeps_code))
 
 
 class _Guard:

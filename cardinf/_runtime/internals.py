@@ -11,10 +11,20 @@ from typing import Any
 
 import numba
 from numba.core import types
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 from .cache import enable_cache
+
+# For closures, with-blocks, `literally` and fusing array expressions, which no kernel has.
+_UNUSED_PASSES = {
+    "InlineClosureLikes",
+    "WithLifting",
+    "MakeFunctionToJitFunction",
+    "FindLiterallyCalls",
+    "NopythonRewrites",
+}
 
 
 def entry_point(function: Callable[..., Any], allocates: bool, **flags: Any) -> Any:
@@ -22,6 +32,11 @@ def entry_point(function: Callable[..., Any], allocates: bool, **flags: Any) -> 
     dispatcher = _dispatcher(function, allocates, _CheckingCompiler, nogil=True, **flags)
     enable_cache(dispatcher)
     return dispatcher
+
+
+def is_cached(entry_point: Any) -> bool:
+    """Whether there is a folder for its machine code."""
+    return isinstance(getattr(entry_point, "_cache", None), FunctionCache)
 
 
 def fragment(function: Callable[..., Any], allocates: bool, **flags: Any) -> Any:
@@ -38,8 +53,29 @@ def _dispatcher(function: Callable[..., Any], allocates: bool, pipeline: type, *
     return dispatcher
 
 
+class _Library(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """numba also builds a pipeline for each mere declaration, which takes as long again."""
+        defined = [function for function in module.functions if not function.is_declaration]
+        module.data_layout = self._codegen._data_layout
+        super()._optimize_functions(SimpleNamespace(functions=defined))
+
+
 class _CheckingCompiler(Compiler):
+    library: type = _Library
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = pipelines = super().define_pipelines()
+        pipeline.passes = [
+            step for step in pipeline.passes if step[0].__name__ not in _UNUSED_PASSES
+        ]
+        pipeline.finalize()
+        return pipelines
+
     def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+        if self.library is _Library:
+            self.state.library.enable_object_caching()
         result, state = super().compile_extra(function), self.state
         for call, signature in state.calltypes.items():
             callee = state.typemap[call.func.name] if getattr(call, "op", "") == "call" else None
@@ -55,7 +91,7 @@ class _CheckingCompiler(Compiler):
         return result
 
 
-class _Fragment(JITCodeLibrary):
+class _Fragment(_Library):
     """numba would optimise it and emit code that nothing runs, and again for each caller."""
 
     codegen = SimpleNamespace(set_env=lambda name, environment: None)
@@ -68,6 +104,4 @@ class _Fragment(JITCodeLibrary):
 
 
 class _FragmentCompiler(_CheckingCompiler):
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = _Fragment(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
+    library = _Fragment

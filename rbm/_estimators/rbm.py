@@ -12,9 +12,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
-from tqdm import tqdm
 
 from cardinf._runtime.floats import ignoring_float_errors
+from cardinf._runtime.progress import Bar
 
 from .._data.dask_chunks import Chunks
 from .._data.rows import Average, Rows
@@ -599,8 +599,8 @@ class RBM(FeatureMixin, Saveable):
         data = self._start(settings, data, X)
         name = type(self).__name__
         parallel = None if data.cluster is None else ParallelTrainer(settings.trainer, data.cluster)
-        with tqdm(range(self.n_iter), name, unit="epoch", disable=not self.verbose) as epochs:
-            for epoch in epochs:
+        with Bar(name, self.n_iter, unit="epoch", disable=not self.verbose) as bar:
+            for epoch in range(self.n_iter):
                 topology = self._state.topology
                 if topology is not None and epoch > 0:
                     # A side stream, so that masks change a run through the penalty alone.
@@ -608,8 +608,8 @@ class RBM(FeatureMixin, Saveable):
                     chance = 1 - epoch / (self.n_iter - 1)
                     topology = topology.reselect(self.components_.T, chance, rng)
                 self._run_epoch(settings, data, replace(self._state, topology=topology), parallel)
-                error = self.history_["reconstruction_error"][-1]
-                epochs.set_postfix(error=f"{error:.4f}", refresh=False)
+                bar.note = f"error={self.history_['reconstruction_error'][-1]:.4f}"
+                bar.advance()
                 if callback is not None and callback(self):
                     break
         return self

@@ -133,7 +133,7 @@ def multiply_strips(
                 for start in range(0, depth, SQUARE):
                     k = min(start, depth - SQUARE)
                     simd.transpose_square(
-                        right, (j + i) * depth + k, depth, tile, k * size + i, size
+                        SQUARE, (right, (j + i) * depth + k, depth), (tile, k * size + i, size)
                     )
         else:
             for k in range(depth):

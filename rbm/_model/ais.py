@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp, softmax
-from tqdm import tqdm
+
+from cardinf._runtime.progress import Bar
 
 from .._linalg.arrays import Array, blocks
 from .likelihood import log_hidden_weight
@@ -57,7 +58,8 @@ def estimate_log_partition(
     """Anneal some chains, average their estimates of Z, and warn if that is too low."""
     n_scouting_steps = math.ceil(_SCOUTING_SHARE * n_temperatures)
     start_bias = machine.visible.bias_for(_scout(machine, n_scouting_steps, rng), _N_SCOUTS)
-    with tqdm(range(1, n_temperatures + 1), "AIS", unit="step", disable=not verbose) as steps:
+    with Bar("AIS", n_temperatures, unit="step", disable=not verbose) as bar:
+        steps = bar.track(range(1, n_temperatures + 1))
         betas = (float(np.interp(step / n_temperatures, *_KNOTS)) for step in steps)
         log_weights = _anneal(machine, start_bias, n_chains, betas, rng)
     shares = softmax(log_weights)

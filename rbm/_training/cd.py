@@ -101,16 +101,17 @@ class _Epoch:
             means, states = trainer.hidden.mean_and_sample(inputs, rng)
             fantasies, fantasy_means = self._fantasise(states)
             if not trainer.persistent:
-                squared_error += _squared_error(batch, fantasies)
-                n_probed += batch.size
-            elif step % _BATCHES_PER_PROBE == 0:
-                inputs = self.parameters.visible_input(states)
-                squared_error += _squared_error(batch, trainer.visible.mean(inputs))
-                n_probed += batch.size
+                error, visible_gradient = _compare(batch, fantasies)
+                squared_error, n_probed = squared_error + error, n_probed + batch.size
+            else:
+                visible_gradient = _column_means(batch) - _column_means(fantasies)
+                if step % _BATCHES_PER_PROBE == 0:
+                    inputs = self.parameters.visible_input(states)
+                    squared_error += _compare(batch, trainer.visible.mean(inputs))[0]
+                    n_probed += batch.size
             mean_activity = _column_means(means)
             activity += float(mean_activity.sum()) * len(batch)
             hidden_gradient = mean_activity - _column_means(fantasy_means)
-            visible_gradient = _column_means(batch) - _column_means(fantasies)
             self._step_weights(factor, means, fantasies, fantasy_means, hidden_gradient)
             self._step_biases(hidden_gradient, visible_gradient, mean_activity)
         return {
@@ -189,10 +190,11 @@ def _column_means(matrix: Array) -> Array:
     return np.ones(len(matrix), matrix.dtype) @ matrix / len(matrix)
 
 
-def _squared_error(batch: Array, reconstruction: Array) -> float:
+def _compare(batch: Array, reconstruction: Array) -> tuple[float, Array]:
+    """The squared error, and the mean difference in each column."""
     difference = batch - reconstruction
     error = float(np.vdot(difference, difference))
     excess = error / _LARGEST_ERROR_RATIO - batch.size
     if not (excess <= 0 or excess <= float(np.vdot(batch, batch))):
         raise DivergenceError
-    return error
+    return error, _column_means(difference)

@@ -7,9 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from cardinf._runtime.floats import ignoring_float_errors
+from cardinf._runtime.progress import Bar
 
 from .._data.rows import Rows
 from .._linalg.arrays import Array, Indices, blocks
@@ -99,9 +99,8 @@ class FineTuner:
     def _epochs(self, rows: Indices, name: str) -> Iterator[tuple[int, Array]]:
         """Train from the pre-trained weights, and give them after each epoch, counted from 1."""
         network, vector = self.network, self.network.initial.copy()
-        epochs = range(self.n_epochs)
-        with tqdm(epochs, "Fine-tuning", unit="epoch", disable=not self.verbose) as bar:
-            for epoch in bar:
+        with Bar("Fine-tuning", self.n_epochs, unit="epoch", disable=not self.verbose) as bar:
+            for epoch in range(self.n_epochs):
                 softmax_only = epoch < self.n_softmax_epochs
                 if epoch in (0, self.n_softmax_epochs):
                     free = vector[-network.softmax_size :] if softmax_only else vector
@@ -114,7 +113,8 @@ class FineTuner:
                 if not np.abs(vector).max() < LARGEST_WEIGHT:
                     raise DivergenceError
                 self._record(**{name: loss})
-                bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
+                bar.note = f"loss={loss:.4f}"
+                bar.advance()
                 yield epoch + 1, vector
 
     def _score(self, vector: Array, rows: Indices) -> Score:

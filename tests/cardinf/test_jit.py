@@ -117,7 +117,7 @@ def test_a_fallback_that_would_take_too_long_is_refused():
 
 @pytest.mark.parametrize(
     ("route", "n", "k"),
-    [("lockstep", 12, 3), ("fourier", 40, 20), ("lockstep", 900, 2), ("series", 900, 200)],
+    [("lockstep", 12, 3), ("fourier", 60, 30), ("lockstep", 900, 2), ("series", 900, 200)],
 )
 def test_a_row_takes_the_routes_of_a_batch(route, n, k):
     """Routes round differently, so equal bits show which one ran."""

@@ -19,7 +19,9 @@ QUERIES = {
     "potential_gradient": "d.marginals_vjp(case.cotangent, wrt='potential')",
     "log_partition": "d.log_partition()",
     "messages": "d.messages()",
+    "log_marginals": "d.log_marginals()",
     "entropy": "d.entropy()",
+    "count_log_pmf": "d.count_log_pmf()",
     "count_log_prob": "d.count_log_prob(case.event)",
     "log_prob": "d.log_prob(case.state)",
     "sample": "d.sample(case.n_draws, rng={key})",
@@ -66,7 +68,7 @@ def oracle_answers(case):
         gradients, log_prob = exact.gradients(case.cotangent), exact.log_prob(case.state)
     else:
         return {}
-    plain = "marginals", "log_partition", "messages", "entropy"
+    plain = "marginals", "log_partition", "messages", "log_marginals", "entropy", "count_log_pmf"
     return {query: getattr(exact, query)() for query in plain} | {
         "logit_gradient": gradients[0],
         "potential_gradient": gradients[1],

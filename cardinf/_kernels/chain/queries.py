@@ -26,7 +26,8 @@ from .forward_backward import (
 )
 
 # What `totals`, `per_unit` and `per_count` can write. They share one signature.
-ANCHORS, ENTROPIES, MARGINALS, MESSAGES, LOGIT_GRADIENTS, POTENTIAL_GRADIENTS, LOG_PMF = range(7)
+ANCHORS, ENTROPIES, MARGINALS, LOG_MARGINALS, MESSAGES = range(5)
+LOGIT_GRADIENTS, POTENTIAL_GRADIENTS, LOG_PMF = range(5, 8)
 
 
 @kernel
@@ -46,7 +47,7 @@ def totals(job: Job, out: Floats, code: int, cotangents: Floats) -> None:
 
 @kernel
 def per_unit(job: Job, out: Floats, code: int, cotangents: Floats) -> None:
-    """MARGINALS, MESSAGES, or LOGIT_GRADIENTS for one cotangent a row."""
+    """MARGINALS, LOG_MARGINALS, MESSAGES, or LOGIT_GRADIENTS for one cotangent a row."""
     n, buffers = job.batch.logits.shape[1], job.buffers
     carries = MEAN if code == LOGIT_GRADIENTS else NOTHING
     for row in range(out.shape[0]):
@@ -58,11 +59,12 @@ def per_unit(job: Job, out: Floats, code: int, cotangents: Floats) -> None:
                 if_off, mean_if_off = leave_out(chain, buffers, j, 0)
                 if_on, mean_if_on = leave_out(chain, buffers, j, 1)
                 off, on = weights_of(buffers, j)
-                _, p_off, p_on = extended.add(
-                    extended.times(if_off, off), extended.times(if_on, on)
-                )
+                with_on = extended.normalised(*extended.times(if_on, on))
+                whole, p_off, p_on = extended.add(extended.times(if_off, off), with_on)
                 if code == MARGINALS:
                     out[row, j] = p_on
+                elif code == LOG_MARGINALS:
+                    out[row, j] = min(0.0, extended.log_quotient(with_on, whole, 0.0))
                 elif code == MESSAGES:
                     out[row, j] = extended.log_quotient(if_on, if_off, shift_for(chain.mode))
                 else:
@@ -141,8 +143,12 @@ FALLBACKS = {
     "anchors": Fallback(totals, ANCHORS, merges=True, revisits=False),
     "entropies": Fallback(totals, ENTROPIES, merges=True, revisits=False),
     "marginals": Fallback(per_unit, MARGINALS, merges=True, revisits=True),
+    "log_marginals": Fallback(per_unit, LOG_MARGINALS, merges=True, revisits=True),
     "messages": Fallback(per_unit, MESSAGES, merges=True, revisits=True),
     "logit_gradients": Fallback(per_unit, LOGIT_GRADIENTS, merges=True, revisits=True),
     "potential_gradients": Fallback(per_count, POTENTIAL_GRADIENTS, merges=False, revisits=False),
     "log_pmfs": Fallback(per_count, LOG_PMF, merges=False, revisits=False),
 }
+# These promise an error that is small beside Σ|g|·μ, and not only beside Σ|g|.
+FALLBACKS["relative_logit_gradients"] = FALLBACKS["logit_gradients"]
+FALLBACKS["relative_potential_gradients"] = FALLBACKS["potential_gradients"]

@@ -9,15 +9,19 @@ from typing import NamedTuple
 
 from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, routine
-from ..._runtime.simd import WIDTH, full, load, local_array, store, where
+from ..._runtime.simd import WIDTH, full, load, local_array, multiply_add, store, where
 from ..numerics import compensated
 from ..numerics.arrays import Flags, Floats, Integers, copy_padded
 from ..numerics.compensated import SHRINK, Sum, add, plus, two_product, two_sum, value_of
-from .rows import Batch, logits_of, potential_at, potential_of
+from .rows import Batch, Potential, logits_of, potential_at, potential_of
 
 INFEASIBLE = -1  # the anchor count of a row with no allowed state
 
 _TWO_VECTORS = 2 * WIDTH
+# A plain sum of n terms errs by at most (n/16 + 20)·2^-53 of their sizes, so this allows 1e-11.
+_MOST_CANCELLING = 3e5
+# A float32 excess errs by less than 1e-6 of itself.
+_SINGLE_CANCELLING = 6.0
 
 
 class Anchor(NamedTuple):
@@ -87,12 +91,44 @@ def log_partition_of(x: Floats, table: Floats, anchor: Anchor) -> float:
     return value_of(plus(score, table[anchor.units])) + anchor.excess
 
 
+@inline
+def _plain_score(x: Floats, threshold: float) -> float:
+    """Σ max(x - θ, 0), without compensation. It is infinite if a unit is fixed on."""
+    whole, score = x.size - x.size % WIDTH, 0.0
+    if whole:
+        sums = full(0.0)
+        for j in range(0, whole, WIDTH):
+            sums += simd.maximum(load(x, j) - threshold, 0.0)
+        score = simd.total(sums)
+    for j in range(whole, x.size):
+        score += simd.maximum(x[j] - threshold, 0.0)
+    return score
+
+
+@inline
+def _is_plain(value: float, sizes: float, n: int) -> bool:
+    """Whether terms of such sizes, summed plainly, leave a value with all its promised digits."""
+    return sizes * (n + 64) <= _MOST_CANCELLING * max(1.0, abs(value)) < math.inf
+
+
 @kernel
 def log_totals(batch: Batch, anchors: Floats, out: Floats, x: Floats) -> None:
-    """log Z, as the one value in each row of `out`. `x` is a padded buffer."""
+    """log Z, as the one value in each row of `out`. `x` is a padded buffer.
+
+    It is NaN where the score cancels so much of the excess that float32 anchors will not do.
+    """
     for row in range(len(out)):
-        copy_padded(logits_of(batch, row), x, -math.inf)
-        out[row, 0] = log_partition_of(x, potential_of(batch, row).table, read_anchor(anchors, row))
+        logits, table = logits_of(batch, row), potential_of(batch, row).table
+        threshold, units, excess = anchor = read_anchor(anchors, row)
+        score, rest = _plain_score(logits, threshold), threshold * units
+        value = score + rest + table[units] + excess
+        if units == INFEASIBLE or not _is_plain(
+            value, score + abs(rest) + abs(table[units]), logits.size
+        ):
+            copy_padded(logits, x, -math.inf)
+            value = log_partition_of(x, table, anchor)
+        is_coarse = out.itemsize == 4 and abs(excess) > _SINGLE_CANCELLING * max(1.0, abs(value))
+        out[row, 0] = math.nan if is_coarse else value
 
 
 @kernel
@@ -108,6 +144,37 @@ def log_shares(batch: Batch, parts: Floats, wholes: Floats, out: Floats, x: Floa
         out[row] = min(0.0, log_ratio(x, table, part, read_anchor(wholes, row)))
 
 
+@inline
+def _plain_mismatch(x: Floats, h: Flags, threshold: float) -> tuple[float, int]:
+    """Σ |x - θ| over the units on the wrong side of θ, without compensation, and the count."""
+    whole, cost, count = x.size - x.size % WIDTH, 0.0, 0.0
+    if whole:
+        costs = counts = full(0.0)
+        for j in range(0, whole, WIDTH):
+            on = load(h, j)
+            costs += simd.maximum((load(x, j) - threshold) * multiply_add(on, -2.0, 1.0), 0.0)
+            counts += on
+        cost, count = simd.total(costs), simd.total(counts)
+    for j in range(whole, x.size):
+        cost += simd.maximum((x[j] - threshold) * (1.0 - 2.0 * h[j]), 0.0)
+        count += h[j]
+    return cost, int(count)
+
+
+@routine
+def _compensated_score(x: Floats, f: Potential, h: Flags, anchor: Anchor) -> float:
+    """A state's score less the anchor's."""
+    threshold, score, count = anchor.threshold * SHRINK, (0.0, 0.0), 0
+    for j in range(x.size):
+        count += h[j]
+        if h[j] != (x[j] > anchor.threshold):
+            sign = 1.0 if h[j] else -1.0
+            score = add(score, two_sum(sign * SHRINK * x[j], -sign * threshold))
+    score = add(score, two_product(threshold, count - anchor.units))
+    height = two_sum(potential_at(f, count) * SHRINK, -f.table[anchor.units] * SHRINK)
+    return value_of(add(score, height))
+
+
 @kernel
 def log_probabilities(
     states: Flags, batch: Batch, anchors: Floats, state_of: Integers, out: Floats
@@ -116,15 +183,12 @@ def log_probabilities(
     for row in range(out.size):
         x, f, h = logits_of(batch, row), potential_of(batch, row), states[state_of[row]]
         anchor = read_anchor(anchors, row)
-        threshold = anchor.threshold * SHRINK
-        score, count = (0.0, 0.0), 0
-        for j in range(x.size):
-            count += h[j]
-            if h[j] != (x[j] > anchor.threshold):
-                sign = 1.0 if h[j] else -1.0
-                score = add(score, two_sum(sign * SHRINK * x[j], -sign * threshold))
-        score = add(score, two_product(threshold, count - anchor.units))
-        score = add(
-            score, two_sum(potential_at(f, count) * SHRINK, -f.table[anchor.units] * SHRINK)
-        )
-        out[row] = min(0.0, value_of(score) - anchor.excess)
+        cost, count = _plain_mismatch(x, h, anchor.threshold)
+        slope = anchor.threshold * (count - anchor.units)
+        height = potential_at(f, count) - f.table[anchor.units]
+        score = slope + height - cost
+        if not f.low <= count <= f.high:
+            score = -math.inf
+        elif not _is_plain(score - anchor.excess, cost + abs(slope) + abs(height), x.size):
+            score = _compensated_score(x, f, h, anchor)
+        out[row] = min(0.0, score - anchor.excess)

@@ -1,8 +1,9 @@
 """What a route provides. Each of its solvers is ``solver(batch, task, out, operand)``.
 
-For each row of the task that is not yet solved, it either writes `out[row]` and sets `solved[row]`,
-or leaves the row to the next route. `operand` is the query's own argument. That of marginals and
-messages is None, or an array that gets each solved row's anchor.
+The route applies to each row of the task that is not yet solved. The solver either writes
+`out[row]` and sets `solved[row]`, or leaves the row to the next route. `operand` is the query's own
+argument. That of marginals and messages is None, or for one row an array that gets its anchor. The
+`out` of samples starts as zeros.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,8 @@ class Traits(NamedTuple):
     """All that routing knows about some rows."""
 
     n: int
-    high: Any  # the most units on, for all rows or for each
+    low: Any  # the fewest units on, for all rows or for each
+    high: Any  # the most, likewise
     form: Any  # of the potential, likewise
     itemsize: int  # of the logits
     width: int  # the last axis of the result
@@ -28,12 +30,13 @@ class Task(NamedTuple):
     start: int
     stop: int
     solved: Flags  # for the whole batch
+    shifts: Floats  # for each row, the tilt that the series found in an earlier query, or NaN
     scratch: Floats
     is_alone: bool  # as in `Traits`
 
 
 class Solver(NamedTuple):
-    """A route's kernel for one query, which needs `scratch_size(traits, buffers)` float64s."""
+    """A route's kernel for one query, which needs `scratch_size(traits, buffers)` floats."""
 
     kernel: Callable[..., None]
     scratch_size: Callable[[Traits, int], int]
@@ -51,6 +54,8 @@ class Route(NamedTuple):
     """A way to answer some queries. Python and compiled code both call its functions."""
 
     name: str
-    applies: Callable[[Traits], Any]  # False if no row could be solved, which spares compiling
-    cost: Callable[[Traits], int]  # of a row, in what the Fourier route spends on one unit
+    applies: Callable[[Traits], Any]
+    cost: Callable[[Traits], Any]  # about the nanoseconds that a row takes
     solvers: dict[str, Solver]  # by query
+    takes_one_row: bool  # worth compiling into the callers that have only one
+    scratch_type: type  # its kernels are compiled for the precision of their scratch

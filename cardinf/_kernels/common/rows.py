@@ -10,8 +10,9 @@ from ..numerics.arrays import Floats, Integers
 
 # What a potential looks like between its bounds.
 FLAT, CONCAVE, GENERAL = range(3)
-# The columns of `Batch.lookup`.
-LOGITS, TABLE, LOW, HIGH, FORM, COLUMNS = range(6)
+# The columns of `Batch.potentials`, and of `Batch.lookup`.
+TABLE, LOW, HIGH, FORM, COLUMNS = range(5)
+LOGITS, POTENTIAL = range(2)
 
 # Rounding bends a straight table by about this much; it still counts as concave.
 _BEND_ALLOWED = 1e-11
@@ -22,7 +23,8 @@ class Batch(NamedTuple):
 
     logits: Floats  # (any, n)
     tables: Floats  # (any, n + 1)
-    lookup: Integers  # (rows, 5)
+    potentials: Integers  # (any, 4)
+    lookup: Integers  # (rows, 2)
 
 
 class Potential(NamedTuple):
@@ -51,10 +53,8 @@ def cotangent_of(g: Cotangents, row: int) -> Floats:
 @inline
 def potential_of(batch: Batch, row: int) -> Potential:
     """The potential of one row."""
-    lookup = batch.lookup
-    return Potential(
-        batch.tables[lookup[row, TABLE]], lookup[row, LOW], lookup[row, HIGH], lookup[row, FORM]
-    )
+    own = batch.potentials[batch.lookup[row, POTENTIAL]]
+    return Potential(batch.tables[own[TABLE]], own[LOW], own[HIGH], own[FORM])
 
 
 @macro

@@ -1,9 +1,9 @@
 """Covering the counts that carry a row's mass with windows.
 
-Each window owns some counts, so the distribution is a mixture of the windows, and each is
-well conditioned under its own tilt. Bounds need one window. For a table, every tilt tried gives
-an upper bound on the mass of every count (Chernoff's), and windows are opened at the largest
-bound until what is left is negligible.
+Each window owns some counts, so the distribution is a mixture of the windows, and each is well
+conditioned under its own tilt. Bounds and concave tables need one window. For any other table,
+every tilt tried gives an upper bound on the mass of every count (Chernoff's), and windows are
+opened at the largest bound until what is left is negligible.
 """
 
 import math
@@ -12,12 +12,14 @@ from ..._runtime import simd
 from ..._runtime.compiler import inline, macro, routine
 from ..._runtime.simd import WIDTH, full, load, multiply_add, store, where
 from ..common.log_partition import Anchor, log_ratio
-from ..common.rows import FLAT, Potential
-from ..numerics.arrays import Floats, fill
+from ..common.rows import FLAT, GENERAL, Potential
+from ..numerics.arrays import Floats, fill, int64
 from ..numerics.vector_math import exp
-from . import tilt as tilting
+from ..tilting import search
+from ..tilting.census import Census, guess_shift, stride_of, take_census
+from ..tilting.search import Tilt, reaches
+from ..tilting.units import find_tilt, mode_surprisal, tilt_units
 from .chebyshev import terms_needed
-from .tilt import Census, Tilt, aim_of, apply_shift, find_tilt, mode_surprisal, reaches
 from .window import FULL_DEPTH, POLYNOMIAL_ERROR, Window, invert, mix, open_window
 from .workspace import Workspace
 
@@ -47,10 +49,9 @@ def weigh(window: Window, label: int, f: Potential, work: Workspace) -> None:
             store(weights, i, (simd.lane_numbers() + (first + i - reference)) * -window.shift)
     else:
         for c in range(first, first + window.size):
-            tilted = simd.fused_multiply_add(
-                window.shift, reference - c, f.table[c] - f.table[reference]
-            )
-            weights[c - first] = tilted if work.owner[c] == label else -math.inf
+            is_owned = f.form != GENERAL or work.owner[c] == label
+            tilted = search.log_weight(f, window.shift, c, reference)
+            weights[c - first] = tilted if is_owned else -math.inf
     for i in range(0, window.size, WIDTH):
         store(weights, i, where(simd.lane_numbers() < window.size - i, exp(load(weights, i)), 0.0))
 
@@ -64,23 +65,15 @@ def _finish(window: Window, label: int, f: Potential, work: Workspace, depth: fl
     return bool(0 < window.noise * window.gain <= tolerance(work.p.size, depth))
 
 
-@inline
-def bounds_tilt(f: Potential, census: Census, work: Workspace) -> Tilt:
-    """Tilt a row whose potential is flat."""
-    shift = tilting.guess_for_bounds(census, f.low, f.high)
-    return find_tilt(work.x, census, f.low, f.high, shift, work.p)
-
-
 @macro
-def _cover_bounds(f: Potential, census: Census, work: Workspace, depth: float) -> int:
-    tilt = bounds_tilt(f, census, work)
-    aim = aim_of(tilt, f.low, f.high)
-    if not reaches(tilt, aim):
+def _cover_concave(f: Potential, census: Census, work: Workspace, depth: float) -> int:
+    tilt = find_tilt(work.x, census, f, search.first_guess(census, f), work.p, work.u)
+    if math.isnan(tilt.shift):
         return 0
-    low, high = tilting.weighty_counts(f.low, f.high, tilt.shift, depth)
+    low, high = search.weighty_counts(f.low, f.high, tilt.shift if f.form == FLAT else 0.0, depth)
     window = work.windows[0]
     open_window(window, work.p, tilt, low, high, depth)
-    window.reference = int(aim + 0.5)
+    window.reference = search.heaviest_count(tilt, f)
     window.share = 1.0
     return 1 if _finish(window, 0, f, work, depth) else 0
 
@@ -100,7 +93,9 @@ def _tighten(work: Workspace, shift: float) -> None:
     for j in range(0, work.x.size, WIDTH):
         gain += simd.minimum(simd.maximum(load(work.x, j), lower), upper) - lower
     level = (
-        math.copysign(simd.total(gain), shift) + mode_surprisal(work.p) + _line_error(work, shift)
+        math.copysign(simd.total(gain), shift)
+        + mode_surprisal(work.p, work.u)
+        + _line_error(work, shift)
     )
     bounds, shifts = work.counts[_BOUND], work.counts[_BOUND_SHIFT]
     for c in range(0, bounds.size, WIDTH):
@@ -157,21 +152,23 @@ def _reset_counts(f: Potential, work: Workspace, low: int, high: int) -> bool:
 
 
 @inline
-def retilt(tilt: Tilt, count: int, census: Census, work: Workspace) -> Tilt:
-    """Move from the current tilt to one that reaches the count."""
+def retilt(tilt: Tilt, count: int, f: Potential, census: Census, work: Workspace) -> Tilt:
+    """Move from the current tilt to one that reaches the count, if there is one."""
     if reaches(tilt, count):
         return tilt
-    shift = tilting.newton_shift(census, tilt, count)
-    if not abs(shift - tilt.shift) < tilting.stride_of(census):
-        shift = tilting.guess_shift(census, count)
-    return find_tilt(work.x, census, count, count, shift, work.p)
+    shift = search.newton_shift(census, tilt, count)
+    if not abs(shift - tilt.shift) < stride_of(census):
+        shift = guess_shift(census, count)
+    return find_tilt(
+        work.x, census, Potential(f.table, count, count, int64(FLAT)), shift, work.p, work.u
+    )
 
 
 @macro
 def _cover_table(f: Potential, census: Census, work: Workspace, low: int, high: int) -> int:
     if not _reset_counts(f, work, low, high):
         return 0
-    tilt = apply_shift(work.x, 0.0, work.p)
+    tilt = tilt_units(work.x, 0.0, work.p, work.u)
     _tighten(work, 0.0)
     n_windows, heaviest = 0, -math.inf
     for _ in range(_PROBES_PER_WINDOW * work.windows.size):
@@ -180,13 +177,15 @@ def _cover_table(f: Potential, census: Census, work: Workspace, low: int, high: 
             _share_out(f, work, n_windows)
             return n_windows
         if not reaches(tilt, count):
-            tilt = retilt(tilt, count, census, work)
+            tilt = retilt(tilt, count, f, census, work)
+            if math.isnan(tilt.shift):
+                break
             _tighten(work, tilt.shift)
         bound = work.counts[_HEIGHT, count] + work.counts[_BOUND, count]
         if bound < most - 1:
             continue  # the bound was loose, so another count may be ahead now
         is_coarse = abs(bound) > _LARGEST_BOUND or _line_error(work, tilt.shift) > 0.1
-        if is_coarse or n_windows == work.windows.size or not reaches(tilt, count):
+        if is_coarse or n_windows == work.windows.size:
             break
         window = work.windows[n_windows]
         open_window(window, work.p, tilt, f.low, f.high, FULL_DEPTH)
@@ -194,7 +193,7 @@ def _cover_table(f: Potential, census: Census, work: Workspace, low: int, high: 
         _claim_counts(window, n_windows, f, work)
         if work.owner[count] != n_windows or not _finish(window, n_windows, f, work, FULL_DEPTH):
             break
-        window.excess = mode_surprisal(work.p) + math.log(window.norm)
+        window.excess = mode_surprisal(work.p, work.u) + math.log(window.norm)
         heaviest = max(heaviest, bound + math.log(window.norm))
         n_windows += 1
     return 0
@@ -224,30 +223,30 @@ def cover(f: Potential, work: Workspace, depth: float) -> int:
     """Open the windows for the logits in `work.x`, and return how many; 0 means failure.
 
     A row fails when it has no allowed state, needs too many windows or would be inaccurate.
-    Tables are always taken to full depth. After `cover`, call `visit` before reading `work.p`.
+    General tables are always taken to full depth. Call `visit` before reading `work.p`.
     """
-    census = tilting.take_census(work.x, f.table.size - 1)
+    census = take_census(work.x, f.table.size - 1)
     low = max(f.low, int(census.fixed_on))
     high = min(f.high, int(census.fixed_on + census.free))
     if low > high:
         return 0
-    if f.form == FLAT:
-        return _cover_bounds(f, census, work, depth)
+    if f.form != GENERAL:
+        return _cover_concave(f, census, work, depth)
     return _cover_table(f, census, work, low, high)
 
 
 @inline
 def visit(w: int, f: Potential, work: Workspace) -> Window:
     """Put the probabilities of window `w` in `work.p`, and return the window."""
-    if f.form != FLAT:  # the one window of a flat potential is still in place
-        apply_shift(work.x, work.windows[w].shift, work.p)
+    if f.form == GENERAL:  # the one window of a concave potential is still in place
+        tilt_units(work.x, work.windows[w].shift, work.p, work.u)
     return work.windows[w]
 
 
 @routine
 def neglected_mass(f: Potential, work: Workspace) -> float:
     """A bound on what unowned counts add to any leave-one-out sum of the first window's tilt."""
-    if f.form == FLAT:
+    if f.form != GENERAL:
         return 0.0  # all weights are at most 1, so the window's own error covers it
     first = work.windows[0]
     top = f.table[first.reference]

@@ -1,18 +1,19 @@
 """log Z, marginals, messages and entropy on the Fourier route."""
 
 import math
+from typing import Any
 
 from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, macro, routine, shared
 from ..._runtime.simd import WIDTH, full, load, multiply_add, store, where
 from ..common.log_partition import Anchor, write_anchor
 from ..common.route import Task, Traits, solver
-from ..common.rows import FLAT, Batch, Potential, logits_of, potential_of
+from ..common.rows import GENERAL, Batch, Potential, logits_of, potential_of
 from ..numerics.arrays import Flags, Floats, copy, copy_padded, fill
 from ..numerics.vector_math import EXP_LIMIT, log, sigmoid
+from ..tilting.units import mode_surprisal
 from .cover import cover, neglected_mass, tolerance, visit, weigh
 from .leave_one_out import write_corrections
-from .tilt import mode_surprisal
 from .window import FULL_DEPTH, POLYNOMIAL_ERROR, depth_for, invert
 from .workspace import Workspace, carve, workspace_size
 
@@ -29,9 +30,9 @@ def applies(_: Traits) -> bool:
 
 
 @shared
-def cost(traits: Traits) -> int:
-    """A table takes a search, and several windows."""
-    return (traits.n + 8 * WIDTH) * (1 if traits.form == FLAT else 8)
+def cost(traits: Traits) -> Any:
+    """A general table takes a search, and several windows."""
+    return (8.0 * traits.n + 2000) * (1 + 3 * (traits.form == GENERAL))
 
 
 @macro
@@ -53,7 +54,9 @@ def cover_row(
 @inline
 def _anchor_of_cover(f: Potential, work: Workspace) -> Anchor:
     first = work.windows[0]
-    own = mode_surprisal(work.p) + math.log(first.norm) if f.form == FLAT else first.excess
+    own = (
+        mode_surprisal(work.p, work.u) + math.log(first.norm) if f.form != GENERAL else first.excess
+    )
     return Anchor(-first.shift, first.reference, own - math.log(first.share))
 
 
@@ -182,7 +185,7 @@ def _window_entropy(w: int, f: Potential, work: Workspace) -> float:
         if work.weights[i] > 0:
             mean_log_weight += work.pmf[i] * work.weights[i] * math.log(work.weights[i])
     norm = float(window.norm)
-    of_units = mode_surprisal(work.p) + float(simd.total(surprise))
+    of_units = mode_surprisal(work.p, work.u) + float(simd.total(surprise))
     return of_units + math.log(norm) - mean_log_weight / norm
 
 

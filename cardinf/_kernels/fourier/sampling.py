@@ -6,20 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._runtime.compiler import inline, kernel, macro, routine
-from ..._runtime.simd import WIDTH, local_array
+from ..common.completion import Counts, draw_state, plan_for
 from ..common.route import Task, solver
-from ..common.rows import FLAT, Batch, Potential, logits_of, potential_of
+from ..common.rows import Batch, Potential, logits_of, potential_of
 from ..numerics.arrays import Flags, Integers, copy_padded
 from ..numerics.random import stream_of, uniform
-from .completion import TABLE_SIZE, Counts, choose_reserve, complete_with_reserve, draw_state
-from .cover import bounds_tilt, cover, retilt, weigh
-from .tilt import Census, Tilt, aim_of, apply_shift, reaches, take_census
+from ..tilting.census import Census, take_census
+from ..tilting.search import reaches
+from ..tilting.units import NO_TILT, tilt_units
+from .cover import cover, retilt, weigh
 from .window import FULL_DEPTH, invert
 from .workspace import Workspace, carve, workspace_size
-
-# A direct draw takes about 2.5·√load tries, where the load is the count's variance over what a
-# reserve can absorb. Above this count it is seldom worth the test.
-_MOST_DIRECT_LOAD, _MOST_DIRECT_COUNT = 4.0, 100
 
 
 class Draws(NamedTuple):
@@ -65,47 +62,27 @@ def _pick_count(w: int, work: Workspace, chance: float) -> int:
     return int(work.windows[w].first + low)
 
 
-@routine
-def _draw_directly(
-    f: Potential, census: Census, work: Workspace, key: np.uint64, row: int, draws: Draws
-) -> bool:
-    """Draw a row under bounds from its tilt alone, if a reserve can absorb the count's spread."""
-    if f.form != FLAT or f.low > f.high or min(f.high, f.table.size - f.low) > _MOST_DIRECT_COUNT:
-        return False
-    tilt = bounds_tilt(f, census, work)
-    reserve = choose_reserve(work.p, local_array(WIDTH), local_array(TABLE_SIZE))
-    is_narrow = reserve.likeliest**2 * tilt.variance <= _MOST_DIRECT_LOAD
-    if not (is_narrow and reaches(tilt, aim_of(tilt, f.low, f.high))):
-        return False
-    counts = Counts(f.low, f.high, tilt.shift)
-    for i in range(draws.solved.size):
-        draw = draws.first + i
-        stream, state = stream_of(key, row, draw), draws.out[draw, row]
-        draws.solved[i] = complete_with_reserve(work.p, counts, reserve, stream, state)
-    return True
-
-
 @macro
 def _draw_by_count(
     f: Potential, census: Census, work: Workspace, key: np.uint64, row: int, draws: Draws
 ) -> None:
     n_windows = cover(f, work, FULL_DEPTH)
-    current, tilt, home = -1, Tilt(math.nan, 0.0, 0.0), Tilt(math.nan, 0.0, 0.0)
+    current, tilt, home = -1, NO_TILT, NO_TILT
     for i in range(draws.solved.size if n_windows else 0):
         stream = stream_of(key, row, draws.first + i)
         w = _pick_window(work, n_windows, uniform(stream, 0))
         if w != current:
             _accumulate_counts(w, f, work)
             current = w
-            tilt = home = apply_shift(work.x, work.windows[w].shift, work.p)
+            tilt = home = tilt_units(work.x, work.windows[w].shift, work.p, work.u)
         count = _pick_count(w, work, uniform(stream, 1))
         # Always starting from the window's own tilt keeps a draw free of earlier ones.
         if reaches(home, count) and tilt.shift != home.shift:
-            apply_shift(work.x, home.shift, work.p)
-        tilt = retilt(home, count, census, work)
-        draws.solved[i] = reaches(tilt, count) and draw_state(
-            work.p, count, stream, work.units[0], draws.out[draws.first + i, row]
-        )
+            tilt_units(work.x, home.shift, work.p, work.u)
+        tilt = retilt(home, count, f, census, work)
+        if reaches(tilt, count):
+            plan = plan_for(work.p, Counts(count, count, 0.0), work.units[0])
+            draws.solved[i] = draw_state(plan, stream, draws.out[draws.first + i, row])
 
 
 @solver(workspace_size, buffers=1)
@@ -118,8 +95,7 @@ def samples(batch: Batch, task: Task, out: Integers, key: np.uint64) -> None:
         row, first_draw = divmod(at, per_row)
         end = min(at + per_row - first_draw, task.stop)
         f, draws = potential_of(batch, row), Draws(first_draw, task.solved[at:end], out)
-        copy_padded(logits_of(batch, row), work.x, -math.inf)
-        census = take_census(work.x, out.shape[2])
-        if not _draw_directly(f, census, work, key, row, draws):
-            _draw_by_count(f, census, work, key, row, draws)
+        if not draws.solved.all():
+            copy_padded(logits_of(batch, row), work.x, -math.inf)
+            _draw_by_count(f, take_census(work.x, out.shape[2]), work, key, row, draws)
         at = end

@@ -14,7 +14,7 @@ from ..._runtime.compiler import inline, routine, shared
 from ..._runtime.simd import WIDTH, Lanes, full, load, local_array, multiply_add, store, where
 from ..numerics.arrays import Floats, fill
 from ..numerics.vector_math import complex_product, cos_sin
-from .tilt import Tilt
+from ..tilting.search import Tilt
 
 # Mass below exp(-depth) is dropped.
 FULL_DEPTH = 34.0

@@ -9,7 +9,7 @@ from ..._runtime import simd
 from ..._runtime.compiler import routine, shared
 from ..._runtime.simd import WIDTH, padded
 from ..common.route import Traits
-from ..common.rows import FLAT, FORM, Batch
+from ..common.rows import GENERAL, Batch, potential_of
 from ..numerics.arrays import Floats, Integers
 from .window import WINDOW, largest_size
 
@@ -23,12 +23,13 @@ class Workspace(NamedTuple):
 
     x: Floats  # the logits; padding is a unit fixed off
     p: Floats  # the probabilities under the current tilt
+    u: Floats  # 4p(1 - p)
     units: Floats  # spare rows, one value per unit
     windows: NDArray[Any]
     weights: Floats  # one value per count of the current window
     pmf: Floats
-    counts: Floats  # for tables: three rows, one value per count
-    owner: Integers  # for tables: the window that covers each count
+    counts: Floats  # for general tables: three rows, one value per count
+    owner: Integers  # for general tables: the window that covers each count
 
 
 @shared
@@ -42,8 +43,8 @@ def _lengths(n: int, has_tables: bool) -> tuple[int, int, int, int]:
 @shared
 def workspace_size(traits: Traits, spare_rows: int) -> int:
     """How many floats `carve` needs for so many spare rows."""
-    units, local, counts, windows = _lengths(traits.n, traits.form != FLAT)
-    return (2 + spare_rows) * units + 2 * local + 3 * counts + counts // 2 + windows
+    units, local, counts, windows = _lengths(traits.n, traits.form == GENERAL)
+    return (3 + spare_rows) * units + 2 * local + 3 * counts + counts // 2 + windows
 
 
 @routine
@@ -51,20 +52,21 @@ def carve(scratch: Floats, batch: Batch, start: int, stop: int) -> Workspace:
     """Cut the scratch into buffers for some rows. All that the others leave is spare rows."""
     has_tables, block = False, simd.aligned(scratch)
     for row in range(start, stop):
-        has_tables |= batch.lookup[row, FORM] != FLAT
+        has_tables |= potential_of(batch, row).form == GENERAL
     units, local, counts, windows = _lengths(batch.logits.shape[1], has_tables)
-    spare_rows = (block.size - 2 * local - 3 * counts - counts // 2 - windows) // units - 2
-    weights_at = (2 + spare_rows) * units
+    spare_rows = (block.size - 2 * local - 3 * counts - counts // 2 - windows) // units - 3
+    weights_at = (3 + spare_rows) * units
     counts_at = weights_at + 2 * local
     owner_at = counts_at + 3 * counts
     windows_at = owner_at + counts // 2
     return Workspace(
         block[:units],
         block[units : 2 * units],
-        block[2 * units : weights_at].reshape(spare_rows, units),
-        block[windows_at : windows_at + windows].view(WINDOW),
+        block[2 * units : 3 * units],
+        block[3 * units : weights_at].reshape(spare_rows, units),
+        simd.view_as(block[windows_at : windows_at + windows], WINDOW),
         block[weights_at : weights_at + local],
         block[weights_at + local : counts_at],
         block[counts_at:owner_at].reshape(3, counts),
-        block[owner_at:windows_at].view(np.int32),
+        simd.view_as(block[owner_at:windows_at], np.int32),
     )

@@ -5,69 +5,46 @@ gradients every weight has a slope, its derivative along the cotangent g, in a s
 """
 
 import math
-from typing import NamedTuple
 
 from ..._runtime import simd
-from ..._runtime.compiler import inline, routine
-from ..._runtime.simd import WIDTH, Lanes, full, load, local_array, multiply_add, store, where
-from ..numerics.arrays import Floats
-from ..numerics.vector_math import exp, log
+from ..._runtime.compiler import inline, macro, routine
+from ..._runtime.simd import (
+    WIDTH,
+    Lanes,
+    full_like,
+    load_native,
+    local_like,
+    multiply_add,
+    store,
+    where,
+)
+from ..common.strands import dot
+from ..numerics.arrays import Floats, copy
+from ..numerics.vector_math import log
 
 HIGHEST_COUNT = 64
-_SLOPES = (HIGHEST_COUNT + 1) * WIDTH  # where they start, in an array over the counts
-COUNTS_SIZE = 2 * _SLOPES
+SLOPES = (HIGHEST_COUNT + 1) * WIDTH  # where they start, in an array over the counts
+COUNTS_SIZE = 2 * SLOPES
 # What cannot be told from a forced unit is reported as one.
-_FORCED = 1 - 2.0**-45
+_FORCED = 1 - 2.0**-19, 1 - 2.0**-45  # in float32 and in float64
 
 
-class Scaling(NamedTuple):
-    """What was taken out of each lane's row."""
-
-    shift: Lanes  # the largest logit
-    peak: Lanes  # the largest shift·c + f(c)
-    peak_count: Lanes  # its c
-    log_size: Lanes  # of the terms behind it; infinite in a lane without a row
-
-
-@routine
-def largest_in_row(values: Floats, strands: int) -> Lanes:
-    """In each lane, the largest value in any strand of its row."""
-    largest, distance = full(-math.inf), 1
-    for at in range(0, values.size, WIDTH):
-        largest = simd.maximum(load(values, at), largest)
-    while distance < strands:
-        largest = simd.maximum(simd.exchange(largest, distance), largest)
-        distance *= 2
-    return largest
-
-
-@routine
-def scale(x: Floats, f: Floats, strands: int, top: int) -> Scaling:
-    """Turn logits into odds, and the potential in any one lane of each row into weights."""
-    shift, peak, size = largest_in_row(x, strands), full(-math.inf), full(math.inf)
-    peak_count = full(0.0)
-    for at in range(0, x.size, WIDTH):
-        store(x, at, exp(load(x, at) - shift))
-    for c in range(top + 1):
-        height = multiply_add(shift, c, largest_in_row(f[c * WIDTH : (c + 1) * WIDTH], strands))
-        size = where(height > -math.inf, simd.absolute(shift) * c, size)
-        peak, peak_count = simd.maximum(height, peak), where(height > peak, c, peak_count)
-        store(f, c * WIDTH, height)
-    for c in range(top + 1):
-        store(f, c * WIDTH, exp(load(f, c * WIDTH) - peak))
-        store(f, _SLOPES + c * WIDTH, full(0.0))
-    return Scaling(shift, peak, peak_count, size + simd.absolute(peak))
+@macro
+def last_step(counts: Floats, steps: int, top: int) -> Floats:
+    """The weights of a whole strand's counts, from what `forward` wrote."""
+    stride = (min(top, steps) + 1) * WIDTH
+    return counts[steps * stride :][:stride]
 
 
 @routine
 def forward(odds: Floats, top: int, counts: Floats) -> None:
     """Write the weights of the counts 0 to `top` before each step, and after the last."""
     stride = (top + 1) * WIDTH
-    store(counts, 0, full(1.0))
+    store(counts, 0, full_like(counts, 1.0))
     for step in range(odds.size // WIDTH):
-        unit, before, lower = load(odds, step * WIDTH), step * stride, full(0.0)
+        unit, before, lower = load_native(odds, step * WIDTH), step * stride, full_like(counts, 0.0)
         for at in range(before, before + (min(step, top) + 1) * WIDTH, WIDTH):
-            weight = load(counts, at)
+            weight = load_native(counts, at)
             store(counts, at + stride, multiply_add(lower, unit, weight))
             lower = weight
         if step < top:
@@ -78,23 +55,15 @@ def forward(odds: Floats, top: int, counts: Floats) -> None:
 def forward_slopes(odds: Floats, g: Floats, top: int, counts: Floats, slopes: Floats) -> None:
     """Write the slopes of what `forward` wrote."""
     stride = (top + 1) * WIDTH
-    store(slopes, 0, full(0.0))
+    store(slopes, 0, full_like(counts, 0.0))
     for step in range(odds.size // WIDTH):
-        unit, before, lower = load(odds, step * WIDTH), step * stride, full(0.0)
+        unit, before, lower = load_native(odds, step * WIDTH), step * stride, full_like(counts, 0.0)
         for at in range(before, before + (min(step, top) + 1) * WIDTH, WIDTH):
-            slope = load(slopes, at)
+            slope = load_native(slopes, at)
             store(slopes, at + stride, multiply_add(lower, unit, slope))
-            lower = multiply_add(load(counts, at), load(g, step * WIDTH), slope)
+            lower = multiply_add(load_native(counts, at), load_native(g, step * WIDTH), slope)
         if step < top:
             store(slopes, before + stride + (step + 1) * WIDTH, lower * unit)
-
-
-@inline
-def _dot(a: Floats, a_start: int, b: Floats, b_start: int, b_step: int, length: int) -> Lanes:
-    result = full(0.0)
-    for i in range(length):
-        result = multiply_add(load(a, a_start + i * WIDTH), load(b, b_start + i * b_step), result)
-    return result
 
 
 @inline
@@ -103,9 +72,9 @@ def _combine(
 ) -> None:
     """Set count `c` of `own` to a sum of products of its counts and those of `other`."""
     if sloped:
-        slope = _dot(other, first, own, _SLOPES + at, step, length)
-        store(own, _SLOPES + c * WIDTH, slope + _dot(other, _SLOPES + first, own, at, step, length))
-    store(own, c * WIDTH, _dot(other, first, own, at, step, length))
+        slope = dot(other, first, own, SLOPES + at, step, length)
+        store(own, SLOPES + c * WIDTH, slope + dot(other, SLOPES + first, own, at, step, length))
+    store(own, c * WIDTH, dot(other, first, own, at, step, length))
 
 
 @routine
@@ -115,16 +84,16 @@ def join(counts: Floats, slopes: Floats, strands: int, top: int, weights: Floats
     In each round a group of strands meets its neighbour, and the two become one group. Return the
     row's total weight. `slopes` may be empty.
     """
-    group, other = local_array(COUNTS_SIZE), local_array(COUNTS_SIZE)
+    group, other = local_like(counts, COUNTS_SIZE), local_like(counts, COUNTS_SIZE)
     for at in range(0, counts.size, WIDTH):
-        store(group, at, load(counts, at))
+        store(group, at, load_native(counts, at))
     for at in range(0, slopes.size, WIDTH):
-        store(group, _SLOPES + at, load(slopes, at))
+        store(group, SLOPES + at, load_native(slopes, at))
     degree, distance, sloped = counts.size // WIDTH - 1, 1, slopes.size > 0
     while distance < strands:
-        for half in range(0, _SLOPES + sloped, _SLOPES):
+        for half in range(0, SLOPES + sloped, SLOPES):
             for at in range(half, half + (degree + 1) * WIDTH, WIDTH):
-                store(other, at, simd.exchange(load(group, at), distance))
+                store(other, at, simd.exchange(load_native(group, at), distance))
         for c in range(top + 1):
             _combine(other, 0, min(degree, top - c) + 1, weights, c * WIDTH, WIDTH, c, sloped)
         distance *= 2
@@ -133,7 +102,31 @@ def join(counts: Floats, slopes: Floats, strands: int, top: int, weights: Floats
             length, at = min(c, degree) + 1 - first, (c - first) * WIDTH
             _combine(other, first * WIDTH, length, group, at, -WIDTH, c, sloped)
         degree = min(2 * degree, top)
-    return _dot(counts, 0, weights, 0, WIDTH, counts.size // WIDTH)
+    return dot(counts, 0, weights, 0, WIDTH, counts.size // WIDTH)
+
+
+@routine
+def multiply_neighbours(group: Floats, top: int, distance: int, out: Floats) -> None:
+    """Write the weights of the counts of each group of strands together with its neighbour."""
+    other = local_like(out, SLOPES)
+    for at in range(0, (top + 1) * WIDTH, WIDTH):
+        store(other, at, simd.exchange(load_native(group, at), distance))
+    for c in range(top + 1):
+        store(out, c * WIDTH, dot(other, 0, group, c * WIDTH, -WIDTH, c + 1))
+
+
+@routine
+def count(odds: Floats, strands: int, top: int, counts: Floats, out: Floats) -> None:
+    """Write the weights of each whole row's counts."""
+    steps, distance, group = odds.size // WIDTH, 1, local_like(out, SLOPES)
+    forward(odds, min(top, steps), counts)
+    for c in range(steps + 1, top + 1):
+        store(out, c * WIDTH, full_like(counts, 0.0))
+    copy(last_step(counts, steps, top), out, (min(top, steps) + 1) * WIDTH)
+    while distance < strands:
+        copy(out, group, (top + 1) * WIDTH)
+        multiply_neighbours(group, top, distance, out)
+        distance *= 2
 
 
 @routine
@@ -141,14 +134,18 @@ def backward(odds: Floats, top: int, counts: Floats, weights: Floats, whole: Lan
     """Replace the odds by the marginals."""
     stride, share = (top + 1) * WIDTH, 1.0 / whole
     for step in range(odds.size // WIDTH - 1, -1, -1):
-        unit, on, weight = load(odds, step * WIDTH), full(0.0), load(weights, 0)
+        unit, on, weight = (
+            load_native(odds, step * WIDTH),
+            full_like(counts, 0.0),
+            load_native(weights, 0),
+        )
         for at in range(0, min(step + 1, top) * WIDTH, WIDTH):
-            higher = load(weights, at + WIDTH)
-            on = multiply_add(load(counts, step * stride + at), higher, on)
+            higher = load_native(weights, at + WIDTH)
+            on = multiply_add(load_native(counts, step * stride + at), higher, on)
             store(weights, at, multiply_add(higher, unit, weight))
             weight = higher
         marginal = on * share * unit
-        store(odds, step * WIDTH, where(marginal > _FORCED, 1.0, marginal))
+        store(odds, step * WIDTH, where(marginal > _FORCED[odds.itemsize // 8], 1.0, marginal))
 
 
 @routine
@@ -156,17 +153,20 @@ def backward_messages(
     odds: Floats, top: int, counts: Floats, weights: Floats, shift: Lanes
 ) -> Lanes:
     """Replace the odds by the messages, and return each lane's smallest leave-one-out sum."""
-    stride, least = (top + 1) * WIDTH, full(math.inf)
+    stride, least = (top + 1) * WIDTH, full_like(counts, math.inf)
     for step in range(odds.size // WIDTH - 1, -1, -1):
-        unit, weight = load(odds, step * WIDTH), load(weights, 0)
-        on = off = full(0.0)
+        unit, weight = load_native(odds, step * WIDTH), load_native(weights, 0)
+        on = off = full_like(counts, 0.0)
         for at in range(0, min(step + 1, top) * WIDTH, WIDTH):
-            before, higher = load(counts, step * stride + at), load(weights, at + WIDTH)
+            before, higher = (
+                load_native(counts, step * stride + at),
+                load_native(weights, at + WIDTH),
+            )
             on, off = multiply_add(before, higher, on), multiply_add(before, weight, off)
             store(weights, at, multiply_add(higher, unit, weight))
             weight = higher
         if step >= top:
-            off = multiply_add(load(counts, step * stride + top * WIDTH), weight, off)
+            off = multiply_add(load_native(counts, step * stride + top * WIDTH), weight, off)
         least = simd.minimum(simd.minimum(on, off), least)
         store(odds, step * WIDTH, log(on / off) - shift)
     return least
@@ -174,23 +174,31 @@ def backward_messages(
 
 @routine
 def backward_slopes(
-    odds: Floats, g: Floats, top: int, counts: Floats, slopes: Floats, weights: Floats, whole: Lanes
+    odds: Floats,
+    g: Floats,
+    top: int,
+    counts: Floats,
+    slopes: Floats,
+    weights: Floats,
+    whole: Lanes,
+    mean: Lanes,
 ) -> None:
-    """Replace the odds by the slopes of the marginals."""
+    """Replace the odds by the slopes of the marginals, given the mean of g·h."""
     steps, stride, share = odds.size // WIDTH, (top + 1) * WIDTH, 1.0 / whole
-    mean = _dot(slopes, steps * stride, weights, 0, WIDTH, top + 1)
-    mean = (mean + _dot(counts, steps * stride, weights, _SLOPES, WIDTH, top + 1)) * share
     for step in range(steps - 1, -1, -1):
-        unit, own = load(odds, step * WIDTH), load(g, step * WIDTH)
-        on = on_slope = full(0.0)
+        unit, own = load_native(odds, step * WIDTH), load_native(g, step * WIDTH)
+        on = on_slope = full_like(counts, 0.0)
         for at in range(0, min(step + 1, top) * WIDTH, WIDTH):
-            before, higher = load(counts, step * stride + at), load(weights, at + WIDTH)
-            higher_slope = multiply_add(higher, own, load(weights, _SLOPES + at + WIDTH))
+            before, higher = (
+                load_native(counts, step * stride + at),
+                load_native(weights, at + WIDTH),
+            )
+            higher_slope = multiply_add(higher, own, load_native(weights, SLOPES + at + WIDTH))
             on = multiply_add(before, higher, on)
-            slope = load(slopes, step * stride + at)
+            slope = load_native(slopes, step * stride + at)
             on_slope += multiply_add(slope, higher, before * higher_slope)
-            store(weights, at, multiply_add(higher, unit, load(weights, at)))
-            slope = multiply_add(higher_slope, unit, load(weights, _SLOPES + at))
-            store(weights, _SLOPES + at, slope)
-        is_forced = on * share * unit > _FORCED
+            store(weights, at, multiply_add(higher, unit, load_native(weights, at)))
+            slope = multiply_add(higher_slope, unit, load_native(weights, SLOPES + at))
+            store(weights, SLOPES + at, slope)
+        is_forced = on * share * unit > _FORCED[odds.itemsize // 8]
         store(odds, step * WIDTH, where(is_forced, 0.0, (on_slope - on * mean) * share * unit))

@@ -5,7 +5,8 @@ Each row and draw has a stream of its own, so no result depends on how work is s
 
 import numpy as np
 
-from ..._runtime.compiler import inline
+from ..._runtime.compiler import inline, routine
+from .arrays import Integers
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
@@ -32,6 +33,13 @@ def uniform(stream: np.uint64, position: int) -> float:
     """The stream's number at a position, in [0, 1)."""
     fraction = _bits(stream, position) >> np.uint64(12)
     return float(np.uint64(fraction | _BITS_OF_ONE).view(np.float64) - 1.0)
+
+
+@routine
+def fill_bits(stream: np.uint64, position: int, out: Integers) -> None:
+    """Write the stream's 64 bits at each position from this one on."""
+    for i in range(out.size):
+        out[i] = _bits(stream, position + i)
 
 
 def skip_rows(key: np.uint64, n_rows: int) -> np.uint64:

@@ -4,7 +4,7 @@ import math
 
 from ..._runtime import simd
 from ..._runtime.compiler import inline, macro
-from ..._runtime.simd import Lanes, full, multiply_add, where
+from ..._runtime.simd import Lanes, multiply_add, where
 
 LOG_2 = math.log(2)
 # log 2 in two parts; whole multiples of the first are exact.
@@ -15,17 +15,19 @@ _UNDERFLOW = -1023 * LOG_2  # where `power_of_two` gives 0
 _ROUNDER = 1.5 * 2.0**52
 _SINGLE_LOG_2_HEAD = 0.693359375
 _SINGLE_UNDERFLOW, _SINGLE_LIMIT, _SINGLE_ROUNDER = -127 * LOG_2, 80.0, 1.5 * 2.0**23
+_ROUGH_OFFSET = -0.0573  # makes the mean error zero
 _SQRT_2 = math.sqrt(2)
 # Taylor coefficients in the square of the argument, highest first.
 _ATANH_SERIES = tuple(2 / (2 * k + 1) for k in reversed(range(10)))
+_SINGLE_ATANH_SERIES = _ATANH_SERIES[-4:]
 _SIN_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(1, 9)))
 _COS_SERIES = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(9)))
 
 
 @inline
 def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
-    value = full(coefficients[0])
-    for i in range(1, len(coefficients)):
+    value = multiply_add(x, coefficients[0], coefficients[1])
+    for i in range(2, len(coefficients)):
         value = multiply_add(value, x, coefficients[i])
     return value
 
@@ -66,6 +68,13 @@ def exp(x: Lanes) -> Lanes:
 
 
 @inline
+def rough_exp(x: Lanes) -> Lanes:
+    """exp(x) within 4% for x up to 0, in a fraction of the time; 0 below -87."""
+    binary = multiply_add(x, 1 / LOG_2, _ROUGH_OFFSET)
+    return where(binary > -126.0, simd.rough_power_of_two(binary), 0.0)
+
+
+@inline
 def sigmoid(x: Lanes) -> Lanes:
     """1 / (1 + exp(-x)), exactly 0 and 1 at the infinities."""
     numerator, denominator = exp_fraction(x)
@@ -78,8 +87,10 @@ def log(x: Lanes) -> Lanes:
     mantissa = simd.mantissa_of(x)
     is_high = mantissa > _SQRT_2
     mantissa = where(is_high, mantissa * 0.5, mantissa)
-    exponent = simd.exponent_of(x) + where(is_high, 1.0, 0.0)
+    exponent = simd.exponent_of(x) + simd.indicator(is_high, x)
     s = (mantissa - 1.0) / (mantissa + 1.0)
+    if simd.is_single(x):
+        return multiply_add(exponent, LOG_2, s * _polynomial(_SINGLE_ATANH_SERIES, s * s))
     return multiply_add(exponent, LOG_2, s * _polynomial(_ATANH_SERIES, s * s))
 
 

@@ -10,8 +10,10 @@ from ..chain.queries import ANCHORS
 from ..chain.trellis import MAX_FALLBACK_STEPS, Pruning
 from ..common import mode
 from ..common.log_partition import INFEASIBLE, Anchor, read_anchor
-from ..common.rows import COLUMNS, FORM, HIGH, LOGITS, LOW, TABLE, Batch, Potential
+from ..common.rows import COLUMNS, FORM, HIGH, LOGITS, LOW, POTENTIAL, TABLE, Batch, Potential
 from ..numerics.arrays import Floats, Integers
+
+INDICES = COLUMNS + 2
 
 _TOO_LONG = (
     f"no fast route can answer this row exactly, and the chain would take more than "
@@ -20,13 +22,13 @@ _TOO_LONG = (
 
 
 @macro
-def batch_of(x: Floats, f: Potential, block: Floats) -> Batch:
-    """A batch of one row, whose lookup lies in a block of `COLUMNS` floats."""
-    lookup = block.view(np.int64)
-    lookup[LOGITS] = lookup[TABLE] = 0
-    lookup[LOW], lookup[HIGH], lookup[FORM] = f.low, f.high, f.form
+def batch_of(x: Floats, f: Potential, indices: Integers) -> Batch:
+    """A batch of one row, given room for `INDICES` numbers."""
+    potential, lookup = indices[:COLUMNS], indices[COLUMNS:INDICES]
+    potential[TABLE] = lookup[LOGITS] = lookup[POTENTIAL] = 0
+    potential[LOW], potential[HIGH], potential[FORM] = f.low, f.high, f.form
     logits, tables = read_only(np.expand_dims(x, 0)), np.expand_dims(f.table, 0)
-    return Batch(logits, tables, np.expand_dims(lookup, 0))
+    return Batch(logits, tables, np.expand_dims(potential, 0), np.expand_dims(lookup, 0))
 
 
 @allocating_routine
@@ -37,13 +39,13 @@ def _ranking(x: Floats) -> Integers:
 @allocating_routine
 def _mode_of(ranked: Floats, f: Potential) -> Floats:
     modes = np.empty((1, 3))
-    mode.modes(batch_of(ranked, f, np.empty(COLUMNS)), modes)
+    mode.modes(batch_of(ranked, f, np.empty(INDICES, np.int64)), modes)
     return modes
 
 
 @allocating_routine
 def _job_for(x: Floats, f: Potential, modes: Floats) -> Job:
-    batch, pruning = batch_of(x, f, np.empty(COLUMNS)), Pruning(True, True)
+    batch, pruning = batch_of(x, f, np.empty(INDICES, np.int64)), Pruning(True, True)
     sizes = np.empty((1, 2), np.int64)
     is_on, spans = np.empty(x.size, np.bool_), np.empty((x.size + 1, 2), np.int64)
     trellis.measure(batch, modes, pruning, is_on, spans, sizes)
@@ -74,7 +76,7 @@ def max_product(x: Floats, f: Potential, out: Floats) -> Anchor:
     if modes[0, 1] != INFEASIBLE:
         messages = np.empty((1, x.size))
         mode.max_messages(
-            batch_of(ranked, f, np.empty(COLUMNS)), modes, np.empty((x.size, 2)), messages
+            batch_of(ranked, f, np.empty(INDICES, np.int64)), modes, np.empty((x.size, 2)), messages
         )
         for i in range(x.size):
             out[order[i]] = messages[0, i]

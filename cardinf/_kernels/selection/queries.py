@@ -20,9 +20,9 @@ def applies(traits: Traits) -> bool | Flags:
 
 
 @shared
-def cost(traits: Traits) -> int:
+def cost(traits: Traits) -> float:
     """A few passes."""
-    return 2 * traits.n + 16
+    return 8.0 * traits.n + 60
 
 
 @shared

@@ -4,58 +4,24 @@ A tilted unit is known by its probability p and by u = 4p(1 - p), four times its
 2p - 1. A series holds the coefficients of u^d and of y·u^d in turn, for d from 1 up.
 """
 
-import numpy as np
-
 from ..._runtime import simd
 from ..._runtime.compiler import routine
-from ..._runtime.simd import WIDTH, full, load_native, multiply_add, padded, store, where
-from ..fourier.tilt import Tilt
+from ..._runtime.simd import WIDTH, load_native, multiply_add, padded, store
 from ..numerics.arrays import Floats, copy
-from ..numerics.vector_math import exp_fraction
 
 MOST_TERMS = 32
 SERIES_SIZE = 2 * MOST_TERMS
 
 # Sums move to float64 after so many units, which keeps their rounding errors from growing with n.
-_MEAN_SPAN, _MOMENT_SPAN = 16 * WIDTH, 64 * WIDTH
+_MOMENT_SPAN = 64 * WIDTH
 # Added to powers so that they stay clear of slow subnormal numbers.
-_TINY = 1e-30
-
-
-@routine
-def tilt_units(x: Floats, shift: float, p: Floats, u: Floats) -> Tilt:
-    """Write p and u for logits raised by about `shift`.
-
-    Sums are taken from each unit's rarer state, since 1 - p loses it to rounding.
-    """
-    shift = np.float64(x.dtype.type(shift))
-    mean = u_sum = full(0.0)
-    for start in range(0, x.size, _MEAN_SPAN):
-        span = range(start, min(start + _MEAN_SPAN, x.size), WIDTH)
-        for j in span:  # as one loop, this is too long a chain for the processor to overlap
-            numerator, denominator = exp_fraction(simd.absolute(load_native(x, j) + shift) * -1.0)
-            store(p, j, numerator)
-            store(u, j, numerator + denominator)
-        likely_on = rare_sum = u_part = simd.full_like(x, 0.0)
-        for j in span:
-            rare = load_native(p, j) / load_native(u, j)
-            likely = where(load_native(x, j) > -shift, simd.full_like(x, 1.0), 0.0)
-            signed = multiply_add(likely * -2.0, rare, rare)
-            own_u = rare * multiply_add(rare, -4.0, 4.0)
-            store(p, j, likely + signed)
-            store(u, j, own_u)
-            likely_on += likely
-            rare_sum += signed
-            u_part += own_u
-        mean += simd.widen(likely_on) + simd.widen(rare_sum)
-        u_sum += simd.widen(u_part)
-    return Tilt(shift, simd.total(mean), simd.total(u_sum) / 4)
+_TINY = 1e-30, 1e-200  # in float32 and in float64
 
 
 @routine
 def sum_powers(first: Floats, p: Floats, u: Floats, terms: int, moments: Floats) -> None:
     """Write the series of Σ a·u^d and Σ a·y·u^d, given each unit's first term a·u."""
-    next_powers = simd.local_like(p, _MOMENT_SPAN)
+    next_powers, tiny = simd.local_like(p, _MOMENT_SPAN), _TINY[p.itemsize // 8]
     for i in range(2 * terms):
         moments[i] = 0.0
     for start in range(0, p.size, _MOMENT_SPAN):
@@ -66,7 +32,7 @@ def sum_powers(first: Floats, p: Floats, u: Floats, terms: int, moments: Floats)
                 power = load_native(powers, j)
                 plain += power
                 halved = multiply_add(power, load_native(p, start + j) - 0.5, halved)
-                store(next_powers, j, multiply_add(power, load_native(u, start + j), _TINY))
+                store(next_powers, j, multiply_add(power, load_native(u, start + j), tiny))
             moments[2 * i] += simd.total(plain)
             moments[2 * i + 1] += 2 * simd.total(halved)
             powers = next_powers

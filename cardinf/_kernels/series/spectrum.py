@@ -6,10 +6,10 @@ from typing import NamedTuple
 from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
 from ..._runtime.simd import WIDTH, Lanes, full, load, local_array, multiply_add, store, where
-from ..fourier.tilt import Tilt, weighty_counts
 from ..fourier.window import MAX_FREQUENCIES, frequencies_needed, radius_of
 from ..numerics.arrays import Floats, fill
 from ..numerics.vector_math import complex_product, cos_sin, exp
+from ..tilting.search import Tilt, weighty_counts
 
 # A spectrum holds z, κ and the complex mixture weights, whose real parts sum to 1.
 _Z, _COT, _RE, _IM, SPECTRUM_SIZE = range(0, 5 * MAX_FREQUENCIES, MAX_FREQUENCIES)
@@ -102,6 +102,32 @@ def mix(
         store(spectrum, _IM + m, load(spectrum, _IM + m) * scale)
     size, norm = abs(scale), 2 / grid.period / scale
     return size * simd.total(errors), size * simd.total(slope_errors), norm
+
+
+@routine
+def mean_fall(grid: Grid, shift: float, spectrum: Floats) -> float:
+    """-E[log weight]: |shift| times the count's mean distance from the heaviest.
+
+    The weights' transform is Σ q^i, and the mean of q·d/dq of its log is that distance.
+    """
+    ratio, direction = math.exp(-abs(shift)), -1.0 if shift < 0 else 1.0
+    past_end, distance = math.exp(-abs(shift) * grid.size), full(0.0)
+    for m in range(0, grid.frequencies if shift and grid.size > 1 else 0, WIDTH):
+        z, odd = load(spectrum, _Z + m), multiply_add(simd.lane_numbers(), 2.0, 2 * m + 1)
+        sin = z * load(spectrum, _COT + m) * (-2 * direction)
+        near_re, near_im = _over_complement(multiply_add(z, -2.0, 1.0) * ratio, sin * ratio)
+        cos, sin = cos_sin(odd * grid.size, 2.0 * grid.period)
+        far_re, far_im = _over_complement(cos * past_end, sin * (-past_end * direction))
+        re, im = near_re - far_re * grid.size, near_im - far_im * grid.size
+        distance += re * load(spectrum, _RE + m) - im * load(spectrum, _IM + m)
+    return abs(shift) * float(simd.total(distance))
+
+
+@inline
+def _over_complement(re: Lanes, im: Lanes) -> tuple[Lanes, Lanes]:
+    """q / (1 - q)."""
+    scale = 1.0 / multiply_add(1.0 - re, 1.0 - re, im * im)
+    return (re * (1.0 - re) - im * im) * scale, im * scale
 
 
 @routine

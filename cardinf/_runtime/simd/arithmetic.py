@@ -1,7 +1,7 @@
 """Functions of each lane, and reductions over the lanes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -20,8 +20,6 @@ from .vector import (
     primitive,
     shuffle,
 )
-
-_FRACTION_BITS, _EXPONENT_BIAS = 52, 1023  # of float64
 
 
 def _type_like(model: Any, element: ir.Type) -> ir.Type:
@@ -87,34 +85,54 @@ def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Definition:
     return lanewise(lambda builder, *values: _call_llvm(builder, "fma", *values), a, b, c)
 
 
-@primitive
-def power_of_two(_: Any, k: Any) -> Definition:
-    """2**k for whole k from -1022 to 1023, and 0 for k = -1023; ±127 are the ends in float32."""
-    real, whole, fraction_bits, bias = (
-        (SINGLE, INT32, 23, 127)
-        if k == SINGLE_LANES
-        else (DOUBLE, INT64, _FRACTION_BITS, _EXPONENT_BIAS)
-    )
+class _Format(NamedTuple):
+    real: ir.Type
+    whole: ir.Type
+    fraction_bits: int
+    bias: int
+
+
+def _format_of(kind: Any) -> _Format:
+    single, double = _Format(SINGLE, INT32, 23, 127), _Format(DOUBLE, INT64, 52, 1023)
+    return single if kind == SINGLE_LANES else double
+
+
+def _into_exponent(k: Any, kept_bits: int) -> Definition:
+    """Round to so many binary places, and move the whole part into the exponent's field."""
+    real, whole, fraction_bits, bias = _format_of(k)
+    distance = fraction_bits - kept_bits
 
     def emit(builder: Any, k: Any) -> Any:
-        shifted = builder.fadd(k, _constant_like(k, real, 2.0**fraction_bits + bias))
+        shifted = builder.fadd(k, _constant_like(k, real, 2.0**distance + bias))
         bits = builder.bitcast(shifted, _type_like(k, whole))
-        return builder.bitcast(builder.shl(bits, _constant_like(k, whole, fraction_bits)), k.type)
+        return builder.bitcast(builder.shl(bits, _constant_like(k, whole, distance)), k.type)
 
     return lanewise(emit, k)
 
 
 @primitive
+def power_of_two(_: Any, k: Any) -> Definition:
+    """2**k for whole k from -1022 to 1023, and 0 for k = -1023; ±127 are the ends in float32."""
+    return _into_exponent(k, 0)
+
+
+@primitive
+def rough_power_of_two(_: Any, k: Any) -> Definition:
+    """As `power_of_two`, and a straight line between whole numbers: up to 6% too large."""
+    return _into_exponent(k, 10)
+
+
+@primitive
 def exponent_of(_: Any, a: Any) -> Definition:
-    """floor(log2(a)) for positive `a`, and -1023 for 0."""
+    """floor(log2(a)) for positive `a`. For 0 it is -1023, or -127 in float32."""
+    real, whole, fraction_bits, bias = _format_of(a)
 
     def emit(builder: Any, a: Any) -> Any:
-        bits = builder.bitcast(a, _type_like(a, INT64))
-        field = builder.lshr(bits, _constant_like(a, INT64, _FRACTION_BITS))
-        carrier = _constant_like(a, INT64, (_EXPONENT_BIAS + _FRACTION_BITS) << _FRACTION_BITS)
+        bits = builder.bitcast(a, _type_like(a, whole))
+        field = builder.lshr(bits, _constant_like(a, whole, fraction_bits))
+        carrier = _constant_like(a, whole, (bias + fraction_bits) << fraction_bits)
         shifted = builder.bitcast(builder.or_(field, carrier), a.type)
-        offset = _constant_like(a, DOUBLE, 2.0**_FRACTION_BITS + _EXPONENT_BIAS)
-        return builder.fsub(shifted, offset)
+        return builder.fsub(shifted, _constant_like(a, real, 2.0**fraction_bits + bias))
 
     return lanewise(emit, a)
 
@@ -122,14 +140,37 @@ def exponent_of(_: Any, a: Any) -> Definition:
 @primitive
 def mantissa_of(_: Any, a: Any) -> Definition:
     """a / 2**exponent_of(a), which lies in [1, 2); 1 for 0."""
+    _, whole, fraction_bits, bias = _format_of(a)
 
     def emit(builder: Any, a: Any) -> Any:
-        bits = builder.bitcast(a, _type_like(a, INT64))
-        fraction = builder.and_(bits, _constant_like(a, INT64, (1 << _FRACTION_BITS) - 1))
-        one = _constant_like(a, INT64, _EXPONENT_BIAS << _FRACTION_BITS)
+        bits = builder.bitcast(a, _type_like(a, whole))
+        fraction = builder.and_(bits, _constant_like(a, whole, (1 << fraction_bits) - 1))
+        one = _constant_like(a, whole, bias << fraction_bits)
         return builder.bitcast(builder.or_(fraction, one), a.type)
 
     return lanewise(emit, a)
+
+
+@primitive
+def indicator(_: Any, condition: Any, like: Any) -> Definition:
+    """1 where the condition holds and 0 elsewhere, in the precision of `like`."""
+
+    def emit(builder: Any, condition: Any, like: Any) -> Any:
+        one, zero = (_constant_like(like, like.type.element, value) for value in (1.0, 0.0))
+        return builder.select(condition, one, zero)
+
+    return lanewise(emit, condition, like)
+
+
+@primitive
+def any_lane(_: Any, condition: Any) -> Definition:
+    """Whether the condition holds in some lane."""
+
+    def lower(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], ir.IntType(WIDTH))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(condition), lower
 
 
 def _reduction(combine: Callable[..., Any], kind: Any) -> Definition:

@@ -140,13 +140,22 @@ def is_single(_: Any, a: Any) -> Definition:
 def resize(builder: Any, vector: Any, kind: ir.Type) -> Any:
     if vector.type == kind:
         return vector
-    return builder.fpext(vector, kind) if kind == LANES.llvm else builder.fptrunc(vector, kind)
+    if isinstance(vector.type.element, ir.IntType):
+        return builder.uitofp(vector, kind)
+    return builder.fpext(vector, kind) if kind.element == DOUBLE else builder.fptrunc(vector, kind)
 
 
 @primitive
 def widen(_: Any, a: Any) -> Definition:
     """The lanes as float64."""
     return LANES(a), lambda _, builder, __, values: resize(builder, values[0], LANES.llvm)
+
+
+@primitive
+def cast_like(_: Any, array: Any, a: Any) -> Definition:
+    """The lanes in the precision of an array."""
+    kind = lanes_of(array)
+    return kind(array, a), lambda _, builder, __, values: resize(builder, values[1], kind.llvm)
 
 
 @primitive

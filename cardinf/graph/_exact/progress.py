@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+from ..._runtime.progress import Bar
+
 Advance: TypeAlias = Callable[[float], object]
 
 _LEAST_TERMS = 1e8  # less work is over before a bar would show
@@ -21,8 +23,6 @@ def progress(n_terms: float) -> Iterator[Advance]:
     if n_terms < _LEAST_TERMS:
         yield ignore
         return
-    from tqdm import tqdm  # slow to import
-
     options = {"disable": None, "delay": _DELAY, "leave": False, "bar_format": _FORMAT}
-    with tqdm(desc="Exact inference", total=n_terms, **options) as bar:
-        yield bar.update
+    with Bar("Exact inference", n_terms, **options) as bar:
+        yield bar.advance

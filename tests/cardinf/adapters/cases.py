@@ -22,6 +22,7 @@ POTENTIALS = {
 DIFFERENTIABLE = {
     "log_partition": lambda d, _: d.log_partition(),
     "marginals": lambda d, _: d.marginals(),
+    "log_marginals": lambda d, _: d.log_marginals(),
     "count_log_pmf": lambda d, _: d.count_log_pmf(),
     "count_log_prob": lambda d, _: d.count_log_prob(ci.between(2, 3)),
     "log_prob": lambda d, _: d.log_prob(STATE),
@@ -51,3 +52,14 @@ def entropy_gradients(logits, table):
     p = np.exp(scores) / np.exp(scores).sum()
     weights = -p * (scores - p @ scores)
     return weights @ states, np.bincount(states.sum(axis=1), weights, len(table))
+
+
+def rare_unit():
+    """Logits whose first has a marginal of 1e-36, their bounds, and the gradient of its log."""
+    x, bounds = np.random.default_rng(0).normal(0, 2, 1000).astype(np.float32), ci.exactly(100)
+    x[0] = -80
+    on, plain = (np.r_[first, x[1:].astype(float)] for first in (np.inf, -80.0))
+    given, marginals = (
+        ci.Cardinality(row, bounds, method="chain").marginals() for row in (on, plain)
+    )
+    return x, bounds, given - marginals

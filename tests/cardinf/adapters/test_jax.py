@@ -17,7 +17,7 @@ from tests.cardinf.adapters.cases import (
     QUERIES,
     TABLE,
 )
-from tests.checks import assert_follows, assert_logs
+from tests.checks import assert_follows, assert_logs, assert_probabilities
 from tests.oracle import Enumeration
 
 TWO = ci.exactly(2)
@@ -44,7 +44,7 @@ def test_queries_match_numpy_under_jit(potential):
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradients(name):
-    is_scalar = name not in ("marginals", "count_log_pmf")
+    is_scalar = name not in ("marginals", "log_marginals", "count_log_pmf")
     modes = ["rev", "fwd"] if is_scalar else ["rev"]
     check_grads(jax.jit(function(name)), (LOGITS[:, :1], TABLE[:2]), 1, modes)
 
@@ -112,3 +112,9 @@ def test_bad_rows_stay_apart(name):
     assert np.isfinite(gradient[0]).all()
     assert np.all(gradient[1] == 0)
     assert np.isnan(value[2]).all()
+
+
+def test_the_log_of_a_tiny_marginal_has_its_gradient():
+    x, bounds, want = cases.rare_unit()
+    got = jax.jit(jax.grad(lambda x: Cardinality(x, bounds).log_marginals()[0]))(jnp.asarray(x))
+    assert_probabilities(np.asarray(got), want)

@@ -18,7 +18,7 @@ from tests.cardinf.adapters.cases import (
     QUERIES,
     TABLE,
 )
-from tests.checks import assert_follows, assert_logs
+from tests.checks import assert_follows, assert_logs, assert_probabilities
 from tests.oracle import Enumeration
 
 TWO = ci.exactly(2)
@@ -245,3 +245,10 @@ def test_the_layer_learns_a_parameter_and_takes_an_override():
     assert layer.potential.grad[-1] > 0 > layer.potential.grad[0]
     torch.testing.assert_close(layer(x, ci.exactly([1, 2, 3])).sum(-1), torch.tensor([1.0, 2, 3]))
     assert list(CardinalityLayer(torch.zeros(6)).state_dict()) == ["potential"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_log_of_a_tiny_marginal_has_its_gradient(dtype):
+    values, bounds, want = cases.rare_unit()
+    Cardinality(x := leaf(values, dtype), bounds).log_marginals()[0].backward()
+    assert_probabilities(x.grad.numpy(), want)

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import cardinf as ci
-from cardinf._engine.routes import ALIGNMENT, ROUTES
+from cardinf._engine.batch import row_potentials
+from cardinf._engine.routes import ALIGNMENT, ROUTES, itinerary
 from cardinf._kernels.chain.queries import FALLBACKS
 from cardinf._kernels.common.route import Task, Traits
-from cardinf._kernels.common.rows import FORM, Cotangents
+from cardinf._kernels.common.rows import FLAT, LOW, Cotangents
 from tests.checks import assert_logs, assert_probabilities
 from tests.oracle import Recursion
 
@@ -28,16 +29,20 @@ def by_route(route, logits, potential, operand=None, query="marginals", is_alone
     if query == "marginals" and operand is not None:
         operand.setflags(write=False)
         query, operand = "logit_gradients", Cotangents(operand, np.arange(n_rows))
-    width = {"log_partitions": 1, "anchors": 3}.get(query, n)
+    width = {"entropies": 1, "anchors": 3, "log_pmfs": n + 1}.get(query, n)
     out = np.empty((n_rows, width), np.float64 if query == "anchors" else logits.dtype)
-    kernel, scratch_size, buffers = {r.name: r for r in ROUTES}[route].solvers[query]
-    traits = Traits(n, n, batch.lookup[:, FORM].max(), logits.itemsize, width, is_alone)
-    size, solved = scratch_size(traits, buffers) + ALIGNMENT, np.zeros(n_rows, np.bool_)
-    fenced = np.full(size + 200, 7.0)
-    kernel(batch, Task(0, n_rows, solved, fenced[100:-100], is_alone), out, operand)
+    route = {r.name: r for r in ROUTES}[route]
+    kernel, scratch_size, buffers = route.solvers[query]
+    low, high, form = row_potentials(batch)[:, LOW:].T
+    traits = Traits(n, low, high, form, logits.itemsize, width, is_alone)
+    is_skipped = ~np.broadcast_to(route.applies(traits), n_rows)
+    size = scratch_size(traits._replace(high=high.max(), form=form.max()), buffers) + ALIGNMENT
+    fenced, solved = np.full(size + 200, 7.0, route.scratch_type), is_skipped.copy()
+    shifts = np.full(n_rows, np.nan)
+    kernel(batch, Task(0, n_rows, solved, shifts, fenced[100:-100], is_alone), out, operand)
     assert (fenced[:100] == 7).all()
     assert (fenced[-100:] == 7).all()
-    return solved, out
+    return solved & ~is_skipped, out
 
 
 def assert_anchors(anchors, x, potential):
@@ -46,7 +51,7 @@ def assert_anchors(anchors, x, potential):
     tables = np.broadcast_to(ci.potential_table(potential, x.shape[1]), (len(x), x.shape[1] + 1))
     above = np.where(np.isfinite(x), x.astype(np.float64) - threshold[:, None], 0).clip(0).sum(1)
     score = threshold * (units - (x == np.inf).sum(1)) + tables[range(len(x)), units.astype(int)]
-    assert_logs(above + score + excess, chain(x, potential).log_partition())
+    assert_logs((above + score + excess).astype(x.dtype), chain(x, potential).log_partition())
 
 
 def assert_lockstep_matches_the_chain(x, potential):
@@ -54,7 +59,7 @@ def assert_lockstep_matches_the_chain(x, potential):
     for options, want, assert_close in [
         ({}, exact.marginals(), assert_probabilities),
         ({"operand": g}, exact.marginals_vjp(g), assert_probabilities),
-        ({"query": "log_partitions"}, exact.log_partition()[:, None], assert_logs),
+        ({"query": "entropies"}, exact.entropy()[:, None], assert_logs),
     ]:
         solved, got = by_route("lockstep", x, potential, **options)
         assert solved.all()
@@ -68,7 +73,7 @@ def assert_lockstep_matches_the_chain(x, potential):
 
 
 def test_every_query_of_a_route_has_a_fallback():
-    in_the_engine = {"log_partitions", "covariances", "samples", "max_messages"}
+    in_the_engine = {"covariances", "samples", "max_messages"}
     assert {query for route in ROUTES for query in route.solvers} <= {*FALLBACKS, *in_the_engine}
 
 
@@ -199,3 +204,185 @@ def test_rows_of_every_route_share_a_batch_and_keep_their_bits(dtype):
     assert_probabilities(together, chain(x, ci.exactly(k)).marginals())
     for logits, count, want in zip(x, k, together, strict=True):
         np.testing.assert_array_equal(ci.Cardinality(logits, ci.exactly(count)).marginals(), want)
+
+
+def assert_route_matches_the_chain(route, x, potential, queries):
+    """The route must solve every row."""
+    exact, g = chain(x, potential), np.cos(np.arange(x.size, dtype=x.dtype)).reshape(x.shape)
+    g /= np.abs(g).sum(axis=1, keepdims=True) ** 0.5
+    for query in queries:
+        operand = g if query == "gradients" else None
+        solved, got = by_route(
+            route, x, potential, operand, query.replace("gradients", "marginals")
+        )
+        assert solved.all(), query
+        if query == "anchors":
+            assert_anchors(got, x, potential)
+        elif query == "entropies":
+            assert_logs(got[:, 0], exact.entropy())
+        elif query == "messages":
+            assert_logs(got, exact.messages())
+        else:
+            assert_probabilities(
+                got, exact.marginals() if operand is None else exact.marginals_vjp(g)
+            )
+
+
+SUMS = "marginals", "gradients", "anchors", "entropies"
+
+
+@DTYPES
+@pytest.mark.parametrize("n", [3, 6, 17, 150, 257, 700, 1100, 5001])
+@pytest.mark.parametrize("shape", ["exactly", "at_most", "all_but", "concave"])
+def test_flips_take_narrow_counts_in_every_layout(shape, n, dtype):
+    x, k = normal((19, n), 5, dtype) + 7, 1 + np.arange(19) % min(n - 1, 18)
+    potential = {
+        "exactly": ci.exactly(k),
+        "at_most": ci.at_most(k),
+        "all_but": ci.at_least(n - k),
+        "concave": -1.5 * (np.arange(n + 1) - k[:, None]) ** 2,
+    }[shape]
+    x = -x if shape == "all_but" else x
+    assert_route_matches_the_chain("flips", x, potential, SUMS)
+    solved, got = by_route("flips", x, potential, query="messages")
+    assert solved.mean() > 0.7
+    assert_logs(got[solved], chain(x, potential).messages()[solved])
+
+
+@DTYPES
+def test_flips_against_sixty_digits(dtype):
+    x, bounds = normal((1, 300), 12, dtype), ci.exactly(120)
+    exact = Recursion(x[0], ci.potential_table(bounds, 300))
+    for query, assert_close in ("marginals", assert_probabilities), ("messages", assert_logs):
+        solved, got = by_route("flips", x, bounds, query=query)
+        assert solved.all()
+        assert_close(got[0], getattr(exact, query)())
+
+
+@DTYPES
+def test_flips_take_fixed_units_and_masks(dtype):
+    x = normal((20, 90), 3, dtype)
+    x[:, :20], x[:, 20:30], x[:, 30:40] = np.inf, -np.inf, -1e30
+    assert_route_matches_the_chain("flips", x, ci.exactly(26), SUMS)
+    marginals = by_route("flips", x, ci.exactly(26))[1]
+    assert (marginals[:, :20] == 1).all()
+    assert (marginals[:, 20:40] == 0).all()
+
+
+@pytest.mark.parametrize(("n", "k"), [(128, 20), (2000, 12), (10**6, 5)])
+def test_float32_flips_do_not_drift_over_equal_units(n, k):
+    solved, got = by_route("flips", np.full((1, n), 0.3, np.float32), ci.exactly(k))
+    assert solved.all()
+    np.testing.assert_allclose(got, k / n, rtol=3e-6)
+
+
+def test_flips_leave_wide_counts_and_logits_too_large_to_steer():
+    x = normal((3, 600), 10)
+    x[1], x[2] = x[1] / 10, 1e17
+    assert by_route("flips", x, ci.exactly(300))[0].tolist() == [True, False, False]
+
+
+def test_flips_leave_a_message_whose_rounding_would_show():
+    x = np.array([[3, 0, -1], [90, 0, -1]], np.float32)
+    assert by_route("flips", x, ci.exactly(1), query="messages")[0].tolist() == [True, False]
+
+
+@pytest.mark.parametrize("n", [2, 5, 8, 64, 100, 300, 1024])
+def test_single_lockstep_takes_small_bounds(n):
+    x, high = normal((19, n), 1, np.float32), 1 + np.arange(19) % min(12, n - 1)
+    queries = "marginals", "gradients", "messages"
+    assert_route_matches_the_chain("single lockstep", x, ci.at_most(high), queries)
+    assert_logs(
+        ci.Cardinality(x, ci.at_most(high)).log_partition(),
+        chain(x, ci.at_most(high)).log_partition(),
+    )
+
+
+def test_single_lockstep_leaves_wide_rows_and_reports_forced_units_exactly():
+    x = normal((200, 16), 1, np.float32)
+    x[:, 12:], x[0, 0] = -np.inf, 30
+    solved, got = by_route("single lockstep", x, ci.exactly(12))
+    assert not solved[0]
+    assert solved[1:].all()
+    assert (got[1:] == np.isfinite(x[1:])).all()
+
+
+@DTYPES
+@pytest.mark.parametrize(("n", "high"), [(1, 1), (7, 7), (24, 24), (64, 64), (40, 9), (500, 12)])
+def test_lockstep_gives_every_count(n, high, dtype):
+    x = normal((19, n), 8, dtype)
+    x[::3, 1::4] = -np.inf
+    table = ci.potential_table(ci.at_most(high), n) + normal((19, n + 1))
+    solved, got = by_route("lockstep", x, table, query="log_pmfs")
+    assert solved.all()
+    assert_logs(got, chain(x, table).count_log_pmf())
+
+
+def test_lockstep_leaves_counts_past_the_range_of_a_float():
+    x = normal((4, 10))
+    x[1, 0], x[2, 0], x[3, 0] = -1e30, -900, np.inf
+    assert by_route("lockstep", x, None, query="log_pmfs")[0].tolist() == [
+        True,
+        False,
+        False,
+        False,
+    ]
+    assert_logs(ci.Cardinality(x).count_log_pmf(), chain(x, None).count_log_pmf())
+
+
+@DTYPES
+@pytest.mark.parametrize("bounds", [ci.at_most(100), ci.at_most(470), ci.between(520, 524), None])
+def test_series_give_log_z_and_entropy(bounds, dtype):
+    x = normal((6, 1003), dtype=dtype)
+    x[1] += 0 if bounds is None else 500
+    assert_logs(ci.Cardinality(x, bounds).log_partition(), chain(x, bounds).log_partition())
+    assert by_route("series", x, bounds, query="anchors")[0].all()
+    assert_route_matches_the_chain("series", x, bounds, ["entropies"])
+
+
+def test_float32_log_z_is_right_where_its_parts_cancel():
+    x, bounds = normal((3, 20_000), 1, np.float32), ci.exactly(5000)
+    x -= (chain(x, bounds).log_partition()[:, None] / 5000).astype(np.float32)
+    want = chain(x, bounds).log_partition()
+    assert np.abs(want).max() < 1
+    assert_logs(ci.Cardinality(x, bounds).log_partition(), want)
+
+
+@DTYPES
+@pytest.mark.parametrize("n", [150, 3000])
+@pytest.mark.parametrize("curvature", [1e-6, 0.1, 50])
+def test_a_concave_table_takes_one_window(curvature, n, dtype):
+    """The workspace of a concave table has room for no more."""
+    table = -curvature * (np.arange(n + 1) - n / 7) ** 2
+    assert_route_matches_the_chain("fourier", normal((4, n), 2, dtype), table, (*SUMS, "messages"))
+
+
+def test_routes_are_ordered_by_the_cost_of_each_row():
+    def first(n, k, itemsize=4):
+        solver = itinerary("marginals", n, k, k, FLAT, itemsize, n)[0]
+        return next(
+            r.name
+            for r in ROUTES
+            if r.solvers.get("marginals") is solver[0] and r.scratch_type is solver[3]
+        )
+
+    assert first(256, 8) == first(224, 8) == "single lockstep"
+    assert first(256, 8, itemsize=8) == "lockstep"
+    assert first(65536, 8) == "flips"
+    assert first(256, 64) == "series"
+
+
+@DTYPES
+def test_a_tilt_that_is_kept_changes_no_result(dtype):
+    x = np.random.default_rng(0).exponential(3, (30, 800)).astype(dtype)
+    used, fresh = (ci.Cardinality(x, ci.exactly(200)) for _ in range(2))
+    marginals = used.marginals()
+    assert np.isfinite(used._engine._shifts).all()
+    np.testing.assert_array_equal(used.sample(3, rng=0), fresh.sample(3, rng=0))
+    np.testing.assert_array_equal(used.marginals(), marginals)
+
+
+@pytest.mark.parametrize("route", ["single lockstep", "flips"])
+def test_subnormal_numbers_are_back_after_a_route(route):
+    assert by_route(route, normal((3, 50), 1, np.float32), ci.exactly(3))[0].all()
+    assert np.float32(1e-30) * np.float32(1e-10) > 0

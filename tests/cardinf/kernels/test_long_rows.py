@@ -106,7 +106,7 @@ def test_far_apart_peaks_of_large_logits(method):
 
 def test_a_row_falls_back_alone():
     logits = np.random.default_rng(0).normal(0, 2, (3, 200))
-    logits[1] = np.where(np.arange(200) < 20, 60, -60)
+    logits[1] = np.where(np.arange(200) < 20, 600, -600)
     with fallbacks() as records:
         messages = ci.Cardinality(logits, ci.exactly(20)).messages()
     assert [record.args for record in records] == [(1, 3)]

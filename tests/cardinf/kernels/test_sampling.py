@@ -55,9 +55,9 @@ def test_two_groups_follow_fishers_distribution(method, n, k, draws):
 
 @pytest.mark.parametrize("n", [17, 40, 500])
 def test_few_uncertain_units(n):
-    """A reserve completes the count. Its units and the others must keep their joint law."""
+    """They must keep their joint law among many fixed ones."""
     logits, uncertain = np.where(np.arange(n) % 3, -np.inf, np.inf), [0, 1, 2, 5, 7, 16]
-    uncertain += [n - 8, n - 6, n - 5, n - 4]  # some share a lane, so are not in the reserve
+    uncertain += [n - 8, n - 6, n - 5, n - 4]
     logits[uncertain] = np.linspace(-2, 2, 10)
     potential = ci.exactly(np.sum(logits == np.inf) + 4)
     with without_fallback():
@@ -127,3 +127,38 @@ def test_shape_and_dtype(method, shape, want, dtype):
     draws = ci.Cardinality(np.zeros((5, 6), np.float32), method=method).sample(shape, dtype=dtype)
     assert draws.shape == (*want, 5, 6)
     assert draws.dtype == (dtype or np.float32)
+
+
+@pytest.mark.parametrize("n", [6, 70, 250, 1500])
+@pytest.mark.parametrize("potential", [ci.exactly(3), ci.at_most(4)])
+def test_strands_share_out_a_small_count(n, potential):
+    """The free units lie in different strands, and two in the part where the last two overlap."""
+    logits, free = np.full(n, -np.inf), np.unique([0, 1, n // 2 - 1, n // 2, n * 3 // 4 - 1, n - 1])
+    logits[free] = np.linspace(-1, 1.5, free.size)
+    with without_fallback():
+        draws = ci.Cardinality(logits, potential).sample(20_000, rng=0, dtype=bool)
+    exact = Enumeration(logits[free], ci.potential_table(potential, free.size))
+    assert_follows(draws[:, free] @ 2.0 ** np.arange(free.size)[::-1], exact.probs)
+    assert draws.sum() == draws[:, free].sum()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_chances_below_sixteen_bits_are_kept(sign, dtype):
+    """Each unit's rarer state has a third of the least chance that 16 bits can tell."""
+    chance, n = 2.0**-16 / 3, 20_000
+    logits = np.full(n, sign * np.log(chance / (1 - chance)), dtype)
+    draws = ci.Cardinality(logits).sample(3000, rng=0, dtype=bool)
+    assert_follows(
+        (draws != (logits > 0)).sum(axis=1), stats.binom(n, chance).pmf(np.arange(n + 1))
+    )
+
+
+@pytest.mark.parametrize("potential", [ci.at_most(300), ci.between(150, 160), ci.at_least(700)])
+def test_coins_give_the_count_its_law(potential):
+    logits = np.random.default_rng(0).normal(0, 1, 1000)
+    d = ci.Cardinality(logits, potential)
+    with without_fallback():
+        draws = d.sample(20_000, rng=0, dtype=bool)
+    assert_follows(draws.sum(axis=1), np.exp(d.count_log_pmf()))
+    assert np.abs(draws.mean(axis=0) - d.marginals()).max() < 5 * 0.5 / np.sqrt(20_000)

@@ -1,0 +1,117 @@
+"""Dividing each unit out of M, in the precision of the logits. `x` holds the tilted logits."""
+
+from ..._runtime import simd
+from ..._runtime.compiler import inline, routine
+from ..._runtime.simd import WIDTH, Lanes, full, load, load_native, multiply_add, store, where
+from ..common.strands import dot, row_total
+from ..numerics.arrays import Floats
+from .counting import SEGMENT
+from .weighing import CENTRE, COUNTS_SIZE, REACH, Span
+
+
+@inline
+def _horner(terms: Floats, at: int, step: int, first: Lanes, second: Lanes) -> tuple[Lanes, Lanes]:
+    """The polynomial from `at` to beside the centre, at two vectors of points."""
+    a = b = load_native(terms, at)
+    for _ in range(abs(at - CENTRE) // WIDTH - 1):
+        at += step
+        term = load_native(terms, at)
+        a, b = multiply_add(a, first, term), multiply_add(b, second, term)
+    return a, b
+
+
+@routine
+def divide(sums: Floats, span: Span, x: Floats, odds: Floats, out: Floats) -> None:
+    """Write M(-1) - o·M(-2) + ... for the units that are likely off, and its mirror for others."""
+    terms = simd.local_like(x, COUNTS_SIZE)
+    lowest, highest = CENTRE + span.first * WIDTH, CENTRE + span.last * WIDTH
+    for at in range(lowest, highest + 1, WIDTH):
+        store(terms, at, load(sums, at))
+    for j in range(0, x.size, 2 * WIDTH):
+        first, second = load_native(odds, j) * -1.0, load_native(odds, j + WIDTH) * -1.0
+        a, b = _horner(terms, lowest, WIDTH, first, second)
+        store(out, j, a)
+        store(out, j + WIDTH, b)
+        if simd.any_lane(simd.maximum(load_native(x, j), load_native(x, j + WIDTH)) > 0.0):
+            a, b = _horner(terms, highest, -WIDTH, first, second)
+            store(out, j, where(load_native(x, j) > 0.0, a, load_native(out, j)))
+            store(
+                out,
+                j + WIDTH,
+                where(load_native(x, j + WIDTH) > 0.0, b, load_native(out, j + WIDTH)),
+            )
+
+
+@inline
+def _signed_amount(x: Floats, g: Floats, j: int, is_down: bool) -> Lanes:
+    """Raising a logit raises the odds up, and lowers those down."""
+    is_on, own = load_native(x, j) > 0.0, load_native(g, j)
+    return where(is_on, own, 0.0) if is_down else where(is_on, 0.0, own * -1.0)
+
+
+@routine
+def _add_power_sums(
+    x: Floats, odds: Floats, g: Floats, is_down: bool, degree: int, out: Floats
+) -> None:
+    """Write ±Σ g·(-o)^d over one side, d steps from the centre."""
+    sums, step = simd.local_like(x, COUNTS_SIZE), WIDTH if is_down else -WIDTH
+    for d in range(1, degree + 1):
+        store(out, CENTRE + d * step, full(0.0))
+    for start in range(0, x.size, SEGMENT * WIDTH):
+        for at in range(0, degree * WIDTH, WIDTH):
+            store(sums, at, simd.full_like(x, 0.0))
+        for j in range(start, min(start + SEGMENT * WIDTH, x.size), 2 * WIDTH):
+            a, b = _signed_amount(x, g, j, is_down), _signed_amount(x, g, j + WIDTH, is_down)
+            if simd.any_lane(simd.absolute(a) + simd.absolute(b) > 0.0):
+                first, second = load_native(odds, j) * -1.0, load_native(odds, j + WIDTH) * -1.0
+                for at in range(0, degree * WIDTH, WIDTH):
+                    a, b = a * first, b * second
+                    store(sums, at, load_native(sums, at) + (a + b))
+        for d in range(degree):
+            at = CENTRE + (d + 1) * step
+            store(out, at, load(out, at) + load(sums, d * WIDTH))
+
+
+@routine
+def _degree(most_odds: Lanes, error: float, most: int) -> int:
+    odds, power, degree = simd.largest(most_odds), 1.0, 0
+    while degree < most and power > error and odds > 0:
+        power, degree = power * odds, degree + 1
+    return degree
+
+
+@routine
+def write_slopes(
+    sums: Floats,
+    span: Span,
+    tilted: tuple[Floats, Floats, Floats],
+    most_odds: tuple[Lanes, Lanes],
+    width: int,
+    error: float,
+    spare: Floats,
+    out: Floats,
+) -> None:
+    """Write the derivative of M(e) / M(0) along g, given the logits, their odds and g.
+
+    A unit multiplies the counts' polynomial by 1 + oz, so its part is g·(oz - o²z² + ...) times it.
+    """
+    (x, odds, g), most = tilted, min(span.last - span.first, REACH)
+    ups, downs = _degree(most_odds[0], error, most), _degree(most_odds[1], error, most)
+    _add_power_sums(x, odds, g, False, ups, spare)
+    _add_power_sums(x, odds, g, True, downs, spare)
+    store(spare, CENTRE, full(0.0))
+    for side in range(2):
+        power = full(1.0)
+        for d in range(1, (downs if side else ups) + 1):
+            at = CENTRE + (d if side else -d) * WIDTH
+            store(spare, at, where(power > error, row_total(load(spare, at), width), 0.0))
+            power *= most_odds[side]
+    for move in range(span.first, span.last + 1):
+        first, last = max(-ups, span.first - move), min(downs, span.last - move)
+        at = CENTRE + first * WIDTH
+        slope = dot(spare, at, sums, at + move * WIDTH, WIDTH, last + 1 - first)
+        store(out, CENTRE + move * WIDTH, slope)
+    mean = load(out, CENTRE)
+    for at in range(CENTRE + span.first * WIDTH, CENTRE + span.last * WIDTH + 1, WIDTH):
+        own = load(sums, at)
+        store(out, at, where(own > 0.0, load(out, at) - mean * own, 0.0))

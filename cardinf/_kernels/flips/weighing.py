@@ -1,0 +1,169 @@
+"""From the weights of the flips to M(e) = Σ_c w(c)·P(c + e), for the tilted potential w.
+
+Arrays over the counts hold each row's likely count at `CENTRE`, and M is laid out alike.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._runtime import simd
+from ..._runtime.compiler import inline, routine
+from ..._runtime.simd import WIDTH, Lanes, full, load, local_array, multiply_add, store, where
+from ..common.rows import Batch, potential_of
+from ..common.strands import Tile, dot
+from ..numerics.arrays import Floats, fill
+from ..numerics.vector_math import exp
+from ..tilting.search import Tilt, heaviest_count, log_weight, nearest_count
+from .counting import MOST_FLIPS
+
+REACH = 2 * MOST_FLIPS + 1  # of these arrays, to either side
+CENTRE, COUNTS_SIZE = REACH * WIDTH, (2 * REACH + 1) * WIDTH
+_NET_SIZE = (2 * MOST_FLIPS + 1) * WIDTH
+_LEAST_LOG = -1e3  # of a weight that does not round to 0
+
+
+class Span(NamedTuple):
+    """The part of an array over the counts that is in use, from its centre."""
+
+    first: int
+    last: int
+
+
+@routine
+def centres_of(batch: Batch, tile: Tile, shift: Lanes, mean: Lanes) -> tuple[Lanes, Lanes]:
+    """Each row's likely count, and its heaviest."""
+    likely, heaviest = local_array(WIDTH), local_array(WIDTH)
+    store(likely, 0, mean)
+    store(heaviest, 0, shift)
+    for lane in range(WIDTH):
+        f, tilt = potential_of(batch, tile.items[lane]), Tilt(heaviest[lane], likely[lane], 0.0)
+        likely[lane], heaviest[lane] = (
+            nearest_count(tilt, f),
+            heaviest_count(tilt, f),
+        )
+    return load(likely, 0), load(heaviest, 0)
+
+
+@routine
+def write_counts(
+    ups: Floats, most_up: int, downs: Floats, most_down: int, offset: Lanes, out: Floats
+) -> tuple[Span, Lanes]:
+    """Write P, given how far the centre lies above the count without flips. Return its sum too."""
+    net, offsets, whole = local_array(_NET_SIZE), local_array(WIDTH), full(0.0)
+    for change in range(-most_down, most_up + 1):
+        first = max(0, change)
+        length = min(most_up, most_down + change) + 1 - first
+        weight = dot(ups, first * WIDTH, downs, (first - change) * WIDTH, WIDTH, length)
+        store(net, (change + most_down) * WIDTH, weight)
+        whole += weight
+    store(offsets, 0, offset)
+    span = Span(-most_down - int(simd.largest(offset)), most_up - int(simd.smallest(offset)))
+    fill(out[CENTRE + span.first * WIDTH : CENTRE + (span.last + 1) * WIDTH], 0.0)
+    for lane in range(WIDTH):
+        start = CENTRE - (most_down + int(offsets[lane])) * WIDTH + lane
+        for at in range(0, (most_down + most_up + 1) * WIDTH, WIDTH):
+            out[np.uint64(start + at)] = net[np.uint64(at + lane)]
+    return span, whole
+
+
+@routine
+def write_log_weights(
+    batch: Batch,
+    tile: Tile,
+    shift: Lanes,
+    centre: Lanes,
+    heaviest: Lanes,
+    counts: Span,
+    out: Floats,
+) -> Span:
+    """Write log w for the counts that P has, and one more on either side."""
+    shifts, centres, references = local_array(WIDTH), local_array(WIDTH), local_array(WIDTH)
+    store(shifts, 0, shift)
+    store(centres, 0, centre)
+    store(references, 0, heaviest)
+    first = last = 0
+    for lane in range(WIDTH):
+        f, own = potential_of(batch, tile.items[lane]), int(centres[lane])
+        first, last = min(first, f.low - own), max(last, f.high - own)
+    first, last = max(first, counts.first - 1), min(last, counts.last + 1)
+    fill(out[CENTRE + first * WIDTH : CENTRE + (last + 1) * WIDTH], -math.inf)
+    for lane in range(WIDTH):
+        f, own = potential_of(batch, tile.items[lane]), int(centres[lane])
+        for c in range(max(f.low, own + first), min(f.high, own + last) + 1):
+            at = np.uint64(CENTRE + (c - own) * WIDTH + lane)
+            out[at] = log_weight(f, shifts[lane], c, int(references[lane]))
+    return Span(first, last)
+
+
+@routine
+def exponentiate(weights: Floats, span: Span, counts: Floats, counted: Span) -> Lanes:
+    """Turn log w into w, and return Σ P·w·log w."""
+    result = full(0.0)
+    for i in range(span.first, span.last + 1):
+        own_log = simd.maximum(load(weights, CENTRE + i * WIDTH), _LEAST_LOG)
+        weight = exp(own_log)
+        store(weights, CENTRE + i * WIDTH, weight)
+        if counted.first <= i <= counted.last:
+            result = multiply_add(weight * own_log, load(counts, CENTRE + i * WIDTH), result)
+    return result
+
+
+@inline
+def moved_sum(weights: Floats, span: Span, counts: Floats, counted: Span, move: int) -> Lanes:
+    """M(move)."""
+    first, last = max(span.first, counted.first - move), min(span.last, counted.last - move)
+    at = CENTRE + first * WIDTH
+    return dot(weights, at, counts, at + move * WIDTH, WIDTH, last + 1 - first)
+
+
+@routine
+def _trim(
+    weights: Floats, span: Span, counts: Floats, counted: Span, sums: Floats, error: float
+) -> Span:
+    """Drop the weights that add nothing to M(-1), M(0) or M(1), or M would never fall."""
+    first, last = span.last + 1, span.first - 1
+    for i in range(span.first, span.last + 1):
+        weight, excess = load(weights, CENTRE + i * WIDTH), full(0.0)
+        for c in range(max(i - 1, counted.first), min(i + 1, counted.last) + 1):
+            least = load(sums, CENTRE + (c - i) * WIDTH) * error
+            excess = simd.maximum(weight * load(counts, CENTRE + c * WIDTH) - least, excess)
+        store(weights, CENTRE + i * WIDTH, where(excess > 0.0, weight, 0.0))
+        if simd.any_lane(excess > 0.0):
+            first, last = min(first, i), i
+    return Span(first, last)
+
+
+@routine
+def write_sums(
+    weights: Floats,
+    span: Span,
+    counts: Floats,
+    counted: Span,
+    most_odds: tuple[Lanes, Lanes],
+    error: float,
+    out: Floats,
+) -> Span:
+    """Write M(e) / M(0), as far as it can matter to a unit with such odds up and down."""
+    for move in range(-1, 2):
+        store(out, CENTRE + move * WIDTH, moved_sum(weights, span, counts, counted, move))
+    span = _trim(weights, span, counts, counted, out, error / 4)
+    share = 1.0 / load(out, CENTRE)
+    first = last = 0
+    for side in range(2):
+        step, move, power = 2 * side - 1, 2 * side - 1, full(1.0)
+        least = load(out, CENTRE + step * WIDTH) * error
+        value = load(out, CENTRE + step * WIDTH)
+        while True:
+            store(out, CENTRE + move * WIDTH, value * share)
+            power *= most_odds[side]
+            value = moved_sum(weights, span, counts, counted, move + step)
+            is_needed = value * power > least
+            if abs(move) == REACH or not simd.any_lane(is_needed):
+                break
+            value, power = where(is_needed, value, 0.0), where(is_needed, power, 0.0)
+            move += step
+        first, last = min(first, move), max(last, move)
+    store(out, CENTRE, full(1.0))
+    return Span(first, last)

@@ -1,0 +1,69 @@
+"""The rejection route's one query."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._runtime import simd
+from ..._runtime.compiler import kernel, routine, shared
+from ..._runtime.simd import WIDTH, load, padded, store, where
+from ..common.completion import Counts, draw_state, plan_for
+from ..common.route import Task, Traits, solver
+from ..common.rows import FLAT, Batch, logits_of, potential_of
+from ..numerics.arrays import Floats, Integers, copy_padded
+from ..numerics.random import stream_of
+from ..tilting.units import tilt_row
+
+_LONGEST_ROW = WIDTH << 24  # a float32 lane counts its units
+
+
+@shared
+def applies(traits: Traits) -> Any:
+    """Bounds."""
+    return 0 < traits.n <= _LONGEST_ROW and (traits.form == FLAT) & (traits.low <= traits.high)
+
+
+@shared
+def cost(traits: Traits) -> Any:
+    """A search, a plan and a few tries."""
+    return 3.5 * traits.n + 350
+
+
+@shared
+def _scratch_size(traits: Traits, buffers: int) -> int:
+    return buffers * padded(traits.n)
+
+
+@routine
+def _widen(p: Floats, u: Floats, out: Floats) -> None:
+    """Write p in float64, with the digits of 1 - p that only u still has."""
+    for j in range(0, p.size, WIDTH):
+        on = simd.load_native(p, j)
+        off = simd.widen(simd.load_native(u, j) / (on * 4.0))
+        store(out, j, where(on > 0.5, 1.0 - off, load(p, j)))
+
+
+@solver(_scratch_size, buffers=4)
+@kernel
+def samples(batch: Batch, task: Task, out: Integers, key: np.uint64) -> None:
+    """Fill `out[draw, row]`. Here the task counts draws, row after row."""
+    (per_row, _, n), block = out.shape, simd.aligned(task.scratch)
+    size, own = padded(n), simd.view_as(block, batch.logits.dtype)
+    x, p, u = own[:size], own[size : 2 * size], own[2 * size : 3 * size]
+    wide, spare = block[3 * size : 4 * size], block[:size]
+    for row in range(task.start // per_row, (task.stop - 1) // per_row + 1):
+        first, stop = max(task.start, row * per_row), min(task.stop, (row + 1) * per_row)
+        if task.solved[first]:
+            continue
+        f, shift = potential_of(batch, row), task.shifts[row]
+        copy_padded(logits_of(batch, row), x, -math.inf)
+        tilt = tilt_row(x, f, shift, 0.0, p, u)
+        if math.isnan(tilt.shift):
+            continue
+        _widen(p, u, wide)
+        plan = plan_for(wide, Counts(f.low, f.high, tilt.shift), spare)
+        for at in range(first, stop):
+            draw = at - row * per_row
+            stream = stream_of(key, row, draw)
+            task.solved[at] = draw_state(plan, stream, out[draw, row])

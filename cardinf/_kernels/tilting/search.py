@@ -1,0 +1,171 @@
+"""The search for a shift that suits a flat or concave potential, one step at a time."""
+
+import math
+from typing import NamedTuple
+
+from ..._runtime import simd
+from ..._runtime.compiler import inline, routine
+from ..common.rows import FLAT, Potential
+from .census import Census, guess_shift, stride_of
+
+# Beyond this a float64 shift is too coarse to steer the count, and the chain takes over.
+_LARGEST_SHIFT = 1e12
+_LEVEL = -0.5  # a log weight that is as good as the largest
+_NEWTON_STEPS = 5
+
+
+class Tilt(NamedTuple):
+    """A shift, with the mean and variance of the count of independent units under it."""
+
+    shift: float
+    mean: float
+    variance: float
+
+
+class Search(NamedTuple):
+    """The shift to try next, or NaN to stop; the bracket; and how far to look past an open end."""
+
+    shift: float
+    below: float
+    above: float
+    reach: float
+
+
+@inline
+def reaches(tilt: Tilt, count: float) -> bool:
+    """Whether the count is among the most probable under the tilt."""
+    return (tilt.mean - count) * (tilt.mean - count) <= max(0.04, 0.64 * tilt.variance)
+
+
+@inline
+def nearest_count(tilt: Tilt, f: Potential) -> int:
+    """The allowed count that is nearest to the mean."""
+    return min(max(int(tilt.mean + 0.5), f.low), f.high)
+
+
+@routine
+def heaviest_count(tilt: Tilt, f: Potential) -> int:
+    """Where a flat or concave potential is largest once it is tilted."""
+    low, high = f.low, f.high
+    if f.form == FLAT:
+        return nearest_count(tilt, f) if tilt.shift == 0 else high if tilt.shift < 0 else low
+    while low < high:
+        middle = (low + high) // 2
+        if f.table[middle + 1] - f.table[middle] > tilt.shift:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inline
+def log_weight(f: Potential, shift: float, count: int, reference: int) -> float:
+    """The tilted potential of an allowed count, less that of another."""
+    height = f.table[count] - f.table[reference]
+    return float(simd.fused_multiply_add(shift, float(reference) - float(count), height))
+
+
+@routine
+def aim_of(tilt: Tilt, f: Potential) -> float:
+    """The count that a tilt must reach, so that the weights are largest where counts are likely."""
+    own, heaviest = min(max(tilt.mean, float(f.low)), float(f.high)), heaviest_count(tilt, f)
+    if f.form == FLAT:
+        return own if tilt.shift == 0 else float(heaviest)
+    is_level = log_weight(f, tilt.shift, nearest_count(tilt, f), heaviest) >= _LEVEL
+    return own if is_level else float(heaviest)
+
+
+@inline
+def weighty_counts(low: int, high: int, shift: float, depth: float) -> tuple[int, int]:
+    """The ends of the counts that matter: tilted weights fall geometrically from one bound."""
+    span = int(min((depth + 4) / abs(shift), high - low))
+    return (high - span, high) if shift < 0 else (low, low + span)
+
+
+@inline
+def _log_odds(count: float, size: float) -> float:
+    count = min(max(count, 0.125), size - 0.125)
+    return math.log(count / (size - count))
+
+
+@inline
+def newton_shift(census: Census, tilt: Tilt, count: float) -> float:
+    """A Newton step on the log-odds of the mean count. It is NaN where that is flat."""
+    mean, free = tilt.mean - census.fixed_on, census.free
+    error = _log_odds(count - census.fixed_on, free) - math.log(mean / (free - mean))
+    return tilt.shift + error * mean * (free - mean) / (free * tilt.variance)
+
+
+@routine
+def _balance(f: Potential, census: Census, tilt: Tilt) -> float:
+    """The shift that seems to bring the mean to where a concave potential has that slope.
+
+    It is a Newton step from the tilt, or a first guess if that has a shift of NaN.
+    """
+    low, high, is_first = max(f.low, int(census.fixed_on)), f.high, math.isnan(tilt.shift)
+    high = min(high, int(census.fixed_on + census.free))
+    ceiling = math.inf
+    while True:  # it halves the range
+        middle = (low + high) // 2
+        shift = guess_shift(census, middle) if is_first else newton_shift(census, tilt, middle)
+        if low >= high:
+            return min(shift, ceiling)
+        slope = f.table[middle + 1] - f.table[middle]
+        if shift >= slope:
+            high = middle
+        else:
+            low, ceiling = middle + 1, slope
+
+
+@routine
+def first_guess(census: Census, f: Potential) -> float:
+    """Where to start the search. Under bounds that is one that seems to bind, or else no shift."""
+    if f.form != FLAT:
+        return _balance(f, census, Tilt(math.nan, 0.0, 0.0))
+    shift = 0.0
+    if f.high < census.fixed_on + census.free:
+        shift = min(0.0, guess_shift(census, f.high))
+    if shift == 0 and f.low > census.fixed_on:
+        shift = max(0.0, guess_shift(census, f.low))
+    return shift
+
+
+@inline
+def start_search(census: Census, shift: float) -> Search:
+    """A search that knows nothing yet."""
+    return Search(shift, -math.inf, math.inf, 4.0 * stride_of(census))
+
+
+@inline
+def _split(below: float, above: float, reach: float) -> float:
+    """A point inside the bracket: `reach` from its one known end, or else its middle."""
+    if above == math.inf:
+        return below + reach
+    if below == -math.inf:
+        return above - reach
+    if above - below > 0.5 * abs(above + below):  # halve the orders of magnitude first
+        return math.sinh(0.5 * (math.asinh(below) + math.asinh(above)))
+    return 0.5 * (below + above)
+
+
+@routine
+def narrow(search: Search, step: int, tilt: Tilt, census: Census, f: Potential) -> Search:
+    """Go on from a tilt that does not suit the potential, unless no shift is left to try."""
+    _, below, above, reach = search
+    shift, count = tilt.shift, aim_of(tilt, f)
+    if not below < shift < above:  # float32 may round it onto an end
+        return Search(math.nan, below, above, reach)
+    if tilt.mean > count:
+        above = shift
+    else:
+        below = shift
+    proposal = newton_shift(census, tilt, count) if f.form == FLAT else _balance(f, census, tilt)
+    # Newton's method alone can cycle, so it soon has to alternate with halving.
+    may_follow = step < _NEWTON_STEPS or step % 2 == 0
+    if not (may_follow and below < proposal < above and abs(proposal - shift) < reach):
+        proposal = _split(below, above, reach)
+        reach = min(reach * max(4.0, reach / 16), 2 * _LARGEST_SHIFT)
+    if f.form == FLAT and f.low < f.high and proposal * shift < 0:
+        proposal = 0.0
+    proposal = min(max(proposal, -_LARGEST_SHIFT), _LARGEST_SHIFT)
+    return Search(proposal if below < proposal < above else math.nan, below, above, reach)
