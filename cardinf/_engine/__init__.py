@@ -2,5 +2,5 @@
 
 `routes` is the one table of routes. `engine` follows it for a `batch` from Python, and hands what
 is left to `chain_runner`; `row` follows it for one row from compiled code. `calibration`,
-`divergence` and `finite_difference` are queries that are built from other queries.
+`divergence`, `finite_difference` and `log_marginals` are queries that are built from other queries.
 """

@@ -9,13 +9,15 @@ from .._potentials import at_most, exactly
 from ..graph import FactorGraph
 from ..graph._options import Method
 
+_BATCH = 16  # rows, which then share vectors
 
-def _chain(n: int, coupling: float = 0.5) -> FactorGraph:
+
+def _chain(n: int, coupling: float = 0.5, *, is_soft: bool = False) -> FactorGraph:
     """Short ones are eliminated, and long ones tilted."""
     graph = FactorGraph()
     graph.add_variables(range(n), np.sin(np.arange(n)))
     graph.add_edges([(j, j + 1) for j in range(n - 1)], coupling)
-    graph.add_cardinality(range(n), exactly(n // 3))
+    graph.add_cardinality(range(n), np.sin if is_soft else exactly(n // 3))
     return graph
 
 
@@ -39,10 +41,12 @@ def _grid(side: int) -> FactorGraph:
     return graph
 
 
-def _mixed() -> FactorGraph:
-    """Every kind of factor, with loops and a mask."""
+def _mixed(n_states: int = 2) -> FactorGraph:
+    """Every kind of factor, with loops and a mask. States take more bytes if there are many."""
     graph, letters = _grid(4), list("abcd")
     graph.add_categorical(letters, np.zeros((4, 3)))
+    graph.add_categorical(["e"], np.zeros((1, n_states)))
+    graph.add_table([0, "e"], np.eye(2, n_states))
     graph.add_tables([("a", "b"), ("b", "c"), ("c", "a")], np.eye(3))
     graph.add_table([0, 1, "d"], np.where(np.arange(12).reshape(2, 2, 3) == 5, -1e30, 0.0))
     graph.add_cardinality(letters, at_most(2), state=0)
@@ -58,16 +62,21 @@ def _ask(make: Callable[[], FactorGraph], method: Method = "auto") -> None:
         result = graph.infer(evidence, method=method)
         graph.log_score(graph.mode(evidence, method=method))
         graph.sample(2, evidence, method=method, rng=0, sweeps=2)
+    logits = np.zeros((_BATCH, result.belief(graph.handles[0]).size))
+    graph.infer(parameters={graph.handles[0]: logits}, method=method)
     for handle in graph.handles:
         result.belief(handle)
 
 
 TASKS = [
     partial(_ask, _mixed, "approximate"),
+    partial(_ask, partial(_mixed, 300), "approximate"),
     partial(_ask, _mixed),
+    partial(_ask, partial(_mixed, 300)),
     partial(_ask, partial(_chain, 20)),
     partial(_ask, partial(_chain, 20, 900.0)),
     partial(_ask, partial(_chain, 6000)),
+    partial(_ask, partial(_chain, 6000, is_soft=True)),
     partial(_ask, _nested_counts),
     partial(_ask, partial(_grid, 40)),
 ]

@@ -19,7 +19,7 @@ MOST_FLIPS = 96  # in one direction
 FLIPS_SIZE = (MOST_FLIPS + 1) * WIDTH
 # The chance that may be dropped, in float32 and in float64.
 NEGLIGIBLE = 1e-7, 3e-14
-# Steps whose weights are summed in the precision of the logits. More could overflow float32.
+# Steps whose weights are summed before they move to float64. More could overflow float32.
 SEGMENT = 128
 
 
@@ -97,20 +97,25 @@ def _write_odds(x: Floats, shift: Lanes, odds: Floats) -> tuple[Lanes, Side, Sid
     )
 
 
+@inline
+def _odds_of_side(x: Floats, odds: Floats, j: int, is_down: bool) -> Lanes:
+    own = load_native(odds, j)
+    up = where(load_native(x, j) > 0.0, 0.0, own)
+    return own - up if is_down else up
+
+
 @routine
-def _count(x: Floats, odds: Floats, is_down: bool, side: Side, out: Floats) -> Side:
+def _count(x: Floats, odds: Floats, is_down: bool, side: Side, like: Floats, out: Floats) -> Side:
     """Write the polynomial of one side of a segment. Units go in pairs, which halves the stores."""
-    weights, precision = simd.local_like(x, FLIPS_SIZE), precision_of(x)
+    weights, precision = simd.local_like(like, FLIPS_SIZE), precision_of(x)
     degree = _degree_for(side.mean, side.degree, precision)
     for at in range(0, (degree + 1) * WIDTH, WIDTH):
-        store(weights, at, simd.full_like(x, 0.0))
+        store(weights, at, simd.full_like(like, 0.0))
     for j in range(0, x.size if degree else 0, 2 * WIDTH):
-        first, second = load_native(odds, j), load_native(odds, j + WIDTH)
-        first_up = where(load_native(x, j) > 0.0, 0.0, first)
-        second_up = where(load_native(x, j + WIDTH) > 0.0, 0.0, second)
-        first, second = (first - first_up, second - second_up) if is_down else (first_up, second_up)
+        first = simd.cast_like(like, _odds_of_side(x, odds, j, is_down))
+        second = simd.cast_like(like, _odds_of_side(x, odds, j + WIDTH, is_down))
         one, both = first + second, first * second
-        lower, lowest = simd.full_like(x, 1.0), simd.full_like(x, 0.0)
+        lower, lowest = simd.full_like(like, 1.0), simd.full_like(like, 0.0)
         for at in range(WIDTH, min(degree * WIDTH, j + 2 * WIDTH) + 1, WIDTH):
             weight = load_native(weights, at)
             store(weights, at, multiply_add(lower, one, multiply_add(lowest, both, weight)))
@@ -149,9 +154,12 @@ def _join(own: Floats, side: Side, width: int, precision: int) -> Side:
 
 @routine
 def count_flips(
-    x: Floats, shift: Lanes, width: int, odds: Floats, ups: Floats, downs: Floats
+    x: Floats, shift: Lanes, width: int, like: Floats, odds: Floats, ups: Floats, downs: Floats
 ) -> tuple[Lanes, Side, Side]:
-    """Tilt `x`, and write the odds and each row's polynomials. Return its likely count too."""
+    """Tilt `x`, and write the odds and each row's polynomials. Return its likely count too.
+
+    Segments are summed in the precision of `like`.
+    """
     spare, precision = simd.local_array(FLIPS_SIZE), precision_of(x)
     on, up = full(0.0), Side(0, full(0.0), full(0.0))
     down = up
@@ -159,9 +167,9 @@ def count_flips(
         own_x, own_odds = x[start:][: SEGMENT * WIDTH], odds[start:][: SEGMENT * WIDTH]
         own_on, own_up, own_down = _write_odds(own_x, shift, own_odds)
         on += own_on
-        own_up = _count(own_x, own_odds, False, own_up, spare if start else ups)
+        own_up = _count(own_x, own_odds, False, own_up, like, spare if start else ups)
         up = _merge(ups, up, spare, own_up, precision) if start else own_up
-        own_down = _count(own_x, own_odds, True, own_down, spare if start else downs)
+        own_down = _count(own_x, own_odds, True, own_down, like, spare if start else downs)
         down = _merge(downs, down, spare, own_down, precision) if start else own_down
     up, down = _join(ups, up, width, precision), _join(downs, down, width, precision)
     return row_total(on, width), up, down

@@ -115,15 +115,19 @@ def _carve(batch: Batch, task: Task, items: Integers) -> Work:
 
 
 @routine
-def _weigh(batch: Batch, work: Work) -> Weighed:
-    """Tilt a tile, and write its odds, the law of its counts and their weights."""
+def _weigh(batch: Batch, work: Work, like: Floats) -> Weighed:
+    """Tilt a tile, and write its odds, the law of its counts and their weights.
+
+    Flips are counted in the precision of `like`. Messages and gradients would magnify the rounding
+    of float32 too much.
+    """
     tile, x, odds, _, counts, weights, _, _ = work
     rows = local_indices()
     ups, downs, precision = local_array(FLIPS_SIZE), local_array(FLIPS_SIZE), precision_of(x)
     strands.look_up(batch.lookup[:, LOGITS], tile, rows)
     strands.deal(batch.logits, rows, tile, -math.inf, x)
     own_shift, mean = steer(batch, tile, x)
-    on, up, down = count_flips(x, own_shift, tile.width, odds, ups, downs)
+    on, up, down = count_flips(x, own_shift, tile.width, like, odds, ups, downs)
     shift = simd.widen(own_shift)
     centre, heaviest = weighing.centres_of(batch, tile, shift, mean)
     is_sound = (has_room(up, precision) > 0.0) & (has_room(down, precision) > 0.0)
@@ -160,7 +164,7 @@ def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """log Z, as an anchor."""
     work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
     while next_tile(task, work.tile):
-        found = _weigh(batch, work)
+        found = _weigh(batch, work, work.x)
         vouch(work.tile, found.whole, task.solved)
         strands.write_anchors(work.tile, found.shift * -1.0, found.heaviest, log(found.whole), out)
     simd.restore_subnormals(mode)
@@ -173,7 +177,7 @@ def marginals(batch: Batch, task: Task, out: Floats, _: None) -> None:
     work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
     tile, x, odds, ratios = work[:4]
     while next_tile(task, tile):
-        found = _weigh(batch, work)
+        found = _weigh(batch, work, work.x)
         _divide(work, found)
         likeliest = simd.full_like(x, 0.0)
         for j in range(0, x.size, WIDTH):
@@ -192,7 +196,7 @@ def messages(batch: Batch, task: Task, out: Floats, _: None) -> None:
     work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
     tile, x, odds, ratios = work[:4]
     while next_tile(task, tile):
-        found = _weigh(batch, work)
+        found = _weigh(batch, work, work.counts)
         _divide(work, found)
         likeliest, shift = simd.full_like(x, 0.0), simd.cast_like(x, found.shift)
         for j in range(0, x.size, WIDTH):
@@ -216,7 +220,7 @@ def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
     work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
     tile, x, odds, ratios = work[:4]
     while next_tile(task, tile):
-        found = _weigh(batch, work)
+        found = _weigh(batch, work, work.x)
         _divide(work, found)
         surprise = full(0.0)
         for j in range(0, x.size, WIDTH):
@@ -234,16 +238,12 @@ def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> Non
     """Cov·g: a unit's flip changes with its own odds, and with the M that it is divided out of."""
     work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
     tile, x, odds, by_odds, counts, weights, sums, rest = work
-    own, by_sums = (
-        simd.view_as(rest, x.dtype)[: x.size],
-        simd.view_as(rest[x.size :], x.dtype)[: x.size],
-    )
+    own = simd.view_as(rest, x.dtype)[: x.size]
+    by_sums = simd.view_as(rest[x.size :], x.dtype)[: x.size]
     error, spare, slopes = NEGLIGIBLE[precision_of(x)], counts, weights  # free once M is known
     while next_tile(task, tile):
-        found, sizes = (
-            _weigh(batch, work),
-            strands.deal_cotangents(g, tile, rest[2 * x.size :], own),
-        )
+        found = _weigh(batch, work, counts)
+        sizes = strands.deal_cotangents(g, tile, rest[2 * x.size :], own)
         span = write_sums(
             weights, found.weights, counts, found.counts, (full(1.0), full(1.0)), error / 4, sums
         )
@@ -261,7 +261,8 @@ def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> Non
             slope = multiply_add(
                 load_native(own, j), load_native(by_odds, j), load_native(by_sums, j)
             )
-            store(by_odds, j, simd.widen(slope * load_native(odds, j)) * sizes)
+            wide = simd.widen(slope * load_native(odds, j))
+            store(by_odds, j, multiply_add(wide, sizes, 0.0))  # other lanes decide a zero's sign
         vouch(tile, where(gain < _MOST_GAIN[precision_of(x)] ** 2, found.whole, -1.0), task.solved)
         collect(by_odds, tile, out)
     simd.restore_subnormals(mode)

@@ -5,10 +5,9 @@ units with p = sigmoid(x + λ) put their count in a short window, where its law 
 transform of Φ(t) = Π(1 - p + p·e^{it}). As |Φ(t)| ≤ exp(-s²(1 - cos t)) for a count of variance
 s², a few dozen frequencies suffice however many units there are. Weighting the window's counts by
 the tilted f then makes the model a mixture, with complex weights, of one independent model for
-each frequency. Bounds need one window and a table a few. Each estimates its own error, and a row
-whose error is too large is left unsolved.
+each frequency. Bounds and concave tables need one window, and other tables a few. Each estimates
+its own error, and a row whose error is too large is left unsolved.
 
-`tilt`, `window` and `cover` find the windows. `leave_one_out` and `chebyshev` give their effect on
-each unit, and `completion` draws a state with a given count. `queries`, `gradients` and `sampling`
-are the entry points, and `workspace` is their memory.
+`window` and `cover` find the windows, and `leave_one_out` and `chebyshev` give their effect on each
+unit. `queries`, `gradients` and `sampling` are the entry points, and `workspace` is their memory.
 """

@@ -1,9 +1,10 @@
 """The lockstep route: the chain's recursion in plain floats, for 16 strands of units at once.
 
-It applies to rows of up to 64 units, and to rows of up to 16,384 with at most 16 on. A strand is a
-whole short row, or every second, fourth, eighth or sixteenth unit of a longer one, and takes one
-lane of a vector. Odds and weights are scaled to at most 1 and only multiplied and added, so errors
-stay relative, and a sum that is far from underflow is exact. Other rows are left unsolved.
+It applies to rows of up to 64 units, and to rows of up to 131,072 with at most 16 on. A strand is a
+whole short row or a part of a longer one, and takes one lane of a vector. Odds and weights are
+scaled to at most 1 and only multiplied and added, so errors stay relative, and a sum that is far
+from underflow is exact. Other rows are left unsolved.
 
-`passes` has the recursions, and `queries` deals rows out to them.
+`tiles` scales the rows, and `passes` has the recursions. `queries`, `counts` and `sampling` are the
+solvers, and `single` offers some of them in float32.
 """

@@ -53,12 +53,13 @@ def _centre(x: Floats, width: int) -> tuple[Lanes, Lanes]:
 @routine
 def _normalise(product: Floats, top: int, shift: Lanes, free: Lanes, f: Floats) -> Lanes:
     """Replace the potential by the log-probabilities, and return a margin for `vouch`."""
-    least, most, peak, size = full(1.0), full(1.0), full(-math.inf), full(0.0)
+    least, most, so_far, peak, size = full(1.0), full(1.0), full(1.0), full(-math.inf), full(0.0)
     for c in range(top + 1):
         weight, height = load(product, c * WIDTH), where(free >= c, load(f, c * WIDTH), -math.inf)
         is_allowed = height > -math.inf
         least = simd.minimum(where(is_allowed, weight, 1.0), least)
-        most = where(weight < _RANGE, simd.maximum(weight, most), math.inf)
+        so_far = where(weight < _RANGE, simd.maximum(weight, so_far), math.inf)
+        most = where(is_allowed, so_far, most)
         size = where(is_allowed, simd.absolute(shift) * c, size)
         height = multiply_add(shift, c, height) + log(weight)
         peak = simd.maximum(height, peak)

@@ -1,7 +1,8 @@
 """Forward-backward in plain arithmetic, on one strand of units in each lane.
 
-A row is 1 to 16 neighbouring strands. Arrays hold a vector for each step, or for each count. For
-gradients every weight has a slope, its derivative along the cotangent g, in a second half.
+A row is 1 to 16 neighbouring strands. Arrays hold a vector for each step, or for each count, all in
+one precision. For gradients every weight has a slope, its derivative along the cotangent g, in a
+second half.
 """
 
 import math
@@ -25,6 +26,7 @@ from ..numerics.vector_math import log
 HIGHEST_COUNT = 64
 SLOPES = (HIGHEST_COUNT + 1) * WIDTH  # where they start, in an array over the counts
 COUNTS_SIZE = 2 * SLOPES
+_SINGLE_CANCELLING = 16.0  # how much larger than a message its two parts may be
 # What cannot be told from a forced unit is reported as one.
 _FORCED = 1 - 2.0**-19, 1 - 2.0**-45  # in float32 and in float64
 
@@ -167,8 +169,13 @@ def backward_messages(
             weight = higher
         if step >= top:
             off = multiply_add(load_native(counts, step * stride + top * WIDTH), weight, off)
+        change = log(on / off)
+        message = change - shift
         least = simd.minimum(simd.minimum(on, off), least)
-        store(odds, step * WIDTH, log(on / off) - shift)
+        if simd.is_single(change):
+            most = simd.maximum(simd.absolute(message), 1.0) * _SINGLE_CANCELLING
+            least = where(simd.absolute(change) > most, 0.0, least)
+        store(odds, step * WIDTH, message)
     return least
 
 

@@ -1,6 +1,6 @@
 """The series route: one Fourier window, with power series in place of its sums over the units.
 
-It applies under bounds, when the tilted count has a variance s² of 13 or more (5 in float32). With
+It applies under bounds, when the tilted count has a variance s² of 13 or more (9 in float32). With
 u = 4p(1 - p), y = 2p - 1, z = sin²(t/2) and κ = cot(t/2), a unit's complex marginal at frequency
 t is
 
