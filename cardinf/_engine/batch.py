@@ -103,7 +103,7 @@ def _tables_as_potentials(tables: Floats) -> Integers:
 def row_potentials(batch: Batch) -> Integers:
     """The TABLE, LOW, HIGH and FORM of each row."""
     require_memory(8 * COLUMNS * len(batch.lookup), "the broadcast rows")
-    return batch.potentials[batch.lookup[:, POTENTIAL]]
+    return batch.potentials.take(batch.lookup[:, POTENTIAL], axis=0)
 
 
 def take(batch: Batch, rows: slice | Integers) -> Batch:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels.common.route import Route, Solver, Traits
+from .._kernels.common.rows import GENERAL
 from .._kernels.flips import queries as flips
 from .._kernels.fourier import gradients, sampling
 from .._kernels.fourier import queries as fourier
@@ -18,7 +19,7 @@ from .._kernels.lockstep import counts as lockstep_counts
 from .._kernels.lockstep import queries as lockstep
 from .._kernels.lockstep import sampling as lockstep_sampling
 from .._kernels.lockstep import single as single_lockstep
-from .._kernels.numerics.arrays import Flags
+from .._kernels.numerics.arrays import Flags, Integers
 from .._kernels.rejection import queries as rejection
 from .._kernels.selection import queries as selection
 from .._kernels.series import queries as series
@@ -40,7 +41,8 @@ def _route(
 
 ROUTES = (
     _route("single lockstep", single_lockstep, takes_one_row=False, scratch=np.float32),
-    _route("lockstep", lockstep, lockstep_counts, lockstep_sampling),
+    _route("lockstep", lockstep, lockstep_sampling),
+    _route("lockstep counts", lockstep_counts),
     _route("flips", flips, takes_one_row=False),
     _route("series", series),
     _route("rejection", rejection),
@@ -63,8 +65,8 @@ def routes_for(query: str) -> list[Route]:
     return [route for route in ROUTES if query in route.solvers]
 
 
-def itineraries(query: str, traits: Traits) -> list[tuple[Flags, list[Step]]]:
-    """For traits with an entry for each row: the rows that take the same routes, and those."""
+def _plan(query: str, traits: Traits) -> tuple[Integers, list[list[Step]]]:
+    """For traits with an entry for each potential: which itinerary each takes, and those."""
     routes = routes_for(query)
     costs = np.full((len(routes), traits.high.size), np.inf)
     for route, own in zip(routes, costs, strict=True):
@@ -72,15 +74,27 @@ def itineraries(query: str, traits: Traits) -> list[tuple[Flags, list[Step]]]:
             np.copyto(own, route.cost(traits), where=route.applies(traits))
     ranks = np.where(np.sort(costs, axis=0) < np.inf, costs.argsort(axis=0, kind="stable") + 1, 0)
     codes = (len(routes) + 1) ** np.arange(len(routes)) @ ranks
+    _, examples, taken = np.unique(codes, return_index=True, return_inverse=True)
     widest = traits._replace(low=traits.low.min(), high=traits.high.max(), form=traits.form.max())
 
-    def step(which: int, rows: Flags) -> Step:
-        solver = routes[which].solvers[query]
+    def step(which: int, group: int) -> Step:
+        solver, cost = routes[which].solvers[query], costs[which, taken == group].max()
         size = solver.scratch_size(widest, solver.buffers) + ALIGNMENT
-        return Step(solver, float(costs[which, rows].max()), int(size), routes[which].scratch_type)
+        return Step(solver, float(cost), int(size), routes[which].scratch_type)
 
-    groups = [codes == code for code in np.unique(codes)]
-    return [(rows, [step(r - 1, rows) for r in ranks[:, rows.argmax()] if r]) for rows in groups]
+    return taken, [[step(r - 1, i) for r in ranks[:, at] if r] for i, at in enumerate(examples)]
+
+
+def itineraries(query: str, traits: Traits) -> list[tuple[Flags, list[Step]]]:
+    """For traits with an entry for each row: the rows that take the same routes, and those."""
+    ranges = traits.n + 2, traits.n + 2, GENERAL + 1
+    keys = np.ravel_multi_index((traits.low, traits.high + 1, traits.form), ranges)
+    ranked = np.sort(keys)  # `np.unique` takes several times as long
+    distinct = ranked[np.append(True, ranked[1:] != ranked[:-1])]
+    low, past_high, form = np.unravel_index(distinct, ranges)
+    taken, plans = _plan(query, traits._replace(low=low, high=past_high - 1, form=form))
+    of_row = taken[distinct.searchsorted(keys)] if len(plans) > 1 else np.zeros(keys.size)
+    return [(of_row == group, steps) for group, steps in enumerate(plans)]
 
 
 @functools.lru_cache(256)
@@ -89,4 +103,4 @@ def itinerary(
 ) -> list[Step]:
     """The routes for rows that share a potential, in order."""
     traits = Traits(n, np.array([low]), np.array([high]), np.array([form]), itemsize, width, False)
-    return itineraries(query, traits)[0][1]
+    return _plan(query, traits)[1][0]

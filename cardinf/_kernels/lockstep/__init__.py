@@ -5,6 +5,6 @@ whole short row or a part of a longer one, and takes one lane of a vector. Odds 
 scaled to at most 1 and only multiplied and added, so errors stay relative, and a sum that is far
 from underflow is exact. Other rows are left unsolved.
 
-`tiles` scales the rows, and `passes` has the recursions. `queries`, `counts` and `sampling` are the
-solvers, and `single` offers some of them in float32.
+`tiles` scales the rows, and `passes` has the recursions. `queries` and `sampling` are the solvers,
+and `single` offers some of them in float32. `counts` gives the count's law, with limits of its own.
 """

@@ -20,7 +20,7 @@ from ..._runtime.simd import (
     where,
 )
 from ..common.strands import dot
-from ..numerics.arrays import Floats, copy
+from ..numerics.arrays import Floats
 from ..numerics.vector_math import log
 
 HIGHEST_COUNT = 64
@@ -115,20 +115,6 @@ def multiply_neighbours(group: Floats, top: int, distance: int, out: Floats) -> 
         store(other, at, simd.exchange(load_native(group, at), distance))
     for c in range(top + 1):
         store(out, c * WIDTH, dot(other, 0, group, c * WIDTH, -WIDTH, c + 1))
-
-
-@routine
-def count(odds: Floats, strands: int, top: int, counts: Floats, out: Floats) -> None:
-    """Write the weights of each whole row's counts."""
-    steps, distance, group = odds.size // WIDTH, 1, local_like(out, SLOPES)
-    forward(odds, min(top, steps), counts)
-    for c in range(steps + 1, top + 1):
-        store(out, c * WIDTH, full_like(counts, 0.0))
-    copy(last_step(counts, steps, top), out, (min(top, steps) + 1) * WIDTH)
-    while distance < strands:
-        copy(out, group, (top + 1) * WIDTH)
-        multiply_neighbours(group, top, distance, out)
-        distance *= 2
 
 
 @routine

@@ -308,12 +308,15 @@ def test_single_lockstep_leaves_wide_rows_and_reports_forced_units_exactly():
 
 
 @DTYPES
-@pytest.mark.parametrize(("n", "high"), [(1, 1), (7, 7), (24, 24), (64, 64), (40, 9), (500, 12)])
+@pytest.mark.parametrize(
+    ("n", "high"),
+    [(1, 1), (7, 7), (24, 24), (64, 64), (40, 9), (500, 12), (400, 400), (1100, 40), (9000, 64)],
+)
 def test_lockstep_gives_every_count(n, high, dtype):
-    x = normal((19, n), 8, dtype)
+    x = normal((19, n), 8 if n <= 64 else 2, dtype)
     x[::3, 1::4] = -np.inf
     table = ci.potential_table(ci.at_most(high), n) + normal((19, n + 1))
-    solved, got = by_route("lockstep", x, table, query="log_pmfs")
+    solved, got = by_route("lockstep counts", x, table, query="log_pmfs")
     assert solved.all()
     assert_logs(got, chain(x, table).count_log_pmf())
 
@@ -321,7 +324,7 @@ def test_lockstep_gives_every_count(n, high, dtype):
 def test_lockstep_leaves_counts_past_the_range_of_a_float():
     x = normal((4, 10))
     x[1, 0], x[2, 0], x[3, 0] = -1e30, -900, np.inf
-    assert by_route("lockstep", x, None, query="log_pmfs")[0].tolist() == [
+    assert by_route("lockstep counts", x, None, query="log_pmfs")[0].tolist() == [
         True,
         False,
         False,
