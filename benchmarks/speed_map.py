@@ -15,6 +15,7 @@ import cardinf as ci
 from benchmarks.measure import best_times
 from benchmarks.pages import DOCS
 from benchmarks.report import format_error, machine
+from benchmarks.workloads import numpy_sigmoid
 from rbm._experiments.runner.tables import table
 
 _LENGTHS = 4, 8, 16, 64, 128, 256, 1024, 4096, 65536
@@ -109,7 +110,7 @@ def _measure(cell: Cell) -> Iterator[tuple[str, type, float, float]]:
         errors[query, np.float32] = _error(query, single, double[query], g)
     for dtype, arrays in inputs.items():
         jobs = {query: partial(_ask, query, cell, *arrays) for query in _QUERIES}
-        jobs[_FLOOR] = lambda x=arrays[0]: 1 / (1 + np.exp(-x))
+        jobs[_FLOOR] = partial(numpy_sigmoid, arrays[0])
         with np.errstate(over="ignore"):
             unit, *times = best_times(partial(expit, arrays[0]), *jobs.values(), seconds=0)
         for name, time in zip(jobs, times, strict=True):

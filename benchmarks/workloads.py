@@ -318,20 +318,22 @@ def _race(jobs: dict[str, Job], error_of: Callable[[np.ndarray], float]) -> list
     ]
 
 
+def numpy_sigmoid(x: np.ndarray) -> np.ndarray:
+    """In place, since temporaries would cost page faults."""
+    out = np.negative(x)
+    np.exp(out, out=out)
+    out += 1
+    return np.reciprocal(out, out=out)
+
+
 def marginals_race() -> list[Contender]:
     """Marginals of 64 rows of 1,000 under `exactly(100)`."""
     x, bound = _logits(64, _N), ci.exactly(_K)
 
-    def numpy_sigmoid() -> np.ndarray:
-        out = np.negative(x)
-        np.exp(out, out=out)
-        out += 1
-        return np.reciprocal(out, out=out)
-
-    if _error(numpy_sigmoid(), expit(x)) > 1e-15:
+    if _error(numpy_sigmoid(x), expit(x)) > 1e-15:
         raise AssertionError("the two sigmoids differ")
     jobs = {
-        "NumPy sigmoid (no potential)": numpy_sigmoid,
+        "NumPy sigmoid (no potential)": partial(numpy_sigmoid, x),
         "scipy.special.expit (no potential)": lambda: expit(x),
         "cardinf": _query("marginals", x, bound),
         'cardinf, method="chain"': _query("marginals", x, bound, method="chain"),

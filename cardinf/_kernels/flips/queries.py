@@ -28,7 +28,7 @@ from ..numerics.vector_math import log
 from . import weighing
 from .counting import FLIPS_SIZE, MOST_FLIPS, NEGLIGIBLE, count_flips, has_room, precision_of
 from .division import divide, write_slopes
-from .steering import steer
+from .steering import MOST_VARIANCE, steer
 from .weighing import CENTRE, COUNTS_SIZE, Span, write_sums
 
 _STRAND_STEPS = 256  # every strand of a row repeats the work on its counts
@@ -82,7 +82,7 @@ def applies(traits: Traits) -> Any:
 def cost(traits: Traits) -> Any:
     """Passes over the units, and products of polynomials that grow with the count's variance."""
     n = traits.n
-    variance = np.minimum(np.minimum(traits.high, n - traits.low), n / 4)
+    variance = np.minimum(np.minimum(traits.high, n - traits.low), min(n / 4, MOST_VARIANCE))
     single = n * (1.9 + 0.1 * np.sqrt(variance)) + variance * (20 + 0.07 * min(n, 4096)) + 130
     return single if traits.itemsize == 4 else 2 * single
 

@@ -32,7 +32,7 @@ def applies(_: Traits) -> bool:
 @shared
 def cost(traits: Traits) -> Any:
     """A general table takes a search, and several windows."""
-    return (8.0 * traits.n + 2000) * (1 + 3 * (traits.form == GENERAL))
+    return (16.0 * traits.n + 2500) * (1 + 3 * (traits.form == GENERAL))
 
 
 @macro

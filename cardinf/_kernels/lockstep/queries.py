@@ -32,7 +32,7 @@ def applies(traits: Traits) -> Any:
 def cost(traits: Traits) -> Any:
     """A row alone fills the lanes with its own strands, and pays for joining them."""
     states = np.minimum(traits.high, traits.n // 2 + 1)
-    return traits.n * (1.9 + 0.3 * states) + (4.0 * traits.high**2 if traits.is_alone else 0.0)
+    return traits.n * (1.9 + 0.3 * states) + (6.0 * traits.high**2 if traits.is_alone else 0.0)
 
 
 @routine

@@ -373,6 +373,15 @@ def test_routes_are_ordered_by_the_cost_of_each_row():
     assert first(256, 8, itemsize=8) == "lockstep"
     assert first(65536, 8) == "flips"
     assert first(256, 64) == "series"
+    for n in 100, 1000, 100_000:
+        kernels = [
+            step.solver.kernel for step in itinerary("marginals", n, n // 3, n // 3, FLAT, 8, n)
+        ]
+        assert [kernel.__module__.split(".")[2] for kernel in kernels] == [
+            "series",
+            "flips",
+            "fourier",
+        ]
 
 
 @DTYPES
