@@ -5,13 +5,13 @@ import contextlib
 import io
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from ._demo import run_demo
 from ._experiments.reproduce import NAMES, ON_TASKS, SEARCHABLE, reproduce
 from ._experiments.runner.study import Options
+from ._model.units import __version__
 
 _INTERRUPTED = 130
 
@@ -20,7 +20,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m rbm", description="Sparse Boltzmann machines on cardinf."
     )
-    parser.add_argument("--version", action="version", version=f"cardinf {version('cardinf')}")
+    parser.add_argument("--version", action="version", version=f"cardinf {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     demo = commands.add_parser("demo", help="train a CaRBM on handwritten digits")
     demo.add_argument(

@@ -128,7 +128,7 @@ def with_logits(batch: Batch, logits: Floats) -> Batch:
     """The same potentials with a copy of other logits, one row for each row of the batch."""
     lookup = batch.lookup.copy()
     lookup[:, LOGITS] = np.arange(len(lookup))
-    return widened(batch._replace(logits=np.array(logits, np.float64, order="C"), lookup=lookup))
+    return batch._replace(logits=_read_only(np.array(logits, np.float64, order="C")), lookup=lookup)
 
 
 def widened(batch: Batch) -> Batch:

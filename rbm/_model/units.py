@@ -18,6 +18,7 @@ from scipy.special import logit
 
 import cardinf as ci
 from cardinf import Bounds as Bounds  # for storing a potential
+from cardinf import __version__ as __version__  # which both packages share
 
 from .._linalg.arrays import Array, blocks
 
