@@ -22,6 +22,7 @@ PARTS = {
     "rbm": "rbm._warmup",  # only the workers import it
 }
 _MOST_WORKERS = 8  # each takes about half a gigabyte
+_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}]"  # tasks are too unequal for a forecast
 
 
 def _count_tasks(part: str) -> int:
@@ -41,7 +42,7 @@ def compile_parts(parts: Sequence[str]) -> None:
     try:
         counts = zip(parts, pool.map(_count_tasks, parts), strict=True)
         jobs = [pool.submit(_run_task, part, i) for part, count in counts for i in range(count)]
-        with Bar("Compiling", len(jobs), unit="task", smoothing=0) as bar:
+        with Bar("Compiling", len(jobs), bar_format=_BAR) as bar:
             bar.advance(0)
             for job in bar.track(as_completed(jobs)):
                 job.result()

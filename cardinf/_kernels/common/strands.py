@@ -72,11 +72,11 @@ def next_tile(task: Task, tile: Tile) -> bool:
 
 
 @inline
-def unit_of(tile: Tile, n: int, lane: int, step: int) -> int:
+def first_unit(tile: Tile, n: int, lane: int) -> int:
     """Sixteen strands interleave, as vectors do. Fewer are runs, and the last ends with the row."""
     if tile.width == WIDTH:
-        return step * WIDTH + lane
-    return min((lane & (tile.width - 1)) * tile.steps, n - tile.steps) + step
+        return lane
+    return min((lane & (tile.width - 1)) * tile.steps, n - tile.steps)
 
 
 @routine
@@ -108,7 +108,7 @@ def deal(source: Floats, rows: Integers, tile: Tile, padding: float, lanes: Floa
         copy(source[rows[0]], lanes, n)
         return
     for lane in range(WIDTH):
-        starts[lane] = rows[lane] * n + unit_of(tile, n, lane, 0)
+        starts[lane] = rows[lane] * n + first_unit(tile, n, lane)
     _transpose(source, starts, tile.steps, lanes)
     for step in range(tile.width * tile.steps - n):  # the last strand repeats these units
         for lane in range(tile.width - 1, WIDTH, tile.width):
@@ -123,7 +123,7 @@ def collect(lanes: Floats, tile: Tile, out: Floats) -> None:
         copy(lanes, out[tile.items[0]], n)
         return
     for lane in range(WIDTH):
-        starts[lane] = tile.items[lane] * n + unit_of(tile, n, lane, 0)
+        starts[lane] = tile.items[lane] * n + first_unit(tile, n, lane)
     if steps >= SQUARE:
         for first in range(0, steps, SQUARE):
             j = min(first, steps - SQUARE)

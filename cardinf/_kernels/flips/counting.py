@@ -12,7 +12,7 @@ from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
 from ..._runtime.simd import WIDTH, Lanes, full, load, load_native, multiply_add, store, where
 from ..common.strands import dot, row_total
-from ..numerics.arrays import Floats
+from ..numerics.arrays import Floats, precision_of
 from ..numerics.vector_math import exp
 
 MOST_FLIPS = 96  # in one direction
@@ -43,12 +43,6 @@ class Side(NamedTuple):
     degree: int  # of their polynomial, in the lane that needs most
     mean: Lanes  # at least the expected number of flips
     most_odds: Lanes
-
-
-@inline
-def precision_of(x: Floats) -> int:
-    """0 for float32 and 1 for float64."""
-    return int(x.itemsize // 8)
 
 
 @routine

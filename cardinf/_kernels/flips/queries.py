@@ -23,16 +23,15 @@ from ..common import strands
 from ..common.route import Task, Traits, solver
 from ..common.rows import GENERAL, LOGITS, Batch, Cotangents
 from ..common.strands import Tile, collect, next_tile, row_largest, vouch
-from ..numerics.arrays import Floats, Integers
+from ..numerics.arrays import LONGEST_COUNTED_ROW, Floats, Integers, precision_of
 from ..numerics.vector_math import log
 from . import weighing
-from .counting import FLIPS_SIZE, MOST_FLIPS, NEGLIGIBLE, count_flips, has_room, precision_of
+from .counting import FLIPS_SIZE, MOST_FLIPS, NEGLIGIBLE, count_flips, has_room
 from .division import divide, write_slopes
 from .steering import MOST_VARIANCE, steer
 from .weighing import CENTRE, COUNTS_SIZE, Span, write_sums
 
 _STRAND_STEPS = 256  # every strand of a row repeats the work on its counts
-_LONGEST_ROW = WIDTH << 24  # a float32 lane counts its units
 
 # What is dropped is small beside all states, so the weighted ones must be this share of them.
 _LEAST_SHARE = 0.01
@@ -75,7 +74,7 @@ class Weighed(NamedTuple):
 def applies(traits: Traits) -> Any:
     """Bounds and concave tables, in a batch."""
     is_shaped = (traits.form != GENERAL) & (traits.low <= traits.high)
-    return 0 < traits.n <= _LONGEST_ROW and is_shaped
+    return 0 < traits.n <= LONGEST_COUNTED_ROW and is_shaped
 
 
 @shared

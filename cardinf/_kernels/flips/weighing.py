@@ -14,14 +14,13 @@ from ..._runtime.simd import WIDTH, Lanes, full, load, local_array, multiply_add
 from ..common.rows import Batch, potential_of
 from ..common.strands import Tile, dot
 from ..numerics.arrays import Floats, fill
-from ..numerics.vector_math import exp
+from ..numerics.vector_math import LOG_OF_ZERO, exp
 from ..tilting.search import Tilt, heaviest_count, log_weight, nearest_count
 from .counting import MOST_FLIPS
 
 REACH = 2 * MOST_FLIPS + 1  # of these arrays, to either side
 CENTRE, COUNTS_SIZE = REACH * WIDTH, (2 * REACH + 1) * WIDTH
 _NET_SIZE = (2 * MOST_FLIPS + 1) * WIDTH
-_LEAST_LOG = -1e3  # of a weight that does not round to 0
 
 
 class Span(NamedTuple):
@@ -102,7 +101,7 @@ def exponentiate(weights: Floats, span: Span, counts: Floats, counted: Span) -> 
     """Turn log w into w, and return Σ P·w·log w."""
     result = full(0.0)
     for i in range(span.first, span.last + 1):
-        own_log = simd.maximum(load(weights, CENTRE + i * WIDTH), _LEAST_LOG)
+        own_log = simd.maximum(load(weights, CENTRE + i * WIDTH), LOG_OF_ZERO)
         weight = exp(own_log)
         store(weights, CENTRE + i * WIDTH, weight)
         if counted.first <= i <= counted.last:
@@ -155,7 +154,7 @@ def write_sums(
         step, move, power = 2 * side - 1, 2 * side - 1, full(1.0)
         least = load(out, CENTRE + step * WIDTH) * error
         value = load(out, CENTRE + step * WIDTH)
-        while True:
+        while abs(move) <= REACH:
             store(out, CENTRE + move * WIDTH, value * share)
             power *= most_odds[side]
             value = moved_sum(weights, span, counts, counted, move + step)

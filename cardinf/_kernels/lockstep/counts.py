@@ -15,12 +15,12 @@ from ..common.strands import Tile, next_tile, row_total
 from ..numerics.arrays import Floats, copy, fill
 from ..numerics.vector_math import exp, log
 from .passes import HIGHEST_COUNT, multiply_neighbours
-from .tiles import gather
+from .tiles import LARGEST_LOG_WEIGHT, gather
 
 _STRAND_STEPS = 512  # the counts of a longer row seldom fit in the range of a float
 # Underflow is magnified by at most the largest coefficient, so the others may be this far below.
 _RANGE = 1e280
-_LARGEST_LOG_ODDS, _LARGEST_LOG_WEIGHT = 640.0, 2e4
+_LARGEST_LOG_ODDS = 640.0
 
 
 @shared
@@ -109,7 +109,7 @@ def _normalise(product: Floats, top: int, shift: Lanes, free: Lanes, f: Floats) 
     log_whole = log(whole)
     for at in range(0, (top + 1) * WIDTH, WIDTH):
         store(f, at, load(f, at) - peak - log_whole)
-    return where(size + simd.absolute(peak) <= _LARGEST_LOG_WEIGHT, least * _RANGE - most, -1.0)
+    return where(size + simd.absolute(peak) <= LARGEST_LOG_WEIGHT, least * _RANGE - most, -1.0)
 
 
 @routine

@@ -20,7 +20,7 @@ from ..._runtime.simd import (
     where,
 )
 from ..common.strands import dot
-from ..numerics.arrays import Floats
+from ..numerics.arrays import Floats, precision_of
 from ..numerics.vector_math import log
 
 HIGHEST_COUNT = 64
@@ -133,7 +133,7 @@ def backward(odds: Floats, top: int, counts: Floats, weights: Floats, whole: Lan
             store(weights, at, multiply_add(higher, unit, weight))
             weight = higher
         marginal = on * share * unit
-        store(odds, step * WIDTH, where(marginal > _FORCED[odds.itemsize // 8], 1.0, marginal))
+        store(odds, step * WIDTH, where(marginal > _FORCED[precision_of(odds)], 1.0, marginal))
 
 
 @routine
@@ -193,5 +193,5 @@ def backward_slopes(
             store(weights, at, multiply_add(higher, unit, load_native(weights, at)))
             slope = multiply_add(higher_slope, unit, load_native(weights, SLOPES + at))
             store(weights, SLOPES + at, slope)
-        is_forced = on * share * unit > _FORCED[odds.itemsize // 8]
+        is_forced = on * share * unit > _FORCED[precision_of(odds)]
         store(odds, step * WIDTH, where(is_forced, 0.0, (on_slope - on * mean) * share * unit))

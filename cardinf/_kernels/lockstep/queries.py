@@ -12,13 +12,12 @@ from ..common.route import Task, Traits, solver
 from ..common.rows import Batch, Cotangents
 from ..common.strands import Tile, collect, next_tile, vouch
 from ..numerics.arrays import Floats, copy, fill
-from ..numerics.vector_math import log
+from ..numerics.vector_math import LOG_OF_ZERO, log
 from . import passes, tiles
 from .passes import COUNTS_SIZE, HIGHEST_COUNT, SLOPES, last_step
 from .tiles import SMALL_COUNT, Scaling, margin, new_tile, plane, prepare, scratch_size
 
 _LONGEST_ROW = 1 << 17
-_LEAST_LOG = -1e3  # of a weight that does not round to 0
 
 
 @shared
@@ -125,12 +124,12 @@ def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
         top = tiles.gather(batch, tile, odds, weights)
         scaling, size = tiles.scale(odds, weights, tile.width, top), (top + 1) * WIDTH
         for j in range(0, odds.size, WIDTH):
-            store(logs, j, simd.maximum(load(odds, j), _LEAST_LOG))
+            store(logs, j, simd.maximum(load(odds, j), LOG_OF_ZERO))
         copy(weights, weights[SLOPES:], size)
         tiles.exponentiate(odds)
         tiles.exponentiate(weights[:size])
         for c in range(0, size, WIDTH):
-            own_log = simd.maximum(load(weights, SLOPES + c), _LEAST_LOG)
+            own_log = simd.maximum(load(weights, SLOPES + c), LOG_OF_ZERO)
             store(weights, SLOPES + c, own_log * load(weights, c))
         whole, mean = _total_with_slopes(tile, top, odds, logs, counts, slopes, weights)
         vouch(tile, margin(whole, scaling), task.solved)

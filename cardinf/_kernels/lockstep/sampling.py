@@ -139,7 +139,7 @@ def samples(batch: Batch, task: Task, out: Integers, key: np.uint64) -> None:
             tile.items[lane] = row
             strand = lane & (tile.width - 1)
             streams[lane] = stream_of(key, row, draw * WIDTH + strand)
-            starts[lane] = (draw * n_rows + row) * n + strands.unit_of(tile, n, lane, 0)
+            starts[lane] = (draw * n_rows + row) * n + strands.first_unit(tile, n, lane)
         if tile.items[WIDTH - 1] != held:  # many draws of one row share a pass
             top, scaling = tiles.prepare(batch, tile, odds, weights)
             passes.forward(odds, min(top, tile.steps), counts)

@@ -31,7 +31,7 @@ STRAND_STEPS = 64
 # smaller total comes from logits so far below the largest that their rounding would show.
 _LEAST_TOTAL = 1e-17, 1e-220
 # Log weights of this size round by 4e-12.
-_LARGEST_LOG_WEIGHT = 2e4
+LARGEST_LOG_WEIGHT = 2e4
 
 
 class Scaling(NamedTuple):
@@ -137,4 +137,4 @@ def prepare(batch: Batch, tile: Tile, odds: Floats, weights: Floats) -> tuple[in
 def margin(least_sum: Lanes, scaling: Scaling) -> Lanes:
     """At least 0 where a row's smallest sum is exact."""
     least = _LEAST_TOTAL[0] if simd.is_single(least_sum) else _LEAST_TOTAL[1]
-    return where(scaling.log_size <= _LARGEST_LOG_WEIGHT, simd.widen(least_sum) - least, -1.0)
+    return where(scaling.log_size <= LARGEST_LOG_WEIGHT, simd.widen(least_sum) - least, -1.0)

@@ -16,6 +16,14 @@ Flags: TypeAlias = NDArray[np.bool_]
 # numba's `int` keeps a narrow, unsigned or literal type, for which callees would compile again.
 int64 = cast(Callable[[Any], int], np.int64)
 
+LONGEST_COUNTED_ROW = WIDTH << 24  # float32 lanes count so many units exactly
+
+
+@inline
+def precision_of(x: Floats) -> int:
+    """0 for float32 and 1 for float64."""
+    return int(x.itemsize // 8)
+
 
 @routine
 def copy(source: Floats, target: Floats, size: int) -> None:

@@ -10,6 +10,7 @@ LOG_2 = math.log(2)
 # log 2 in two parts; whole multiples of the first are exact.
 LOG_2_HEAD, LOG_2_TAIL = 0.6931471803691238, 1.9082149292705877e-10
 EXP_LIMIT = 700.0
+LOG_OF_ZERO = -1e3  # a finite stand-in, so that w·log w is 0 where w is
 
 _UNDERFLOW = -1023 * LOG_2  # where `power_of_two` gives 0
 _ROUNDER = 1.5 * 2.0**52

@@ -11,17 +11,16 @@ from ..._runtime.simd import WIDTH, load, padded, store, where
 from ..common.completion import Counts, draw_state, plan_for
 from ..common.route import Task, Traits, solver
 from ..common.rows import FLAT, Batch, logits_of, potential_of
-from ..numerics.arrays import Floats, Integers, copy_padded
+from ..numerics.arrays import LONGEST_COUNTED_ROW, Floats, Integers, copy_padded
 from ..numerics.random import stream_of
 from ..tilting.units import tilt_row
-
-_LONGEST_ROW = WIDTH << 24  # a float32 lane counts its units
 
 
 @shared
 def applies(traits: Traits) -> Any:
     """Bounds."""
-    return 0 < traits.n <= _LONGEST_ROW and (traits.form == FLAT) & (traits.low <= traits.high)
+    is_bounds = (traits.form == FLAT) & (traits.low <= traits.high)
+    return 0 < traits.n <= LONGEST_COUNTED_ROW and is_bounds
 
 
 @shared

@@ -7,7 +7,7 @@ A tilted unit is known by its probability p and by u = 4p(1 - p), four times its
 from ..._runtime import simd
 from ..._runtime.compiler import routine
 from ..._runtime.simd import WIDTH, load_native, multiply_add, padded, store
-from ..numerics.arrays import Floats, copy
+from ..numerics.arrays import Floats, copy, precision_of
 
 MOST_TERMS = 32
 SERIES_SIZE = 2 * MOST_TERMS
@@ -21,7 +21,7 @@ _TINY = 1e-30, 1e-200  # in float32 and in float64
 @routine
 def sum_powers(first: Floats, p: Floats, u: Floats, terms: int, moments: Floats) -> None:
     """Write the series of Σ a·u^d and Σ a·y·u^d, given each unit's first term a·u."""
-    next_powers, tiny = simd.local_like(p, _MOMENT_SPAN), _TINY[p.itemsize // 8]
+    next_powers, tiny = simd.local_like(p, _MOMENT_SPAN), _TINY[precision_of(p)]
     for i in range(2 * terms):
         moments[i] = 0.0
     for start in range(0, p.size, _MOMENT_SPAN):

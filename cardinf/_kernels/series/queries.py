@@ -10,15 +10,14 @@ from ..common.log_partition import Anchor, write_anchor
 from ..common.route import Task, Traits, solver
 from ..common.rows import FLAT, Batch, Cotangents, cotangent_of, logits_of, potential_of
 from ..fourier.window import FULL_DEPTH, POLYNOMIAL_ERROR, depth_for
-from ..numerics.arrays import Floats, copy_padded
+from ..numerics.arrays import LONGEST_COUNTED_ROW, Floats, copy_padded
 from ..numerics.vector_math import EXP_LIMIT, log
 from ..tilting.units import mode_surprisal, tilt_row
 from . import spectrum as spectral
 from .moments import MOST_TERMS, SERIES_SIZE, evaluate, sum_powers
 from .spectrum import SPECTRUM_SIZE, Grid
 
-# Shorter rows have too few uncertain units, and the lanes of longer ones could not count theirs.
-_SHORTEST_ROW, _LONGEST_ROW = 32, WIDTH << 24
+_SHORTEST_ROW = 32  # shorter ones have too few uncertain units
 
 _MORE_TERMS, _MOST_EXTRA_TERMS = 3, 6
 _LEAST_RATIO = 0.1  # of a leave-one-out sum to Z; with so much variance they are all near 1
@@ -57,7 +56,7 @@ def applies(traits: Traits) -> Any:
     """Bounds that leave room for enough variance, which is below the counts on and off."""
     n, least = traits.n, _least_variance(depth_for(traits.itemsize))
     has_room = (traits.high > least) & (n - traits.low > least) & (traits.low <= traits.high)
-    return _SHORTEST_ROW <= n <= _LONGEST_ROW and (traits.form == FLAT) & has_room
+    return _SHORTEST_ROW <= n <= LONGEST_COUNTED_ROW and (traits.form == FLAT) & has_room
 
 
 @shared

@@ -104,17 +104,18 @@ def _balance(f: Potential, census: Census, tilt: Tilt) -> float:
     """
     low, high, is_first = max(f.low, int(census.fixed_on)), f.high, math.isnan(tilt.shift)
     high = min(high, int(census.fixed_on + census.free))
-    ceiling = math.inf
-    while True:  # it halves the range
+    shift = ceiling = math.inf
+    for _ in range(64):  # it halves a range of integers
         middle = (low + high) // 2
         shift = guess_shift(census, middle) if is_first else newton_shift(census, tilt, middle)
         if low >= high:
-            return min(shift, ceiling)
+            break
         slope = f.table[middle + 1] - f.table[middle]
         if shift >= slope:
             high = middle
         else:
             low, ceiling = middle + 1, slope
+    return min(shift, ceiling)
 
 
 @routine
