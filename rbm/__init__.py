@@ -6,6 +6,7 @@ from ._estimators.dbn import DBN
 from ._estimators.loading import load
 from ._estimators.presets import MSRRBM, CaRBM, SpRBM
 from ._estimators.rbm import RBM
+from ._estimators.topics import TopicModel
 
 __all__ = [
     "DBN",
@@ -14,6 +15,7 @@ __all__ = [
     "CaRBM",
     "DBNClassifier",
     "SpRBM",
+    "TopicModel",
     "datasets",
     "inspection",
     "load",

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
 from cardinf._runtime.floats import ignoring_float_errors
 
@@ -76,7 +78,7 @@ def activity(model: RBM | Stack, X: Any) -> Activity:
     (array([1]), array([1]))
     """
     if not isinstance(model, RBM | Stack):
-        raise TypeError(f"model must be an rbm estimator, not a {type(model).__name__}")
+        raise TypeError(f"model must be a machine or a network, not a {type(model).__name__}")
     features = hidden_rows(model, X)
     population, totals = [], np.zeros(features.shape[1])
     for means in features.chunks():
@@ -85,29 +87,39 @@ def activity(model: RBM | Stack, X: Any) -> Activity:
     return Activity(np.concatenate(population), totals / len(features))
 
 
-def top_words(model: RBM | Stack, vocabulary: Any = None, n_words: int = 10) -> list[list[str]]:
-    """For each hidden unit, the features with the largest weights, largest first.
+def top_words(
+    model: Any, vocabulary: Any = None, n_words: int = 10, *, weights: bool = False
+) -> list[list[Any]]:
+    """For each topic or hidden unit, the features with the largest `components_`, largest first.
 
     Parameters
     ----------
-    model : fitted estimator
-        Of a deep belief network, the first layer is read.
+    model : fitted estimator or Pipeline
+        Of a deep belief network, the first layer is read. Of a pipeline, the first step that has
+        topics or hidden units is, and the steps before it name the words.
     vocabulary : sequence of str, or mapping from word to column, optional
-        A name for each feature; by default the model's `feature_names_in_`.
+        A name for each feature; by default from the pipeline, or the model's `feature_names_in_`.
     n_words : int, default=10
         The most words to list for a unit.
+    weights : bool, default=False
+        Give each word together with its entry of `components_`.
 
     Returns
     -------
-    list of list of str
+    list of list of str, or of (str, float)
 
     Examples
     --------
     >>> model = RBM.from_parameters([[1, 3, -5], [2, 0, 1]], [0, 0], [0, 0, 0])
     >>> top_words(model, ["spike", "neuron", "pixel"], n_words=2)
     [['neuron', 'spike'], ['spike', 'pixel']]
+    >>> top_words(model, ["spike", "neuron", "pixel"], n_words=1, weights=True)
+    [[('neuron', 3.0)], [('spike', 2.0)]]
     """
+    before, model = _split_pipeline(model)
     components, n_words = first_layer(model).components_, check_count(n_words, "n_words", 1)
+    if vocabulary is None and before is not None:
+        vocabulary = before.get_feature_names_out()
     if vocabulary is None and (vocabulary := getattr(model, "feature_names_in_", None)) is None:
         raise ValueError("the model was fitted without feature names; pass vocabulary=")
     if isinstance(vocabulary, Mapping):
@@ -120,20 +132,23 @@ def top_words(model: RBM | Stack, vocabulary: Any = None, n_words: int = 10) -> 
             f"vocabulary has {len(words)} words; give one for each of the "
             f"{components.shape[1]} features"
         )
-    return [[words[i] for i in _largest(row, n_words)] for row in components]
+    return [
+        [(words[i], float(row[i])) if weights else words[i] for i in _largest(row, n_words)]
+        for row in components
+    ]
 
 
-def coherence(model: RBM | Stack, X: Any, n_words: int = 10) -> Array:
-    """For each hidden unit, the mean NPMI over the pairs of its top words.
+def coherence(model: Any, X: Any, n_words: int = 10) -> Array:
+    """For each topic or hidden unit, the mean NPMI over the pairs of its top words.
 
     Normalised pointwise mutual information is 1 for words that always share a document, 0 for
     independent words, and -1 for words that never meet.
 
     Parameters
     ----------
-    model : fitted estimator
-        Of a deep belief network, the first layer is read.
-    X : array-like or sparse matrix of shape (n_documents, n_features)
+    model : fitted estimator or Pipeline
+        As for `top_words`.
+    X : array-like or sparse matrix of shape (n_documents, n_features), or a pipeline's input
         A document holds the words whose entries are positive.
     n_words : int, default=10
         The most words to take for a unit, as in `top_words`.
@@ -148,6 +163,8 @@ def coherence(model: RBM | Stack, X: Any, n_words: int = 10) -> Array:
     >>> coherence(model, [[1, 1, 0], [0, 0, 1]], n_words=2)
     array([ 1., -1.])
     """
+    before, model = _split_pipeline(model)
+    X = X if before is None else before.transform(X)
     components = first_layer(model).components_
     n_words = min(check_count(n_words, "n_words", 2), components.shape[1])
     if n_words < 2:
@@ -162,6 +179,17 @@ def coherence(model: RBM | Stack, X: Any, n_words: int = 10) -> Array:
         for counts, words in zip(together, topics, strict=True):
             counts += chunk[:, words].T @ chunk[:, words]
     return np.array([_mean_npmi(counts / len(documents)) for counts in together])
+
+
+def _split_pipeline(model: Any) -> tuple[Any, Any]:
+    """The steps before the first that has hidden units, if there are any, and that step."""
+    if not isinstance(model, Pipeline):
+        return None, model
+    check_is_fitted(model)
+    for i, (_, step) in enumerate(model.steps):
+        if hasattr(step, "components_") or isinstance(step, Stack):
+            return model[:i] if i else None, step
+    raise ValueError("no step of the pipeline has topics or hidden units; add a TopicModel")
 
 
 def _largest(weights: Array, count: int) -> Indices:

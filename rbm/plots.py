@@ -8,10 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from ._estimators.checks import Seed, check_count, check_new_rows
+from ._estimators.dbn import DBN
+from ._estimators.layer import Layer
 from ._estimators.rbm import RBM
-from ._estimators.stack import Stack, first_layer
+from ._estimators.stack import Stack, first_layer, hidden_rows
+from ._estimators.topics import TopicModel
 from ._linalg.arrays import Array
-from .inspection import activity
+from .inspection import activity, top_words
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,11 +25,16 @@ __all__ = [
     "plot_learning_curve",
     "plot_lifetime",
     "plot_population",
+    "plot_samples",
+    "plot_topics",
     "plot_weights",
 ]
 
 _MASK_COLOUR = 0.0, 0.6, 0.2, 0.3
 _HISTOGRAM_STYLE: dict[str, Any] = {"bins": 50, "histtype": "stepfilled", "alpha": 0.6}
+_BAR_COLOUR, _TALLEST_FIGURE = "#b9d7f0", 100.0
+# A word with dollar signs stays as typed.
+_WORD_STYLE: dict[str, Any] = {"va": "center", "size": 9, "parse_math": False, "usetex": False}
 
 
 def plot_filters(
@@ -55,19 +64,8 @@ def plot_filters(
     -------
     matplotlib.axes.Axes
     """
-    layer, shape = first_layer(model), tuple(image_shape)
-    n_features = layer.components_.shape[1]
-    if (
-        len(shape) < 2
-        or shape[2:] not in ((), (3,))
-        or min(shape) < 1
-        or math.prod(shape) != n_features
-    ):
-        raise ValueError(
-            f"image_shape is {image_shape}; give a height and a width, and 3 for colour, whose "
-            f"product is {n_features}"
-        )
-    chosen = _choose_units(units, len(layer.components_))
+    shape = _check_shape(image_shape, layer := first_layer(model))
+    chosen = _choose_units(units, len(layer.components_), "units")
     weights = layer.components_[chosen]
     scaled = weights / np.abs(weights).max(axis=1, keepdims=True, initial=1e-30)
     ax = ax or _new_axes(6, 6)
@@ -81,6 +79,96 @@ def plot_filters(
         shade[..., :3] = _MASK_COLOUR[:3]
         ax.imshow(_tile(shade, (*shape[:2], 4), 0), interpolation="nearest")
     ax.set(xticks=[], yticks=[], facecolor="0.25")
+    return ax
+
+
+def plot_samples(
+    model: RBM | DBN,
+    X: Any,
+    image_shape: tuple[int, ...],
+    *,
+    n_images: int = 10,
+    n_steps: int = 1000,
+    random_state: Seed = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw rows of data, their reconstructions below them, and below those the model's own samples.
+
+    Parameters
+    ----------
+    model : fitted machine or DBN
+        Train it with ``persistent=True`` for good samples.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        Its first rows are drawn.
+    image_shape : tuple of int
+        As for `plot_filters`.
+    n_images : int, default=10
+        The most images in a row of the picture.
+    n_steps, random_state
+        As for `rbm.RBM.sample`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    if not isinstance(model, RBM | DBN):
+        raise TypeError(f"model must be a machine or a DBN, not a {type(model).__name__}")
+    shape, features = _check_shape(image_shape, first_layer(model)), hidden_rows(model, X)
+    first = slice(0, min(check_count(n_images, "n_images", 1), len(features)))
+    layers = [Layer(layer) for layer in getattr(model, "layers_", [model])]
+    data, means = layers[0].read(check_new_rows(model, X))[first], features[first]
+    for layer in reversed(layers[1:]):
+        means = layer.machine().decode(means)
+    means = layers[0].machine().like(data).decode(means)
+    samples = model.sample(len(data), n_steps=n_steps, random_state=random_state)
+    images = (np.vstack([data, means, samples]) - data.min()) / (np.ptp(data) or 1)
+    ax = ax or _new_axes(2 + 0.7 * len(data), 2.4)
+    ax.imshow(_tile(images.clip(0, 1), shape, 0.5, len(data)), "gray", vmin=0, vmax=1)
+    ax.set_xticks([])
+    ax.set_yticks((np.arange(3) + 0.5) * (shape[0] + 1) - 1, ["data", "reconstructed", "sampled"])
+    return ax
+
+
+def plot_topics(
+    model: Any,
+    vocabulary: Any = None,
+    *,
+    n_words: int = 8,
+    topics: Sequence[int] | slice | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """List each topic's top words, over bars that show their weights beside the first word's.
+
+    Parameters
+    ----------
+    model, vocabulary, n_words
+        As for `rbm.inspection.top_words`.
+    topics : sequence of int or slice, optional
+        The topics to draw; by default all.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    lists = top_words(model, vocabulary, n_words, weights=True)
+    chosen = _choose_units(topics, len(lists), "topics")
+    n_columns = min(len(chosen), max(5, math.isqrt(len(chosen))))
+    height, n_rows = len(lists[0]) + 2, math.ceil(len(chosen) / n_columns)
+    ax = ax or _new_axes(1.7 * n_columns, min(0.19 * height * n_rows, _TALLEST_FIGURE))
+    for place, topic in enumerate(chosen):
+        (row, left), (words, weights) = divmod(place, n_columns), zip(*lists[topic], strict=True)
+        lines = row * height + 1 + np.arange(len(words))
+        widths = 0.9 * np.maximum(weights, 0) / max(weights[0], 1e-30)
+        ax.barh(lines, widths, left=left, color=_BAR_COLOUR)
+        ax.text(left, row * height, f"Topic {topic}", weight="bold", **_WORD_STYLE)
+        for line, word in zip(lines, words, strict=True):
+            ax.text(left + 0.02, float(line), word, **_WORD_STYLE)
+    ax.set(xlim=(0, n_columns), ylim=(n_rows * height - 1, -1))
+    ax.set_axis_off()
     return ax
 
 
@@ -144,7 +232,11 @@ def plot_lifetime(model: RBM | Stack, X: Any, *, ax: "Axes | None" = None, **sty
 
 
 def plot_learning_curve(
-    model: RBM | Stack, key: str | None = None, *, ax: "Axes | None" = None, **style: Any
+    model: RBM | Stack | TopicModel,
+    key: str | None = None,
+    *,
+    ax: "Axes | None" = None,
+    **style: Any,
 ) -> "Axes":
     """Draw one entry of `history_` against the epoch; for a `DBN`, a line for each layer.
 
@@ -162,6 +254,7 @@ def plot_learning_curve(
     matplotlib.axes.Axes
     """
     check_is_fitted(model)
+    model = model.machine_ if isinstance(model, TopicModel) else model
     if hasattr(model, "history_"):
         histories = {"": model.history_}
     else:
@@ -178,7 +271,18 @@ def plot_learning_curve(
     return _label(ax, "epoch", key.replace("_", " "))
 
 
-def _choose_units(units: Sequence[int] | slice | None, n_units: int) -> NDArray[np.intp]:
+def _check_shape(image_shape: tuple[int, ...], layer: Any) -> tuple[int, ...]:
+    shape, n_features = tuple(image_shape), layer.components_.shape[1]
+    is_image = len(shape) >= 2 and shape[2:] in ((), (3,)) and min(shape) >= 1
+    if not is_image or math.prod(shape) != n_features:
+        raise ValueError(
+            f"image_shape is {image_shape}; give a height and a width, and 3 for colour, whose "
+            f"product is {n_features}"
+        )
+    return shape
+
+
+def _choose_units(units: Sequence[int] | slice | None, n_units: int, name: str) -> NDArray[np.intp]:
     numbers = np.arange(n_units)
     try:
         chosen = (
@@ -189,14 +293,14 @@ def _choose_units(units: Sequence[int] | slice | None, n_units: int) -> NDArray[
     except (IndexError, TypeError):
         chosen = numbers[:0]
     if not chosen.size:
-        raise ValueError(f"units is {units!r}; list at least one unit from 0 to {n_units - 1}")
+        raise ValueError(f"{name} is {units!r}; list at least one from 0 to {n_units - 1}")
     return chosen
 
 
-def _tile(images: Array, shape: tuple[int, ...], gap: float) -> Array:
-    """Lay images out in a near square, with a line of `gap` between them."""
+def _tile(images: Array, shape: tuple[int, ...], gap: float, columns: int | None = None) -> Array:
+    """Lay images out by default in a near square, with a line of `gap` between them."""
     height, width, *channels = shape
-    columns = math.ceil(math.sqrt(len(images)))
+    columns = columns or math.ceil(math.sqrt(len(images)))
     rows = math.ceil(len(images) / columns)
     tiles = np.full((rows * columns, height + 1, width + 1, *channels), float(gap))
     tiles[: len(images), :-1, :-1] = images.reshape(-1, *shape)

@@ -29,5 +29,5 @@ def test_the_public_surface():
     assert set(cardinf.graph.__all__) == graphs | problems
     queries = {"log_partition", "marginals", "max_messages", "messages", "sample"}
     assert set(cardinf.jit.__all__) == queries
-    estimators = {"RBM", "SpRBM", "MSRRBM", "CaRBM", "DBN", "DBNClassifier"}
+    estimators = {"RBM", "SpRBM", "MSRRBM", "CaRBM", "DBN", "DBNClassifier", "TopicModel"}
     assert set(rbm.__all__) == estimators | {"datasets", "inspection", "load", "plots"}

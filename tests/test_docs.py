@@ -19,6 +19,7 @@ EXAMPLES = {
 }
 
 
+@pytest.mark.filterwarnings("error:.* has learned next to nothing")
 @pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     if "import torch" in EXAMPLES[page]:

@@ -53,7 +53,7 @@ def test_graphs():
     assert_unchanged_by_seterr(ask)
 
 
-@pytest.mark.filterwarnings("ignore:.*AIS")
+@pytest.mark.filterwarnings("ignore:.*AIS", "ignore:the draws are plainly")
 @pytest.mark.parametrize("kind", [RBM, CaRBM, MSRRBM])
 def test_saturated_machines(kind):
     def ask():
@@ -70,6 +70,7 @@ def test_saturated_machines(kind):
     assert_unchanged_by_seterr(ask)
 
 
+@pytest.mark.filterwarnings("ignore:the draws are plainly")
 def test_saturated_networks():
     layers = [RBM(30, init_scale=10, n_iter=2), CaRBM(20, init_scale=10, n_iter=2)]
 

@@ -113,7 +113,8 @@ def machine(components=LOGITS, hidden=LOGITS[:, 0], visible=LOGITS[0], potential
 
 
 def classify(X=DATA, y=LABELS, test=DATA):
-    return DBNClassifier([RBM(3, **OPTIONS)], **OPTIONS).fit(X, y).predict_proba(test)
+    model = DBNClassifier([RBM(3, **OPTIONS)], stopping=None, **OPTIONS | {"n_iter": 20})
+    return model.fit(X, y).predict_proba(test)
 
 
 ARGUMENTS = {

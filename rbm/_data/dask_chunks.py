@@ -14,10 +14,12 @@ from .._linalg.arrays import Indices
 _LEAST_ROWS, _ENOUGH_ENTRIES = 2048, 1 << 22
 
 
-def is_dask_array(X: Any) -> bool:
-    """Without importing Dask."""
+def as_dask_array(X: Any) -> Any:
+    """A Dask array or DataFrame as an array, and None for anything else. It imports no Dask."""
+    if hasattr(X, "to_dask_array"):
+        return X.to_dask_array()
     module = sys.modules.get("dask.array")
-    return module is not None and isinstance(X, module.Array)
+    return X if module is not None and isinstance(X, module.Array) else None
 
 
 class Chunks:
@@ -37,14 +39,15 @@ class Chunks:
         self.shape: tuple[int, int] = array.shape
         self.sizes: tuple[int, ...] = self.array.chunks[0]
         self._starts = np.cumsum([0, *self.sizes])
-        (optimised,) = dask.optimize(self.array)
-        self._graph = dict(optimised.__dask_graph__())
-        self._keys = [key for (key,) in optimised.__dask_keys__()]
         self._held: dict[int, Any] = {}
         # Only its own client can read a persisted array, and that need not be the default one.
         distributed = sys.modules.get("distributed")
         futures = distributed.futures_of(array) if distributed else []
         self._scheduler = futures[0].client if futures else None
+        # Optimising would drop the chunks that are futures already.
+        (ready,) = [self.array] if futures else dask.optimize(self.array)
+        self._graph = dict(ready.__dask_graph__())
+        self._keys = [key for (key,) in ready.__dask_keys__()]
 
     def delayed(self, index: int) -> Any:
         """One chunk, with no more of the graph than it needs."""

@@ -15,18 +15,20 @@ from cardinf._runtime.floats import ignoring_float_errors
 from .._linalg.arrays import Array, Indices, blocks
 from .._linalg.products import dense
 from .._model.machine import Machine
-from .dask_chunks import Chunks, is_dask_array
+from .._model.units import VisibleUnits
+from .dask_chunks import Chunks, as_dask_array
 
 Result = TypeVar("Result")
 
 _SHUFFLED_ROWS = 1 << 14
+_LEAST_SUBSAMPLE, _SUBSAMPLE_ENTRIES = 16, 1 << 22
 _GOLDEN_SHARE = (math.sqrt(5) - 1) / 2
 
 
 class Average(NamedTuple):
     """Where some rows lie."""
 
-    n_rows: int
+    n_rows: float  # or their total weight
     means: Array
     total_variance: float  # the mean of ‖v - means‖²
 
@@ -38,7 +40,7 @@ class Average(NamedTuple):
     def join(self, other: "Average") -> "Average":
         """The average of both sets of rows."""
         n_rows, gap = self.n_rows + other.n_rows, other.means - self.means
-        share = other.n_rows / n_rows
+        share = other.n_rows / (n_rows or 1)
         own = (1 - share) * (self.total_variance + share * float(gap @ gap))
         return Average(n_rows, self.means + share * gap, own + share * other.total_variance)
 
@@ -65,13 +67,15 @@ class Rows:
     threshold: float | None = None  # if given, rows are read as `row > threshold`
     encoder: Machine | None = None
     cluster: Any = None  # the `Cluster` that holds shards of the root, during a fit
+    weights: Array | None = None  # how often an epoch reads each row, on average
+    prepare: Callable[[Any], Any] | None = None  # applied last, to each dense or sparse block
 
     @classmethod
     def check(cls, X: Any, estimator: Any, name: str = "X") -> "Rows":
         """A user's data. float32 stays float32, and everything else is read as float64."""
-        if is_dask_array(X):
+        if (lazy := as_dask_array(X)) is not None:
             who = estimator if isinstance(estimator, str) else type(estimator).__name__
-            source, dtype = Chunks(X, functools.partial(_checked, who, name), name), X.dtype
+            source, dtype = Chunks(lazy, functools.partial(_checked, who, name), name), lazy.dtype
         else:
             source = _checked(estimator, name, X)
             dtype = source.dtype
@@ -82,10 +86,35 @@ class Rows:
         """The matrix at the bottom."""
         return self.source if self.encoder is None else self.source.root
 
-    def over(self, root: Any) -> "Rows":
+    def over(self, root: Any, weights: Array | None = None) -> "Rows":
         """The same reading of another matrix, here."""
         source = root if self.encoder is None else self.source.over(root)
-        return replace(self, source=source, cluster=None)
+        return replace(self, source=source, cluster=None, weights=weights)
+
+    def weighted(self, factors: Any) -> "Rows":
+        """The same rows with their weights multiplied, unless `factors` is None.
+
+        Weights are scaled so that an epoch reads as many rows as have any.
+        """
+        if factors is None:
+            return self
+        weights = np.asarray(factors, np.float64) * (1.0 if self.weights is None else self.weights)
+        weights /= weights.max()
+        weights *= np.count_nonzero(weights) / weights.sum()
+        return replace(self, weights=None if (weights == 1).all() else weights)
+
+    def weights_of(self, rows: slice | Indices) -> Array | None:
+        """The weights of some rows, or None if all rows weigh alike."""
+        return None if self.weights is None else self.weights[rows]
+
+    def weighted_blocks(self, width: int = 0, *, least: int = 1) -> Iterator[tuple[Any, Array]]:
+        """The numbers and the weights of the rows that have any, in order."""
+        numbers = None if self.weights is None else np.flatnonzero(self.weights)
+        n_rows = len(self) if numbers is None else len(numbers)
+        for part in blocks(n_rows, max(width, self.width), least=least):
+            rows = part if numbers is None else numbers[part]
+            weights = self.weights_of(rows)
+            yield rows, np.ones(part.stop - part.start) if weights is None else weights
 
     def each(self, function: Callable[["Rows"], Result]) -> Iterator[Result]:
         """The function's result for each shard on the cluster, or else for the whole."""
@@ -105,6 +134,11 @@ class Rows:
             return self.shape[1]
         return max(int(self.source.width), self.encoder.width)
 
+    @property
+    def n_weighted(self) -> int:
+        """The number of rows that have any weight."""
+        return len(self) if self.weights is None else int(np.count_nonzero(self.weights))
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -114,7 +148,7 @@ class Rows:
 
     def through(self, encoder: Machine) -> "Rows":
         """The hidden means of these rows, computed whenever they are read."""
-        return Rows(self, self.dtype, encoder=encoder, cluster=self.cluster)
+        return Rows(self, self.dtype, encoder=encoder, cluster=self.cluster, weights=self.weights)
 
     def block(self, rows: slice | Indices) -> Any:
         """Some rows, which stay sparse if they can."""
@@ -127,25 +161,30 @@ class Rows:
             block.sum_duplicates()
             block.data = self._convert(block.data)
             block.eliminate_zeros()
-            return block
-        return self._convert(dense(block))
+        else:
+            block = self._convert(dense(block))
+        return block if self.prepare is None else self.prepare(block)
 
     def __getitem__(self, rows: slice | Indices) -> Array:
         return dense(self.block(rows))
 
-    def chunks(self, *, least: int = 1) -> Iterator[Array]:
+    def chunks(self) -> Iterator[Array]:
         """All rows, dense and in order."""
-        return (self[rows] for rows in blocks(len(self), self.width, least=least))
+        return (self[rows] for rows in blocks(len(self), self.width))
 
-    def batches(
-        self, size: int, rng: np.random.Generator, among: Indices | None = None
-    ) -> Iterator[Indices]:
-        """Shuffled batches of all row numbers, or of some sorted ones, chunk after chunk."""
+    def batches(self, size: int, rng: np.random.Generator) -> Iterator[Indices]:
+        """An epoch's row numbers in shuffled batches, chunk after chunk."""
         spans = self.root.spans(rng) if isinstance(self.root, Chunks) else [(0, len(self))]
-        for span in spans:
-            start, stop = span if among is None else map(int, np.searchsorted(among, span))
-            for places in shuffled_batches(stop - start, size, rng) if stop > start else ():
-                yield start + places if among is None else among[start + places]
+        for start, stop in spans:
+            if self.weights is None:
+                yield from (start + rows for rows in shuffled_batches(stop - start, size, rng))
+            elif (drawn := _resample(self.weights[start:stop], rng)).size:
+                yield from (start + drawn[at] for at in shuffled_batches(drawn.size, size, rng))
+
+    def subsample(self, most: int, rng: np.random.Generator) -> Array:
+        """Some rows at random, dense; fewer if they are wide, or if a chunk has few."""
+        most = max(_LEAST_SUBSAMPLE, min(most, _SUBSAMPLE_ENTRIES // self.width))
+        return self[np.sort(next(self.batches(most, rng)))]
 
     def lazy_map(self, function: Callable[[Any], Array], width: int) -> Any:
         """`map` to rows of this width, as a Dask array if the root is one."""
@@ -163,13 +202,27 @@ class Rows:
             results[rows] = function(self.block(rows))
         return results
 
+    @ignoring_float_errors
+    def mean_of(self, function: Callable[[Any], Array]) -> float:
+        """The weighted mean of a function that gives a number for each row of a block."""
+        parts = self.weighted_blocks()
+        return float(sum(weights @ function(self.block(rows)) for rows, weights in parts)) / (
+            self.n_weighted
+        )
+
+    def lengths(self, units: VisibleUnits) -> Array:
+        """Each row's `length` under these units."""
+        wide = replace(self, dtype=np.float64)
+        return wide.map(lambda block: np.ravel(units.like(block).length))
+
     def is_binary(self) -> bool:
         """Whether every value is 0 or 1."""
         return all(((chunk == 0) | (chunk == 1)).all() for chunk in self.chunks())
 
     def summarise(self) -> Summary:
         """The range and the moments."""
-        return functools.reduce(Summary.join, self.each(_summarise))
+        summary = functools.reduce(Summary.join, self.each(_summarise))
+        return summary._replace(average=summary.average._replace(n_rows=self.n_weighted))
 
     def _convert(self, values: Any) -> Array:
         if self.threshold is not None:
@@ -191,12 +244,27 @@ def _map_chunk(
 
 def _summarise(rows: Rows) -> Summary:
     summary = Summary(math.inf, -math.inf, Average.empty(rows.shape[1]))
-    for chunk in rows.chunks():
-        means = chunk.mean(axis=0, dtype=np.float64)
-        centred = chunk - means.astype(rows.dtype)
-        average = Average(len(chunk), means, float(np.vdot(centred, centred)) / len(chunk))
+    for numbers, weights in rows.weighted_blocks():
+        chunk, total = rows[numbers], float(weights.sum())
+        # About the first row, so that an offset costs no digits and a constant stays one.
+        origin, shares = chunk[0], (weights / total).astype(rows.dtype)
+        gaps = chunk - origin
+        shift = shares @ gaps
+        gaps -= shift
+        variance = float(shares @ np.vecdot(gaps, gaps))
+        average = Average(total, np.add(origin, shift, dtype=np.float64), variance)
         summary = summary.join(Summary(float(chunk.min()), float(chunk.max()), average))
     return summary
+
+
+def _resample(weights: Array, rng: np.random.Generator) -> Indices:
+    """Each row as often as its weight, rounded up or down at random.
+
+    One draw for all rows would be less noisy, but falls in step with periodic weights.
+    """
+    counts, is_fractional = weights.astype(np.intp), weights % 1 > 0
+    counts[is_fractional] += rng.random(is_fractional.sum()) < weights[is_fractional] % 1
+    return np.repeat(np.arange(len(weights)), counts)
 
 
 def interleaved_rows(n_rows: int, start: int, stop: int, offset: int = 0) -> Indices:

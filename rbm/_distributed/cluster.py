@@ -14,6 +14,7 @@ from cardinf._runtime.floats import ignoring_float_errors
 
 from .._data.dask_chunks import Chunks
 from .._data.rows import Rows, interleaved_rows
+from .._linalg.arrays import Indices
 
 Result = TypeVar("Result")
 
@@ -85,7 +86,7 @@ class Cluster:
             try:
                 # Parameters travel in the tasks, where the scheduler keeps them safe from a loss.
                 with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-                    return self._attempt(payload, tasks)
+                    return self._attempt(data, payload, tasks)
             except (CancelledError, KilledWorker, ConnectionError, _TransferError) as error:
                 cause = error
                 self._held.clear()
@@ -98,7 +99,7 @@ class Cluster:
         """Let the workers drop their shards."""
         self._held.clear()
 
-    def _attempt(self, payload: Any, tasks: Sequence[Task]) -> list[Any]:
+    def _attempt(self, data: Rows, payload: Any, tasks: Sequence[Task]) -> list[Any]:
         self._replace_the_lost()
         if isinstance(self._source, Chunks):
             self._held = {t.shard: self._held[t.shard] for t in tasks if t.shard in self._held}
@@ -107,17 +108,23 @@ class Cluster:
             place = {"workers": [self._workers[slot]], "allow_other_workers": True}
             if shard not in self._held or self._held[shard].status in ("lost", "cancelled"):
                 self._held[shard] = self._load(shard, place)
-            job = _Job(*payload, arguments)
+            weights = None if data.weights is None else data.weights[self._rows_of(shard)]
+            job = _Job(*payload, weights, arguments)
             futures.append(self._client.submit(job, self._held[shard], pure=False, **place))
         self._wait(futures)
         results: list[Any] = self._client.gather(futures)
         return results
 
+    def _rows_of(self, shard: int) -> slice | Indices:
+        start, n_rows = sum(self.sizes[:shard]), sum(self.sizes)
+        if isinstance(self._source, Chunks):
+            return slice(start, start + self.sizes[shard])
+        return np.sort(interleaved_rows(n_rows, start, start + self.sizes[shard]))
+
     def _load(self, shard: int, place: dict[str, Any]) -> Any:
         if isinstance(self._source, Chunks):
             return self._client.compute(self._source.delayed(shard), **place)
-        start, n_rows = sum(self.sizes[:shard]), sum(self.sizes)
-        rows = self._source[np.sort(interleaved_rows(n_rows, start, start + self.sizes[shard]))]
+        rows = self._source[self._rows_of(shard)]
         try:
             return self._client.scatter([rows], workers=place["workers"], hash=False)[0]
         except (OSError, KeyError) as error:  # the worker has gone since it was listed
@@ -161,8 +168,9 @@ class _Job:
 
     @ignoring_float_errors
     def __call__(self, shard: Any) -> Any:
-        function, shared, reader, check, arguments = self._parts
-        return function(reader.over(shard if check is None else check(shard)), shared, *arguments)
+        function, shared, reader, check, weights, arguments = self._parts
+        rows = reader.over(shard if check is None else check(shard), weights)
+        return function(rows, shared, *arguments)
 
 
 def _call(rows: Rows, function: Callable[[Rows], Result]) -> Result:

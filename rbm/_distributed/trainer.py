@@ -13,7 +13,7 @@ import numpy as np
 from .._data.rows import Rows, interleaved_rows
 from .._linalg.arrays import Array
 from .._model.machine import Parameters
-from .._training.cd import State, Trainer
+from .._training.cd import State, Step, Trainer
 from .cluster import Cluster, Task
 
 _STEPS_PER_ROUND = 64
@@ -37,8 +37,7 @@ class _Round(NamedTuple):
     trainer: Trainer
     parameters: Parameters
     state: State
-    rate: float
-    momentum: float
+    step: Step
 
 
 class _Outcome(NamedTuple):
@@ -47,6 +46,7 @@ class _Outcome(NamedTuple):
     activity: Array | None
     chains: Array | None
     averages: dict[str, float]
+    weight: float  # of its rows
 
 
 class ParallelTrainer:
@@ -61,7 +61,7 @@ class ParallelTrainer:
         self._stride: Parameters | None = None
 
     def run_epoch(
-        self, parameters: Parameters, state: State, data: Rows, rate: float, momentum: float
+        self, parameters: Parameters, state: State, data: Rows, step: Step
     ) -> dict[str, float]:
         """As `Trainer.run_epoch`. The parameters change after each round."""
         totals: dict[str, float] = {}
@@ -75,14 +75,15 @@ class ParallelTrainer:
                 for slot, piece in pieces.items()
             ]
             lean = replace(state, chains=None, topology=topology)
-            start = _Round(self._trainer, self._ahead(parameters, momentum), lean, rate, momentum)
+            start = _Round(self._trainer, self._ahead(parameters, step.momentum), lean, step)
             outcomes = self._cluster.run(data, _train, start, tasks)
-            sizes = [piece.n_rows for piece in pieces.values()]
+            if not any(sizes := [outcome.weight for outcome in outcomes]):
+                continue
             self._merge(parameters, state, outcomes, sizes)
             for slot, outcome, size in zip(pieces, outcomes, sizes, strict=True):
                 self._chains[slot] = outcome.chains
                 for name, value in outcome.averages.items():
-                    totals[name] = totals.get(name, 0.0) + value * size / len(data)
+                    totals[name] = totals.get(name, 0.0) + value * size / data.n_weighted
         return totals
 
     def _ahead(self, parameters: Parameters, momentum: float) -> Parameters:
@@ -95,14 +96,14 @@ class ParallelTrainer:
         return Parameters(*(p + share * s for p, s in zip(parameters, self._stride, strict=True)))
 
     def _merge(
-        self, parameters: Parameters, state: State, outcomes: list[_Outcome], sizes: list[int]
+        self, parameters: Parameters, state: State, outcomes: list[_Outcome], sizes: list[float]
     ) -> None:
         merged = _mean_parameters([outcome.parameters for outcome in outcomes], sizes)
         self._stride = Parameters(*map(np.subtract, merged, parameters))
         state.velocity = _mean_parameters([outcome.velocity for outcome in outcomes], sizes)
-        state.chains = outcomes[0].chains
-        if outcomes[0].activity is not None:
-            state.activity = _mean([outcome.activity for outcome in outcomes], sizes)
+        trained = [outcome for outcome in outcomes if outcome.weight]
+        state.chains = trained[0].chains
+        state.activity = _mean([o.activity for o in trained], [o.weight for o in trained])
         for part, values in zip(parameters, merged, strict=True):
             part[...] = values
 
@@ -110,11 +111,15 @@ class ParallelTrainer:
 def _train(rows: Rows, start: _Round, piece: _Piece, chains: Array | None, seed: int) -> _Outcome:
     """On a worker. It changes none of its arguments, which other tasks may share."""
     chosen = interleaved_rows(len(rows), piece.start, piece.start + piece.n_rows, piece.offset)
-    rows = rows.over(rows.root[chosen])
+    weights = rows.weights_of(chosen)
+    weight = len(chosen) if weights is None else float(weights.sum())
+    if not weight:
+        return _Outcome(start.parameters, start.state.velocity, None, chains, {}, 0.0)
+    rows = rows.over(rows.root[chosen]).weighted(weights)
     parameters = start.parameters.astype(rows.dtype, copy=True)
     state = replace(start.state.copy(rows.dtype), chains=chains, rng=np.random.default_rng(seed))
-    averages = start.trainer.run_epoch(parameters, state, rows, start.rate, start.momentum)
-    return _Outcome(parameters, state.velocity, state.activity, state.chains, averages)
+    averages = start.trainer.run_epoch(parameters, state, rows, start.step)
+    return _Outcome(parameters, state.velocity, state.activity, state.chains, averages, weight)
 
 
 def _deal(sizes: tuple[int, ...], n_slots: int, batch_size: int) -> list[list[_Piece]]:
@@ -140,7 +145,7 @@ def _shuffled(pieces: list[_Piece], offset: int, rng: np.random.Generator) -> li
     return [piece._replace(offset=offset) for index in order for piece in shards[index]]
 
 
-def _mean(arrays: list[Any], sizes: list[int]) -> Array:
+def _mean(arrays: list[Any], sizes: list[float]) -> Array:
     """In a fixed order, so that the result does not depend on who finished first."""
     mean: Array = arrays[0] * (sizes[0] / sum(sizes))
     for array, size in zip(arrays[1:], sizes[1:], strict=True):
@@ -148,5 +153,5 @@ def _mean(arrays: list[Any], sizes: list[int]) -> Array:
     return mean
 
 
-def _mean_parameters(each: list[Parameters], sizes: list[int]) -> Parameters:
+def _mean_parameters(each: list[Parameters], sizes: list[float]) -> Parameters:
     return Parameters(*(_mean(list(parts), sizes) for parts in zip(*each, strict=True)))

@@ -1,15 +1,17 @@
 """Checks of arguments and data, made once at the public surface."""
 
 import math
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._data.rows import Rows
+from .._linalg.arrays import Array
+from .._linalg.products import dense
 
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
@@ -43,15 +45,60 @@ def check_callback(callback: Any) -> None:
         raise TypeError(f"callback must be a function of the model, or None, not {callback!r}")
 
 
+def check_features(estimator: Any, X: Any, *, reset: bool) -> None:
+    """Record the number and the names of the features, or compare them with those recorded."""
+    named = X._meta if hasattr(X, "to_dask_array") else X  # a Dask frame's empty twin
+    validate_data(estimator, named, skip_check_array=True, reset=reset)
+
+
 def check_new_rows(estimator: Any, X: Any, name: str = "X") -> Rows:
     """Data for a fitted estimator, with the features that it was trained on."""
     check_is_fitted(estimator)
     if hasattr(X, "columns"):  # wrong names are the likelier cause of any other fault
-        validate_data(estimator, X, skip_check_array=True, reset=False)
+        check_features(estimator, X, reset=False)
         return Rows.check(X, estimator, name)
     data = Rows.check(X, estimator, name)
-    validate_data(estimator, X, skip_check_array=True, reset=False)
+    check_features(estimator, X, reset=False)
     return data
+
+
+def check_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> Array | None:
+    """One weight for each row, or None."""
+    if weights is None:
+        return None
+    values = np.full(n_rows, weights) if isinstance(weights, Real) else weights
+    values = check_array(values, dtype=np.float64, ensure_2d=False, input_name=name)
+    if values.shape != (n_rows,):
+        raise ValueError(f"{name} has shape {values.shape}; give one for each of {n_rows} rows")
+    if values.min() < 0:
+        raise ValueError(f"{name} has negative values; give weights from 0")
+    if not values.any():
+        raise ValueError(f"{name} is zero for every row; give at least one row a non-zero weight")
+    checked: Array = values
+    return checked
+
+
+def check_training_rows(estimator: Any, X: Any, sample_weight: Any, is_more: bool) -> Rows:
+    """Data to train on, with its weights. If it is more, it must have the features seen before."""
+    data = check_new_rows(estimator, X) if is_more else Rows.check(X, estimator)
+    return data.weighted(check_weights(sample_weight, len(data)))
+
+
+def check_held_rows(estimator: Any, X_val: Any, X: Any, n_features: int) -> Rows:
+    """Validation data, with the features of the training data."""
+    held = Rows.check(X_val, estimator, "X_val")
+    names = [list(data.columns) for data in (X, X_val) if hasattr(data, "columns")]
+    if held.shape[1] != n_features or (len(names) == 2 and names[0] != names[1]):
+        raise ValueError(f"X_val must have the {n_features} features of X, in the same order")
+    return held
+
+
+def check_missing(X: Any) -> Array:
+    """A new dense array, in which NaN marks what is missing."""
+    options = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "copy": True}
+    if np.ma.isMaskedArray(X):
+        X = np.ma.filled(X.astype(np.float32 if X.dtype == np.float32 else np.float64), np.nan)
+    return dense(check_array(X, ensure_all_finite="allow-nan", **options))
 
 
 def check_clamp(clamp: ArrayLike, shape: tuple[int, int]) -> NDArray[np.bool_]:

@@ -1,32 +1,42 @@
 """The deep belief network with a softmax on top, fine-tuned on labels."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils import assert_all_finite, check_consistent_length, column_or_1d
+from sklearn.exceptions import NotFittedError
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.multiclass import check_classification_targets
 
 from cardinf._runtime.floats import ignoring_float_errors
 
 from .._data.rows import Rows
-from .._io.codec import checked_array, checked_history
-from .._linalg.arrays import Array, Indices
+from .._data.scaling import Scaling
+from .._io.codec import checked_array, checked_count, checked_history
+from .._linalg.arrays import Array
 from .._model.units import Scheme
 from .._training.cd import DivergenceError
-from .._training.finetune import FineTuner
+from .._training.diagnostics import check_predictions
+from .._training.finetune import Examples, FineTuner
 from .._training.network import Network
-from .._training.optimizers import OptimizerName, choose_method
+from .._training.optimizers import Method, OptimizerName, choose_method
 from .._training.schedules import Schedule, tabulate
-from .checks import Seed, check_size, make_generator
+from . import checks
+from .checks import Seed, make_generator
+from .labels import class_shares, encode_held_labels, encode_labels
 from .layer import Layer
 from .rbm import RBM
 from .stack import Stack, hidden_rows
+
+_DEFAULT_LAYER = RBM(128, n_iter=5)
+_USUAL_INPUT, _MEASURED_ROWS = 0.1, 256
+_LEAST_BATCH, _BATCHES = 8, 20  # the second, in an epoch
 
 
 class DBNClassifier(ClassifierMixin, Stack):
@@ -37,8 +47,10 @@ class DBNClassifier(ClassifierMixin, Stack):
 
     Parameters
     ----------
-    layers : list of RBM, SpRBM, MSRRBM or CaRBM
-        As for `DBN`.
+    layers : list of RBM, SpRBM, MSRRBM or CaRBM, optional
+        As for `DBN`. Frozen layers are not pre-trained again, and copies of them are fine-tuned.
+        By default there is one ``RBM(128, n_iter=5)``, and features may have any range: they are
+        scaled to [0, 1] for training, and the scaling then becomes part of its weights.
     optimizer : {"adam", "sgd", "cg"}, default="adam"
         Adam; gradient descent with momentum 0.9; or three conjugate-gradient line searches on
         each batch.
@@ -48,9 +60,11 @@ class DBNClassifier(ClassifierMixin, Stack):
     epsilon : float in [1e-30, 1e30], default=1e-4
         Adam's floor under a gradient's size. A small one, such as 1e-8, gives full steps to
         inputs that are rarely on. That helps with rare words, but in images it regrows the
-        weights that L1 removed, and noise there then costs several times the errors.
+        weights that L1 removed, and noise there then costs several times the errors. So the
+        "auto" learning rate lowers it only if the mean input is below 0.1 in size.
     batch_size : int or "auto", default="auto"
-        "auto" is 1,000 for "cg", and otherwise 100.
+        "auto" is 1,000 for "cg", and otherwise 100. Under the "auto" learning rate it is less for
+        fewer than 2,000 rows, so that an epoch has enough steps.
     n_iter : int, default=100
         The most epochs of fine-tuning.
     n_softmax_iter : int or "auto", default="auto"
@@ -66,6 +80,11 @@ class DBNClassifier(ClassifierMixin, Stack):
         Give up after so many epochs in which neither validation error nor loss fell.
     gradient : {"analytic", "finite_difference"}, default="analytic"
         How to backpropagate through cardinality layers.
+    class_weight : dict, "balanced" or None, default=None
+        A weight for each class, or the inverse of its frequency. It acts in fine-tuning.
+    warm_start : bool, default=False
+        Let `fit` go on from where the last one ended or was interrupted: it does what is left of
+        the pre-training, and fine-tunes for up to `n_iter` more epochs.
     verbose : int, default=0
         Show progress bars if positive.
     random_state : int, RandomState, Generator or None, default=None
@@ -95,9 +114,15 @@ class DBNClassifier(ClassifierMixin, Stack):
     Examples
     --------
     >>> X, y = np.repeat(np.eye(3), 3, axis=1), ["left", "middle", "right"]
-    >>> DBNClassifier([RBM(16, n_iter=300)], random_state=0).fit(X, y).predict(X).tolist()
+    >>> DBNClassifier(random_state=0).fit(X, y).predict(X).tolist()
     ['left', 'middle', 'right']
     """
+
+    classes_: NDArray[Any]
+    coef_: Array
+    intercept_: Array
+    history_: dict[str, list[float]]
+    n_iter_: int
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "layers": "no_validation",
@@ -111,13 +136,15 @@ class DBNClassifier(ClassifierMixin, Stack):
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "n_iter_no_change": [Interval(Integral, 1, None, closed="left"), None],
         "gradient": [StrOptions({"analytic", "finite_difference"})],
+        "class_weight": [dict, StrOptions({"balanced"}), None],
+        "warm_start": ["boolean"],
         "verbose": ["verbose"],
         "random_state": ["random_state", np.random.Generator],
     }
 
     def __init__(
         self,
-        layers: Sequence[RBM],
+        layers: Sequence[RBM] | None = None,
         *,
         optimizer: OptimizerName = "adam",
         learning_rate: Schedule | Literal["auto"] = "auto",
@@ -129,6 +156,8 @@ class DBNClassifier(ClassifierMixin, Stack):
         validation_fraction: float = 1 / 6,
         n_iter_no_change: int | None = 10,
         gradient: Scheme = "analytic",
+        class_weight: dict[Any, float] | Literal["balanced"] | None = None,
+        warm_start: bool = False,
         verbose: int = 0,
         random_state: Seed = None,
     ) -> None:
@@ -143,14 +172,26 @@ class DBNClassifier(ClassifierMixin, Stack):
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
         self.gradient = gradient
+        self.class_weight = class_weight
+        self.warm_start = warm_start
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, *, client: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        callback: Callable[[Self], object] | None = None,
+        client: Any = None,
+    ) -> Self:
         """Pre-train the layers, and then fine-tune them on the labels.
 
         After Ctrl-C or divergence the model keeps the pre-trained layers, or the epoch that it
-        would have kept had fine-tuning ended there.
+        would have kept had fine-tuning ended there. It cannot predict until it has such an epoch.
 
         Parameters
         ----------
@@ -158,17 +199,64 @@ class DBNClassifier(ClassifierMixin, Stack):
             As for the first layer.
         y : array-like of shape (n_samples,)
             The labels.
+        sample_weight : array-like of shape (n_samples,), optional
+            Each epoch, of either phase, draws the rows in proportion to these.
+        X_val, y_val : array-like, optional
+            A validation set, in place of rows held out of `X`. There is then no second run.
+        callback : callable, optional
+            Called after each epoch of fine-tuning, with the model at that epoch. If it returns
+            True, training ends as if the epochs had run out.
         client : dask.distributed.Client, optional
             Pre-train on its workers. Fine-tuning runs in this process.
 
         Returns
         -------
         self
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the trained model gives every row nearly the same probabilities.
         """
-        return self._fit(X, y, None, client)
+        self._validate_params()
+        checks.check_callback(callback)
+        rates = tabulate(self.learning_rate, "learning_rate", self.n_iter)
+        rng, is_warm = make_generator(self.random_state), self._is_warm()
+        data = checks.check_training_rows(self, X, sample_weight, is_warm)
+        classes, labels = encode_labels(y, len(data))
+        shares = class_shares(self.class_weight, classes, labels, data.weights)
+        held = None
+        if X_val is not None or y_val is not None:
+            if X_val is None or y_val is None:
+                raise ValueError("a validation set needs both X_val and y_val; pass the other too")
+            rows = checks.check_held_rows(self, X_val, X, data.shape[1])
+            known = encode_held_labels(y_val, len(rows), classes)
+            held = Examples(rows.weighted(None if shares is None else shares[known]), known)
+        templates = [_DEFAULT_LAYER] if self.layers is None else self.layers
+        layers = self._make_layers(templates, data, rng)
+        checks.check_size("the softmax", (len(classes), layers[-1].width), "merge rare classes")
+        is_tuned = is_warm and hasattr(self, "coef_")
+        if is_tuned and (len(layers) > len(self.layers_) or list(classes) != list(self.classes_)):
+            raise ValueError(
+                f"warm_start needs the {len(self.layers_)} layers and the classes "
+                f"{self.classes_} of the last fit; to change them, set warm_start=False"
+            )
+        scaling = Scaling.of(data) if self.layers is None else None
+        data = replace(data, prepare=scaling)
+        if not is_tuned:
+            with layers[0].reading(scaling):
+                self._pretrain(layers, data, X, client, self._n_finished if is_warm else 0)
+        train = Examples(data.weighted(None if shares is None else shares[labels]), labels)
+        self._fine_tune(layers, classes, train, held, scaling, rates, rng, callback)
+        return self
 
     def predict_log_proba(self, X: Any) -> Array:
         """log P(class | row) for each row of `X`, with a column for each of `classes_`."""
+        if not hasattr(self, "coef_"):
+            raise NotFittedError(
+                "this DBNClassifier has not been fine-tuned; call fit, with warm_start=True to "
+                "keep what an interrupted one has pre-trained"
+            )
         return hidden_rows(self, X).map(self._log_probabilities, self.classes_.shape)
 
     @ignoring_float_errors
@@ -183,84 +271,101 @@ class DBNClassifier(ClassifierMixin, Stack):
         labels: NDArray[Any] = self.classes_[best]
         return labels
 
-    def _fit(self, X: Any, y: Any, pretrained: list[RBM] | None, client: Any = None) -> Self:
-        """`pretrained` gives trained layers to take over, in place of training `layers`."""
-        self._validate_params()
-        rates = tabulate(self.learning_rate, "learning_rate", self.n_iter)
-        rng = make_generator(self.random_state)
-        layers, data = self._fresh_layers(rng), Rows.check(X, self)
-        classes, labels = _encode_labels(y, len(data))
-        check_size(
-            "the softmax", (len(classes), layers[-1].model.n_components), "merge rare classes"
-        )
-        try:
-            if pretrained is None:
-                self._pretrain(layers, data, X, client)
-            else:
-                self._adopt_layers(pretrained)
-                layers = [Layer(model) for model in pretrained]
-        finally:
-            if layers[0].model.__sklearn_is_fitted__():  # or else the data was refused
-                self._reset_softmax(classes)
-        self._fine_tune(layers, layers[0].read(data), labels, rates, rng)
-        return self
-
     def _log_probabilities(self, features: Array) -> Array:
         result: Array = log_softmax(features @ self.coef_.T + self.intercept_, axis=1)
         return result
 
-    def _reset_softmax(self, classes: NDArray[Any]) -> None:
-        top = self.layers_[-1].components_
-        self.classes_, self.n_iter_ = classes, 0
-        self.coef_: Array = np.zeros((len(classes), len(top)), top.dtype)
-        self.intercept_: Array = np.zeros(len(classes), top.dtype)
-        self.history_: dict[str, list[float]] = {}
+    def _adopt_layers(self, layers: list[RBM], n_finished: int) -> None:
+        """The softmax of an earlier fit does not suit new layers."""
+        super()._adopt_layers(layers, n_finished)
+        for name in "classes_", "coef_", "intercept_", "n_iter_", "history_":
+            self.__dict__.pop(name, None)
 
     def _fine_tune(
         self,
         layers: list[Layer],
-        data: Rows,
-        labels: Indices,
+        classes: NDArray[Any],
+        train: Examples,
+        held: Examples | None,
+        scaling: Scaling | None,
         rates: Array | None,
         rng: np.random.Generator,
+        callback: Callable[[Self], object] | None,
     ) -> None:
         for layer in layers[1:]:
             layer.drop_threshold()
-        machines = [layer.machine() for layer in layers]
-        network = Network(
-            [*(machine.parameters[:2] for machine in machines), (self.coef_.T, self.intercept_)],
-            [machine.hidden for machine in machines],
-            self.gradient,
-        )
-        method = choose_method(self.optimizer, float(self.epsilon))
+        machines, first_epoch = [layer.machine() for layer in layers], getattr(self, "n_iter_", 0)
+        parts = [machine.parameters[:2] for machine in machines]
+        parts[0] = scaling.unfold(*parts[0]) if scaling else parts[0]
+        if hasattr(self, "coef_"):
+            parts.append((self.coef_.T, self.intercept_))
+        else:
+            softmax = np.zeros((layers[-1].width + 1, len(classes)), parts[-1][0].dtype)
+            parts.append((softmax[1:], softmax[0]))
+        network = Network(parts, [machine[1:] for machine in machines], self.gradient)
+        history: dict[str, list[float]] = copy.deepcopy(getattr(self, "history_", {}))
+
+        def publish(n_epochs: int, vector: Array) -> None:
+            *tuned, (weights, self.intercept_) = network.layers(vector)
+            tuned[0] = scaling.fold(*tuned[0]) if scaling else tuned[0]
+            for layer, own in zip(layers, tuned, strict=True):
+                layer.set_weights(*own)
+            self.layers_, self.classes_ = [layer.model for layer in layers], classes
+            self.coef_, self.n_iter_, self.history_ = weights.T, n_epochs, history
+
+        def watch(n_epochs: int, vector: Array) -> object:
+            if callback is None:
+                return False
+            publish(n_epochs, vector.copy())
+            return callback(self)
+
+        train = train._replace(data=layers[0].read(train.data))
+        method = choose_method(self.optimizer, self._epsilon(train.data))
         tuner = FineTuner(
             network,
-            data,
-            labels,
             method,
             rates,
-            method.default_batch_size if self.batch_size == "auto" else int(self.batch_size),
-            self.n_iter,
+            self._batch_size(method, train.data.n_weighted),
+            range(first_epoch, first_epoch + self.n_iter),
             min(5, self.n_iter // 10) if self.n_softmax_iter == "auto" else self.n_softmax_iter,
             self.n_iter_no_change,
             rng,
             bool(self.verbose),
+            history,
+            watch,
         )
+        if held is not None:
+            held = held._replace(data=replace(layers[0].read(held.data), prepare=scaling))
         try:
-            tuner.run(self.stopping, self.validation_fraction)
+            tuner.run(train, held, self.stopping, self.validation_fraction)
         except DivergenceError:
             raise ValueError(
                 f"fine-tuning diverged at learning_rate={tuner.rate}; lower it. The model keeps "
                 f"the weights of epoch {tuner.n_result_epochs}"
             ) from None
         finally:
-            *hidden_layers, (weights, self.intercept_) = network.layers(tuner.result)
-            self.coef_ = weights.T
-            self.history_, self.n_iter_ = tuner.history, tuner.n_result_epochs
-            for layer, (weights, bias) in zip(layers, hidden_layers, strict=True):
-                layer.set_weights(weights, bias)
+            if tuner.n_result_epochs or not self.n_iter or hasattr(self, "coef_"):
+                publish(tuner.n_result_epochs, tuner.result)
+        if self.n_iter and not tuner.is_stopped:
+            check_predictions(partial(network.log_probabilities, tuner.result), train.data)
+
+    def _epsilon(self, data: Rows) -> float:
+        """Where all inputs are rare, as words are, the floor would hold every weight back."""
+        if not isinstance(self.learning_rate, str):
+            return float(self.epsilon)
+        size = float(np.abs(data.subsample(_MEASURED_ROWS, np.random.default_rng(0))).mean())
+        return float(self.epsilon) * min(1.0, max(size / _USUAL_INPUT, 0.01)) ** 2
+
+    def _batch_size(self, method: Method, n_rows: int) -> int:
+        if self.batch_size != "auto":
+            return int(self.batch_size)
+        if self.optimizer == "cg" or not isinstance(self.learning_rate, str):
+            return method.default_batch_size
+        return min(method.default_batch_size, max(_LEAST_BATCH, n_rows // _BATCHES))
 
     def _export(self) -> dict[str, Any]:
+        if not hasattr(self, "coef_"):
+            return super()._export() | {"coef": None}
         return super()._export() | {
             "classes": self.classes_,
             "coef": self.coef_,
@@ -271,23 +376,9 @@ class DBNClassifier(ClassifierMixin, Stack):
 
     def _restore(self, stored: dict[str, Any]) -> None:
         super()._restore(stored)
-        self.classes_, self.n_iter_ = stored["classes"], int(stored["n_epochs"])
+        if stored["coef"] is None:
+            return
+        self.classes_, self.n_iter_ = stored["classes"], checked_count(stored, "n_epochs")
         self.intercept_ = checked_array(stored, "intercept", self.classes_.shape)
         self.coef_ = checked_array(stored, "coef", (*self.classes_.shape, self._n_features_out))
         self.history_ = checked_history(stored)
-
-
-def _encode_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], Indices]:
-    if y is None:
-        raise ValueError("DBNClassifier requires y to be passed, but the target y is None")
-    y = column_or_1d(y, warn=True)
-    assert_all_finite(y, input_name="y")
-    check_consistent_length(range(n_rows), y)
-    try:
-        classes, labels = np.unique(y, return_inverse=True)
-    except TypeError:
-        raise ValueError("y has missing labels, or mixes types; give labels of one type") from None
-    check_classification_targets(y)
-    if len(classes) < 2:
-        raise ValueError(f"y has only one class, {classes[0]}; give rows of at least two")
-    return classes, labels

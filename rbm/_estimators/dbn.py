@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from cardinf._runtime.floats import ignoring_float_errors
 
-from .._data.rows import Rows
 from .._linalg.arrays import Array, blocks
-from .checks import Seed, check_count, check_size, make_generator
+from .checks import Seed, check_count, check_training_rows, make_generator
 from .layer import Layer
 from .rbm import RBM
 from .stack import Stack
@@ -23,6 +23,10 @@ class DBN(Stack):
     ----------
     layers : list of RBM, SpRBM, MSRRBM or CaRBM
         From the bottom up. They are cloned, and reached in `set_params` as ``layers__0__k``.
+        A fitted one in a `sklearn.frozen.FrozenEstimator` is copied, and not trained again.
+    warm_start : bool, default=False
+        Let `fit` go on from the trained layers. If training was interrupted, or layers have been
+        added, it does what is left. Otherwise each layer runs `n_iter` more epochs.
     verbose : int, default=0
         Show a progress bar for each layer if positive.
     random_state : int, RandomState, Generator or None, default=None
@@ -47,23 +51,32 @@ class DBN(Stack):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "layers": "no_validation",
+        "warm_start": ["boolean"],
         "verbose": ["verbose"],
         "random_state": ["random_state", np.random.Generator],
     }
 
     def __init__(
-        self, layers: Sequence[RBM], *, verbose: int = 0, random_state: Seed = None
+        self,
+        layers: Sequence[RBM],
+        *,
+        warm_start: bool = False,
+        verbose: int = 0,
+        random_state: Seed = None,
     ) -> None:
         self.layers = layers
+        self.warm_start = warm_start
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, *, client: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, *, client: Any = None
+    ) -> Self:
         """Train the layers from the bottom up.
 
         Parameters
         ----------
-        X, y, client
+        X, y, sample_weight, client
             As for `RBM.fit`.
 
         Returns
@@ -71,19 +84,26 @@ class DBN(Stack):
         self
         """
         self._validate_params()
-        layers = self._fresh_layers(make_generator(self.random_state))
-        self._pretrain(layers, Rows.check(X, self), X, client)
+        data = check_training_rows(self, X, sample_weight, self._is_warm())
+        layers = self._make_layers(self.layers, data, make_generator(self.random_state))
+        n_done = self._n_finished if self._is_warm() else 0
+        self._pretrain(layers, data, X, client, n_done if n_done < len(layers) else 0)
         return self
 
     @ignoring_float_errors
     def sample(
-        self, n_samples: int = 1, *, n_steps: int = 1000, random_state: Seed = None
+        self,
+        n_samples: int = 1,
+        *,
+        n_steps: int = 1000,
+        n_words: int | None = None,
+        random_state: Seed = None,
     ) -> Array:
         """Draw visible vectors: Gibbs sampling in the top layer, and then once down each other.
 
         Parameters
         ----------
-        n_samples, n_steps, random_state
+        n_samples, n_steps, n_words, random_state
             As for `RBM.sample`.
 
         Returns
@@ -91,15 +111,17 @@ class DBN(Stack):
         ndarray of shape (n_samples, n_features)
         """
         check_is_fitted(self)
-        *lower, top = self.layers_
-        shape = check_count(n_samples, "n_samples", 0), self.n_features_in_
-        check_size("the sample", shape, "draw fewer at a time")
-        n_steps, rng = check_count(n_steps, "n_steps", 1), Layer(top).generator(random_state)
-        machines = [Layer(layer).machine() for layer in reversed(lower)]
-        samples = np.empty(shape, self.layers_[0].components_.dtype)
-        for rows in blocks(n_samples, max(max(layer.components_.shape) for layer in self.layers_)):
-            states = top.sample(rows.stop - rows.start, n_steps=n_steps, random_state=rng)
-            for machine in machines:
-                states = machine.sample_visible(states, rng)
-            samples[rows] = states
-        return samples
+        layers = [Layer(model) for model in self.layers_]
+        n_steps, rng = check_count(n_steps, "n_steps", 1), layers[-1].generator(random_state)
+        *lower, top = layers[0].sampler(n_words), *(layer.sampler() for layer in layers[1:])
+
+        def draw(n_rows: int) -> Array:
+            samples = np.empty((n_rows, self.n_features_in_), self.layers_[0].components_.dtype)
+            for rows in blocks(n_rows, max(machine.width for machine in (*lower, top))):
+                states = top.sample(rows.stop - rows.start, n_steps, rng)
+                for machine in reversed(lower):
+                    states = machine.sample_visible(states, rng)
+                samples[rows] = states
+            return samples
+
+        return layers[0].judge_draws(draw, n_samples)

@@ -1,37 +1,89 @@
-"""The interface between a network and its machines. Nothing else reaches into an `RBM`."""
+"""The interface to a machine for the estimators built on it. Nothing else reaches into an `RBM`."""
 
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from .._data.rows import Rows
+from .._data.scaling import Scaling
 from .._linalg.arrays import Array
 from .._model.machine import Machine, Parameters
 from .checks import Seed
 from .rbm import RBM
 
 
+def unwrapped(template: Any) -> Any:
+    """The estimator in a `FrozenEstimator`, and any other as it is."""
+    return template.estimator if isinstance(template, FrozenEstimator) else template
+
+
 class Layer:
     """An `RBM` that works on checked rows, which may be the output of the layers below."""
 
-    def __init__(self, model: RBM) -> None:
-        self.model = model
+    def __init__(self, model: RBM, is_frozen: bool = False) -> None:
+        self.model, self.is_frozen = model, is_frozen
 
     @classmethod
-    def untrained(cls, template: RBM, below: "Layer | None", seed: int, verbose: int) -> "Layer":
-        """A checked clone, which takes the network's seed and verbosity unless it has its own."""
-        model = clone(template)
-        model._settings()
-        if below is not None:
-            model._check_width(below.model.n_components)
-        model.random_state = seed if model.random_state is None else model.random_state
-        model.verbose = model.verbose or verbose
-        return cls(model)
+    def following(
+        cls, template: Any, earlier: RBM | None, n_features: int, seed: int, verbose: int
+    ) -> "Layer":
+        """A checked machine with a template's arguments, and any earlier one's parameters.
 
-    def pretrain(self, rows: Rows, X: Any) -> None:
-        """Train from new weights. `X` names the features, and is None in an upper layer."""
-        self.model._fit(rows, X, None)
+        It takes the network's seed and verbosity unless it has its own.
+        """
+        if isinstance(template, FrozenEstimator):
+            check_is_fitted(template.estimator)
+            layer = cls(copy.deepcopy(earlier or template.estimator), is_frozen=True)
+        else:
+            model = clone(template)
+            if earlier is not None:
+                if (type(model), model.n_components) != (type(earlier), len(earlier.components_)):
+                    raise ValueError(
+                        f"warm_start cannot turn the trained {earlier!r} into {template!r}; keep "
+                        f"each layer's class and n_components, or set warm_start=False"
+                    )
+                model = copy.deepcopy(earlier).set_params(**model.get_params(deep=False))
+            model._settings(n_features)
+            model.random_state = seed if model.random_state is None else model.random_state
+            model.verbose = model.verbose or verbose
+            layer = cls(model)
+        if layer.is_started and layer.model.n_features_in_ != n_features:
+            raise ValueError(
+                f"the layer {layer.model!r} was trained on {layer.model.n_features_in_} features, "
+                f"but would be fed {n_features}; train it on what lies below it"
+            )
+        return layer
+
+    @property
+    def is_started(self) -> bool:
+        """Whether it has parameters."""
+        return self.model.__sklearn_is_fitted__()
+
+    @property
+    def width(self) -> int:
+        """The number of hidden units."""
+        return len(self.model.components_) if self.is_started else self.model.n_components
+
+    def start(self, rows: Rows, weights: Callable[[np.random.Generator], Array]) -> None:
+        """Set the initial parameters, with these weights added to the usual small ones."""
+        self.model._start(self.model._settings(rows.shape[1]), rows, None, will_train=False)
+        own, hidden_bias, _ = self.machine().parameters
+        self.set_weights(own + weights(self.model._state.rng).astype(own.dtype), hidden_bias)
+
+    def train(self, rows: Rows, X: Any, title: str, *, resumes: bool = False) -> None:
+        """Run its epochs, or if it resumes those that are left. `X` names the features."""
+        first_epoch = self.model.n_iter_ if resumes and self.is_started else 0
+        self.model._fit(rows, X, is_warm=self.is_started, first_epoch=first_epoch, title=title)
+
+    def train_once(self, rows: Rows) -> None:
+        """Pass once over more rows."""
+        self.model._partial_fit(rows, None)
 
     def read(self, rows: Rows) -> Rows:
         """The rows as the visible units take them."""
@@ -41,13 +93,32 @@ class Layer:
         """The hidden means, computed whenever they are read."""
         return self.read(rows).through(self.model._machine_for(rows))
 
-    def machine(self) -> Machine:
-        """The units, and the parameters as they stand."""
-        return self.model._machine()
+    def machine(self, rows: Rows | None = None) -> Machine:
+        """The units, and the parameters as they stand, in a precision that suits any rows."""
+        return self.model._machine() if rows is None else self.model._machine_for(rows)
+
+    def sampler(self, n_words: int | None = None) -> Machine:
+        """The machine to draw from."""
+        return self.model._sampler(n_words)
+
+    def judge_draws(self, draw: Callable[[int], Array], n_samples: int) -> Array:
+        """Draws of its visible units, with a warning if they are unlike its training data."""
+        return self.model._judge_draws(draw, n_samples)
 
     def generator(self, random_state: Seed) -> np.random.Generator:
         """The source of the draws of a query."""
         return self.model._generator(random_state)
+
+    @contextlib.contextmanager
+    def reading(self, scaling: Scaling | None) -> Iterator[None]:
+        """Within this block its weights take scaled rows, and outside it raw ones."""
+        if scaling and self.is_started:
+            self.set_weights(*scaling.unfold(*self.machine().parameters[:2]))
+        try:
+            yield
+        finally:
+            if scaling and self.is_started:
+                self.set_weights(*scaling.fold(*self.machine().parameters[:2]))
 
     def drop_threshold(self) -> None:
         """Take the input as it is from now on, since a threshold has no gradient."""

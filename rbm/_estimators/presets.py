@@ -103,6 +103,10 @@ class CaRBM(RBM):
         init_scale: float = 0.01,
         init_bias: Literal["log_odds", "zeros"] = "log_odds",
         init_hidden_bias: float = 0.0,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
         verbose: int = 0,
         random_state: Seed = None,
     ) -> None:

@@ -1,15 +1,14 @@
-"""An estimator's arguments as a trainer, and what "auto" means."""
+"""An estimator's arguments as a trainer and its steps."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from .._linalg.arrays import Array
 from .._model.units import VISIBLE_UNITS, HiddenUnits
-from .._training.cd import State, Trainer
+from .._training.automatic import automatic_momentum, automatic_step
+from .._training.cd import State, Step, Trainer
 from .._training.penalties import LifetimeSparsity, WeightPenalty
 from .._training.schedules import tabulate, value_at
-
-_MOMENTUM = 0.9
 
 
 @dataclass(frozen=True)
@@ -20,6 +19,7 @@ class Settings:
     threshold: float | None
     rates: Array | None
     momenta: Array | None
+    centres: bool
 
     @classmethod
     def of(cls, model: Any, hidden: HiddenUnits) -> "Settings":
@@ -42,23 +42,21 @@ class Settings:
             int(model.batch_size),
             int(model.gibbs_steps),
             bool(model.persistent),
-            rates is None if model.center == "auto" else bool(model.center),
         )
         return cls(
             trainer,
             None if model.binarize is None else float(model.binarize),
             rates,
             tabulate(model.momentum, "momentum", model.n_iter, below=1),
+            rates is None if model.center == "auto" else bool(model.center),
         )
 
-    def rate_and_momentum(self, epoch: int, state: State) -> tuple[float, float]:
-        """The settings for an epoch."""
-        # Persistent chains lag behind the parameters, and momentum turns the lag into swings.
-        is_persistent = self.trainer.persistent
-        momentum = value_at(self.momenta, epoch, 0.0 if is_persistent else _MOMENTUM)
-        seen, n_hidden = state.seen, len(state.velocity.hidden_bias)
-        offset = 0.0 if self.trainer.centred else float(seen.means @ seen.means)
-        rate = self.trainer.visible.auto_rate(is_persistent, n_hidden, seen.total_variance + offset)
-        if is_persistent:
-            rate *= 1 - momentum
-        return value_at(self.rates, epoch, rate), momentum
+    def step(self, epoch: int, progress: float, state: State) -> Step:
+        """The step for an epoch, with this share of its fit done."""
+        momentum = value_at(self.momenta, epoch, automatic_momentum(self.trainer))
+        if self.rates is None:
+            n_hidden = len(state.velocity.hidden_bias)
+            options = n_hidden, momentum, self.centres, progress
+            return automatic_step(self.trainer, state.seen, *options)
+        rate = value_at(self.rates, epoch, 0.0)
+        return Step(rate, momentum, self.trainer.batch_size, centres_visible=self.centres)

@@ -1,28 +1,30 @@
 """A stack of machines, trained greedily: what the two deep belief networks share."""
 
 import itertools
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from .._data.rows import Rows
 from .._distributed.cluster import sharded
-from .._io.codec import Saveable
-from .checks import Seed, check_new_rows
-from .layer import Layer
-from .rbm import RBM, FeatureMixin
+from .._io.codec import Saveable, checked_count
+from .checks import Seed, check_features, check_new_rows
+from .features import FeatureMixin
+from .layer import Layer, unwrapped
+from .rbm import RBM
 
 
 class Stack(FeatureMixin, Saveable):
     """An estimator with `layers`, whose arguments are reached as ``layers__0__k``."""
 
-    layers: Sequence[RBM]
+    layers: Any
     layers_: list[RBM]
     random_state: Seed
     verbose: int
+    warm_start: bool
+    _n_finished: int  # the layers, from the bottom, whose training ran to its end
 
     def transform(self, X: Any) -> Any:
         """The top layer's hidden means, each layer being fed the means of the one below.
@@ -37,13 +39,12 @@ class Stack(FeatureMixin, Saveable):
         ndarray of shape (n_samples, n_components of the top layer)
             For a Dask array, a lazy Dask array.
         """
-        features = hidden_rows(self, X)
-        return features.lazy_map(np.asarray, features.shape[1])
+        return self._features(hidden_rows(self, X), np.asarray)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments, and if `deep` each layer's too, as ``layers__0__n_components``."""
         params: dict[str, Any] = super().get_params(deep=False)
-        if deep and self._has_layers():
+        if deep and _is_stack(self.layers):
             for i, layer in enumerate(self.layers):
                 params[f"layers__{i}"] = layer
                 params |= {f"layers__{i}__{name}": v for name, v in layer.get_params().items()}
@@ -55,12 +56,12 @@ class Stack(FeatureMixin, Saveable):
         super().set_params(**params)
         if nested:
             # Copies, since the caller's list may hold one layer twice or serve another network.
-            layers = list(self.layers)
+            layers = list(self.layers or ())
             for key, value in nested.items():
                 index, _, name = key.removeprefix("layers__").partition("__")
                 if not index.isdecimal() or int(index) >= len(layers):
                     raise ValueError(
-                        f"{key} names no layer; they count from 0 to {len(layers) - 1}"
+                        f"{key} names no layer; layers lists {len(layers)}, which count from 0"
                     )
                 i = int(index)
                 layers[i] = clone(layers[i]).set_params(**{name: value}) if name else value
@@ -71,52 +72,74 @@ class Stack(FeatureMixin, Saveable):
     def _n_features_out(self) -> int:
         return len(self.layers_[-1].components_)
 
-    def _has_layers(self) -> bool:
-        is_list = isinstance(self.layers, list | tuple) and len(self.layers) > 0
-        return is_list and all(isinstance(layer, RBM) for layer in self.layers)
+    def _is_warm(self) -> bool:
+        return self.warm_start and self.__sklearn_is_fitted__()
 
-    def _fresh_layers(self, rng: np.random.Generator) -> list[Layer]:
-        """Seeded clones of the layers, all checked before any is trained."""
-        if not self._has_layers():
+    def _make_layers(self, templates: Any, data: Rows, rng: np.random.Generator) -> list[Layer]:
+        """The machines to train, all checked before any is. Under `warm_start` they are copies."""
+        if not _is_stack(templates):
             raise ValueError(
                 f"layers must be a non-empty list of rbm models, such as [RBM(500), CaRBM(200)], "
-                f"not {self.layers!r}"
+                f"not {templates!r}"
+            )
+        earlier = self.layers_ if self._is_warm() else []
+        if len(earlier) > len(templates):
+            raise ValueError(
+                f"warm_start cannot drop any of the {len(earlier)} trained layers; list them all, "
+                f"or set warm_start=False"
             )
         layers: list[Layer] = []
-        for model, seed in zip(
-            self.layers, rng.integers(2**31, size=len(self.layers)), strict=True
-        ):
-            below = layers[-1] if layers else None
-            layers.append(Layer.untrained(model, below, int(seed), self.verbose))
+        seeds = rng.integers(2**31, size=len(templates))
+        for template, seed, old in itertools.zip_longest(templates, seeds, earlier):
+            n_features = layers[-1].width if layers else data.shape[1]
+            layers.append(Layer.following(template, old, n_features, int(seed), self.verbose))
         return layers
 
-    def _pretrain(self, layers: list[Layer], data: Rows, X: Any, client: Any) -> None:
+    def _pretrain(self, layers: list[Layer], data: Rows, X: Any, client: Any, n_done: int) -> None:
         """Train each layer on the means of the last, which are recomputed batch by batch.
 
+        The first `n_done` are left as they are, and an unfinished one above them resumes.
         `layers_` holds those that have parameters, even if training stops with an error.
         """
+        resumes = self._is_warm() and self._n_finished < len(layers)
+        if layers[0].is_frozen and hasattr(X, "columns"):
+            check_features(layers[0].model, X, reset=False)
+        n_finished = 0
         try:
             with sharded(data, client) as rows:
-                for layer in layers:
-                    layer.pretrain(rows, X if layer is layers[0] else None)
-                    rows = layer.encode(rows)
+                for i, layer in enumerate(layers):
+                    if i >= n_done and not layer.is_frozen:
+                        title = f"Pre-training layer {i + 1} of {len(layers)}"
+                        layer.train(rows, None if i else X, title, resumes=resumes)
+                    rows, n_finished = layer.encode(rows), i + 1
         finally:
-            if started := [layer.model for layer in layers if layer.model.__sklearn_is_fitted__()]:
-                self._adopt_layers(started)
-                validate_data(self, X, skip_check_array=True)
+            if started := list(itertools.takewhile(lambda layer: layer.is_started, layers)):
+                self._adopt_layers([layer.model for layer in started], max(n_finished, n_done))
+                check_features(self, X, reset=True)
 
-    def _adopt_layers(self, layers: list[RBM]) -> None:
+    def _adopt_layers(self, layers: list[RBM], n_finished: int) -> None:
         self.layers_, self.n_features_in_ = layers, layers[0].n_features_in_
+        self._n_finished = n_finished
 
     def _export(self) -> dict[str, Any]:
-        return {"layers": self.layers_}
+        return {"layers": self.layers_, "n_finished": self._n_finished}
 
     def _restore(self, stored: dict[str, Any]) -> None:
         layers = stored["layers"]
+        if not all(isinstance(layer, RBM) for layer in layers):
+            raise ValueError("a layer is not a machine")
         shapes = [layer.components_.shape for layer in layers]
         if any(below[0] != above[1] for below, above in itertools.pairwise(shapes)):
             raise ValueError(f"layers of shapes {shapes} do not stack")
-        self._adopt_layers(layers)
+        n_finished = len(layers)  # format version 1 does not say
+        if "n_finished" in stored:
+            n_finished = min(n_finished, checked_count(stored, "n_finished"))
+        self._adopt_layers(layers, n_finished)
+
+
+def _is_stack(layers: Any) -> bool:
+    is_list = isinstance(layers, list | tuple) and len(layers) > 0
+    return is_list and all(isinstance(unwrapped(layer), RBM) for layer in layers)
 
 
 def first_layer(model: Any) -> Any:

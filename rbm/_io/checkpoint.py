@@ -33,7 +33,7 @@ def pack(
         "query_rng": query_rng,
         "n_epochs": progress.n_epochs,
         "history": progress.history,
-        "n_rows": state.seen.n_rows,
+        "n_rows": round(state.seen.n_rows),
         "means": state.seen.means,
         "spread": state.seen.total_variance,
         "velocity": _pack_parameters(state.velocity.astype(machine.parameters.weights.dtype)),

@@ -4,6 +4,7 @@ Numbers, strings, None and lists stand as they are. Anything else becomes an obj
 which names its kind.
 """
 
+import json
 import math
 import sys
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._model.units import Bounds
@@ -20,21 +22,35 @@ from . import model_file
 from .files import Arrays, PathLike
 
 _BIT_GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
-_DEEPEST = 50  # of stored values in each other; a network needs 6
+_DEEPEST = 50  # of stored values in each other; a network needs 8
+_CLASSES: dict[str, type["Saveable"]] = {}  # our estimators, which alone can be stored
 
 
 class Saveable(BaseEstimator):
     """An estimator that `rbm.load` can bring back."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("rbm.") and "__init__" in vars(cls):
+            _CLASSES[cls.__name__] = cls
+
     def save(self, path: PathLike) -> None:
         """Write the fitted model to one .npz file, at exactly this path, for `rbm.load`.
 
         The file appears whole or not at all, and holds no pickle. A callable argument is stored
-        as its values. What cannot be stored raises a ValueError before anything is written.
+        as its values. What cannot be stored, or would not load again, raises a ValueError before
+        anything is written.
         """
         check_is_fitted(self)
         arrays: Arrays = {}
         model = _encode(self, "model", arrays)
+        try:  # nothing may take the place of a good file unless it loads
+            decode(json.loads(json.dumps(model)), dict(arrays))
+        except Exception as error:
+            raise ValueError(
+                f"cannot save {path}, as it would not load again ({error}). If attributes were "
+                f"changed by hand, give them their shapes again or use from_parameters"
+            ) from error
         model_file.write(path, model, arrays)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -127,7 +143,9 @@ def _encode(value: Any, where: str, arrays: Arrays) -> Any:
             return {"random_state": fields(value.get_state(legacy=False))}
         case np.random.Generator():
             return {"generator": fields(value.bit_generator.state)}
-        case Saveable() if type(value).__module__.startswith("rbm."):
+        case FrozenEstimator():
+            return {"frozen": _encode(value.estimator, f"{where}.frozen", arrays)}
+        case Saveable() if type(value) in _CLASSES.values():
             return {"estimator": fields(_describe(value))}
         case _ if hasattr(value, "__array__") and not isinstance(value, np.generic):
             array = np.asarray(value)
@@ -149,14 +167,14 @@ def _describe(estimator: Saveable) -> dict[str, Any]:
     }
 
 
-def decode(node: Any, arrays: Arrays, classes: Mapping[str, type[Saveable]], depth: int = 0) -> Any:
-    """The value that a JSON node stands for. Only the given classes can be built.
+def decode(node: Any, arrays: Arrays, depth: int = 0) -> Any:
+    """The value that a JSON node stands for. Only our own classes can be built.
 
     Each array is taken out of `arrays`, so that a small file cannot ask for many copies of it.
     """
 
     def each(items: list[Any]) -> list[Any]:
-        return [decode(item, arrays, classes, depth + 1) for item in items]
+        return [decode(item, arrays, depth + 1) for item in items]
 
     def fields(mapping: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(mapping, each([*mapping.values()]), strict=True))
@@ -186,8 +204,10 @@ def decode(node: Any, arrays: Arrays, classes: Mapping[str, type[Saveable]], dep
             random_state = np.random.RandomState(_bit_generator(state := fields(content)))
             random_state.set_state(state)
             return random_state
-        case [("estimator", {"class": str(name)} as content)] if name in classes:
-            return _build(classes[name], fields(content))
+        case [("frozen", {"estimator": _} as content)]:
+            return FrozenEstimator(*each([content]))
+        case [("estimator", {"class": str(name)} as content)] if name in _CLASSES:
+            return _build(_CLASSES[name], fields(content))
     raise ValueError(f"{node!r:.80} is no kind of stored value")
 
 

@@ -4,7 +4,9 @@ import contextlib
 import math
 import os
 import shutil
+import stat
 import sys
+import time
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -18,6 +20,7 @@ from numpy.typing import NDArray
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _LONGEST_CAUSE = 300  # libraries quote whatever they could not parse
+_DRAFT, _SECONDS_TO_LOCK = ".cardinf-draft-*.tmp", 10.0
 
 
 class UnusableFileError(ValueError):
@@ -32,17 +35,51 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
         raise FileNotFoundError(f"cannot save {path}: the folder {target.parent} does not exist")
     if target.is_dir():
         raise IsADirectoryError(f"cannot save {path}: it is a folder; name a file")
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    if Path(path).exists() and not Path(path).is_file():
+        raise OSError(f"cannot save {path}: it is a pipe or a device; name an ordinary file")
+    _remove_abandoned_drafts(target.parent)
+    draft = target.with_name(_DRAFT.replace("*", uuid.uuid4().hex))
     try:
-        with draft.open("xb") as file:
+        with draft.open("xb") as file, _claim(file):
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+            file.close()
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _claim(file: IO[bytes]) -> Iterator[bool]:
+    """Lock a draft, and say if that worked. The system unlocks it when a process is killed."""
+    if sys.platform == "win32":  # which keeps an open file from being removed
+        yield True
+        return
+    import fcntl
+
+    with os.fdopen(os.dup(file.fileno()), file.mode) as twin:  # so the lock outlasts closing
+        try:
+            fcntl.flock(twin, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_claimed = True
+        except OSError:
+            is_claimed = False
+        yield is_claimed
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    for draft in folder.glob(_DRAFT):
+        with contextlib.suppress(OSError):
+            status = draft.lstat()
+            # A writer locks its draft just after creating it, and before writing to it.
+            is_old = status.st_size or time.time() - status.st_mtime > _SECONDS_TO_LOCK
+            if is_old and stat.S_ISREG(status.st_mode):
+                with draft.open("r+b") as file, _claim(file) as is_abandoned:
+                    pass
+                if is_abandoned:
+                    draft.unlink()
 
 
 @contextlib.contextmanager

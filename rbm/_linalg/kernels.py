@@ -147,11 +147,37 @@ def multiply_strips(
 
 
 @kernel
+def compare(batch: Array, other: Array, sums: Array) -> None:
+    """Add up each column's differences in `sums[0]`, and their squares in `sums[1]`."""
+    for i in range(batch.shape[0]):
+        for j in range(batch.shape[1]):
+            difference = batch[i, j] - other[i, j]
+            sums[0, j] += difference
+            sums[1, j] += difference * difference
+
+
+@kernel
+def weigh_means(means: Array, centre: Array, factors: Array, sums: Array) -> None:
+    """Centre hidden means, and multiply each row by `factors[0]`.
+
+    `sums[0]` gains the columns as they were, and `sums[1]` the new rows times `factors[1]`.
+    """
+    for i in range(means.shape[0]):
+        factor, length = factors[0, i], factors[1, i]
+        for j in range(means.shape[1]):
+            mean = means[i, j]
+            means[i, j] = weighed = (mean - centre[j]) * factor
+            sums[0, j] += mean
+            sums[1, j] += weighed * length
+
+
+@kernel
 def update_weights(
     weights: Array,
     velocity: Array,
     sums: Array,
     inside: NDArray[np.uint8] | None,
+    gains: Array,
     centre: Array,
     centre_step: Array,
     drift: Array,
@@ -159,16 +185,17 @@ def update_weights(
 ) -> bool:
     """Take a penalised momentum step on some rows, and say if all weights stay below a limit.
 
-    The step before penalties is a multiple of `sums`, less centre ⊗ centre_step. `drift` gains what
-    it adds to the hidden input at the centre. `constants` holds the momentum, that multiple, the
-    limit, and then the pairs of a `Shrinkage`. Without `inside`, the outer decay is the only
+    The step before penalties is a multiple of `sums`, less centre ⊗ centre_step. Each row's step
+    and penalties are multiplied by its gain. `sums` is left holding the change, and `drift` gains
+    what that adds to the hidden input at the centre. `constants` holds the momentum, that multiple,
+    the limit, and then the pairs of a `Shrinkage`. Without `inside`, the outer decay is the only
     penalty, and the loop is compiled without the others.
     """
     momentum, rate, limit = constants[:3]
     decay_out, decay_in, l1_out, l1_in, threshold_out, threshold_in = constants[3:]
     is_bounded = True
     for i in range(weights.shape[0]):
-        level = centre[i]
+        level, gain = centre[i], gains[i]
         for j in range(weights.shape[1]):
             before = weights[i, j]
             penalty = decay_out * before
@@ -177,14 +204,28 @@ def update_weights(
                 penalty = (decay_in if inside[i, j] else decay_out) * before
                 penalty += l1 if before > 0 else -l1 if before < 0 else before
             push = rate * sums[i, j] - (level * centre_step[j] + penalty)
-            step = momentum * velocity[i, j] + push
+            step = momentum * velocity[i, j] + gain * push
             after = before + step
             is_bounded &= abs(after) < limit
             if inside is not None:
-                threshold = threshold_in if inside[i, j] else threshold_out
+                threshold = gain * (threshold_in if inside[i, j] else threshold_out)
                 after -= min(max(after, -threshold), threshold)
-            velocity[i, j], weights[i, j] = step, after
+            velocity[i, j], weights[i, j], sums[i, j] = step, after, after - before
             drift[j] += level * (after - before)
+    return is_bounded
+
+
+@kernel
+def update_bias(
+    bias: Array, velocity: Array, gradient: Array, rates: Array, drift: Array, constants: Array
+) -> bool:
+    """Take a momentum step and undo a drift. `constants` holds the momentum and a limit."""
+    momentum, limit = constants
+    is_bounded = True
+    for j in range(bias.size):
+        velocity[j] = step = momentum * velocity[j] + rates[j] * gradient[j]
+        bias[j] += step - drift[j]
+        is_bounded &= abs(bias[j]) < limit
     return is_bounded
 
 
@@ -203,8 +244,9 @@ def step_with_adam(
 ) -> None:
     """Update the gradient's running mean and mean square, and step by their ratio."""
     rate, mean_share, square_share, square_weight, epsilon = constants
+    rate, epsilon = rate * np.sqrt(square_weight), epsilon * np.sqrt(square_weight)
     for i in range(vector.size):
         slope = gradient[i]
         means[i] = mean = means[i] + mean_share * (slope - means[i])
         squares[i] = square = squares[i] + square_share * (slope * slope - squares[i])
-        vector[i] -= rate * mean / (np.sqrt(square / square_weight) + epsilon)
+        vector[i] -= rate * mean / (np.sqrt(square) + epsilon)

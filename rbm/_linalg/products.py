@@ -46,10 +46,18 @@ def write_product(out: Array, left: Any, right: Array) -> None:
             share(lambda at: combine_rows(rows_of(factor, at), right, False, out[at]), len(out))
         else:
             share(partial(_multiply_strips, out, factor, right, False), _count_strips(out))
-    elif out.shape[0] >= out.shape[1]:  # each thread packs the whole of the smaller factor
-        share(lambda rows: np.matmul(factor[rows], right, out=out[rows]), out.shape[0])
     else:
-        share(lambda part: np.matmul(factor, right[:, part], out=out[:, part]), out.shape[1])
+        multiply_dense(factor, right, out)
+
+
+def multiply_dense(left: Array, right: Array, out: Array | None = None) -> Array:
+    """``left @ right`` on all threads, without looking for zeros."""
+    out = np.empty((len(left), right.shape[1]), right.dtype) if out is None else out
+    if out.shape[0] >= out.shape[1]:  # each thread packs the whole of the smaller factor
+        share(lambda rows: np.matmul(left[rows], right, out=out[rows]), out.shape[0])
+    else:
+        share(lambda part: np.matmul(left, right[:, part], out=out[:, part]), out.shape[1])
+    return out
 
 
 def multiply(out: Array, left: Factor, right: Array, *, adds: bool = False) -> None:

@@ -2,12 +2,16 @@
 
 The path leads from independent layers to the machine by mixing their energies. A cardinality
 potential holds all along it, so the start counts only the allowed states.
+
+The mean of log Z's estimate is too low, which flatters a likelihood. Chains that walk the path
+backwards from data err the other way (Burda, Grosse and Salakhutdinov 2015).
 """
 
+import itertools
 import math
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -15,7 +19,7 @@ from scipy.special import logsumexp, softmax
 from cardinf._runtime.progress import Bar
 
 from .._linalg.arrays import Array, blocks
-from .likelihood import log_hidden_weight
+from .enumeration import log_hidden_weight
 from .machine import Machine
 
 _N_SCOUTS, _SCOUTING_SHARE = 200, 0.05
@@ -23,7 +27,7 @@ _SEARCH_STEPS = 10
 _LEAST_EFFECTIVE_CHAINS = 10
 _BOUND_SLACK = 0.02  # nats; a smaller miss is not worth a warning
 # Chains mix worst near the machine: (share of the steps taken, inverse temperature reached).
-_KNOTS = [0, 0.2, 0.4, 1], [0, 0.5, 0.9, 1]
+_KNOTS = [0, 0.15, 0.45, 1], [0, 0.5, 0.9, 1]
 
 
 @dataclass(frozen=True)
@@ -52,16 +56,20 @@ class LogPartition:
         return self.value
 
 
-def estimate_log_partition(
-    machine: Machine, n_chains: int, n_temperatures: int, rng: np.random.Generator, verbose: bool
-) -> LogPartition:
+class Annealing(NamedTuple):
+    """The options of a run."""
+
+    n_temperatures: int
+    rng: np.random.Generator
+    verbose: bool
+    means: Array | None  # the machine's visible means, if they are known
+
+
+def estimate_log_partition(machine: Machine, n_chains: int, options: Annealing) -> LogPartition:
     """Anneal some chains, average their estimates of Z, and warn if that is too low."""
-    n_scouting_steps = math.ceil(_SCOUTING_SHARE * n_temperatures)
-    start_bias = machine.visible.bias_for(_scout(machine, n_scouting_steps, rng), _N_SCOUTS)
-    with Bar("AIS", n_temperatures, unit="step", disable=not verbose) as bar:
-        steps = bar.track(range(1, n_temperatures + 1))
-        betas = (float(np.interp(step / n_temperatures, *_KNOTS)) for step in steps)
-        log_weights = _anneal(machine, start_bias, n_chains, betas, rng)
+    start_bias = _start_bias(machine, options)
+    states = machine.visible.sample(np.tile(start_bias, (n_chains, 1)), options.rng)
+    log_weights = _anneal(machine, start_bias, states, options, is_reversed=False)
     shares = softmax(log_weights)
     result = LogPartition(
         value=float(logsumexp(log_weights)) - math.log(n_chains),
@@ -69,7 +77,7 @@ def estimate_log_partition(
         exact=False,
         ess=1 / float(shares @ shares),
     )
-    bound = _lower_bound(machine.astype(np.float64), rng)
+    bound = _lower_bound(machine.astype(np.float64), options.rng)
     if bound > result.value + 4 * result.stderr + _BOUND_SLACK:
         problem = (
             f"AIS missed a mode: it gives log Z = {result.value:.2f}, but states found by search "
@@ -82,8 +90,20 @@ def estimate_log_partition(
         )
     else:
         return result
-    warnings.warn(problem, RuntimeWarning, stacklevel=4)
+    warnings.warn(problem, RuntimeWarning, stacklevel=5)
     return result
+
+
+def reverse_log_partitions(
+    machine: Machine, rows: Array, n_chains: int, options: Annealing
+) -> Array:
+    """For each row, the log Z that gives its conservative log p, from so many chains."""
+    typical = machine._replace(visible=machine.visible.like(rows.mean(axis=0, keepdims=True)))
+    start_bias = _start_bias(typical, options)
+    states = machine.gibbs(np.repeat(rows, n_chains, axis=0), 1, options.rng)
+    logs = _anneal(machine.like(states), start_bias, states, options, is_reversed=True)
+    estimates: Array = math.log(n_chains) - logsumexp(-logs.reshape(-1, n_chains), axis=1)
+    return estimates
 
 
 def _lower_bound(machine: Machine, rng: np.random.Generator) -> float:
@@ -96,48 +116,52 @@ def _lower_bound(machine: Machine, rng: np.random.Generator) -> float:
     for _ in range(_SEARCH_STEPS):
         states = machine.hidden.sample(inputs, rng)
         visited.append(states.astype(np.bool_))
-        inputs = machine.parameters.hidden_input(machine.sample_visible(states, rng))
+        inputs = machine.hidden_input(machine.sample_visible(states, rng))
     distinct = np.unique(np.concatenate(visited), axis=0)
     parts = (distinct[rows].astype(np.float64) for rows in blocks(len(distinct), machine.width))
-    return log_hidden_weight(machine, parts)
+    return float(log_hidden_weight(machine, parts))
 
 
-def _scout(machine: Machine, n_steps: int, rng: np.random.Generator) -> Array:
-    """Visible means that cover the machine's modes, as the data's means would.
+def _start_bias(machine: Machine, options: Annealing) -> Array:
+    """A visible bias that covers the machine's modes: that of its means, or of scouts' means.
 
     Gibbs chains from scattered starts fall into many modes. Annealed ones would crowd into a few.
     """
-    bias = machine.parameters.visible_bias
-    starts = machine.visible.sample(np.linspace(0 * bias, bias, _N_SCOUTS, dtype=bias.dtype), rng)
-    ends = machine.gibbs(starts, n_steps, rng)
-    means: Array = machine.decode(machine.encode(ends)).mean(axis=0, dtype=np.float64)
-    return means
+    bias, (n_temperatures, rng, _, means) = machine.parameters.visible_bias, options
+    if means is None:
+        inputs = np.linspace(0 * bias, bias, _N_SCOUTS, dtype=bias.dtype)
+        n_steps = math.ceil(_SCOUTING_SHARE * n_temperatures)
+        ends = machine.gibbs(machine.visible.sample(inputs, rng), n_steps, rng)
+        means = machine.decode(machine.encode(ends)).mean(axis=0, dtype=np.float64)
+    return machine.visible.bias_for(means, _N_SCOUTS).astype(bias.dtype)
 
 
 def _anneal(
-    machine: Machine,
-    start_bias: Array,
-    n_chains: int,
-    betas: Iterable[float],
-    rng: np.random.Generator,
+    machine: Machine, start_input: Array, states: Array, options: Annealing, *, is_reversed: bool
 ) -> Array:
-    """Each chain's estimate of log Z, summed in float64 whatever precision the chains have."""
+    """Each chain's estimate of log Z, from walking the path in either direction.
+
+    It is summed in float64, whatever precision the chains have.
+    """
     parameters, visible, hidden = machine
-    start_input = start_bias.astype(parameters.weights.dtype)
     start_bias = start_input.astype(np.float64)
     end_bias = parameters.visible_bias.astype(np.float64)
     no_bias = np.zeros(len(parameters.hidden_bias))
     log_z = visible.log_normaliser(start_bias, 0 * start_bias)
-    log_weights = np.full(n_chains, log_z + hidden.log_normaliser(no_bias, no_bias))
-    inputs, before = np.tile(start_input, (n_chains, 1)), 0.0
-    for beta in betas:
-        states = visible.sample(inputs, rng)
-        gap = visible.energy(states, start_bias) - visible.energy(states, end_bias)
-        logits = parameters.hidden_input(states)
-        precise = logits.astype(np.float64)
-        log_weights += (beta - before) * gap + hidden.log_normaliser(no_bias, beta * precise)
-        log_weights -= hidden.log_normaliser(no_bias, before * precise)
-        inputs = beta * parameters.visible_input(hidden.sample(beta * logits, rng))
-        inputs += (1 - beta) * start_input
-        before = beta
-    return log_weights
+    log_z = np.ravel(log_z + hidden.log_normaliser(no_bias, no_bias))
+    (n_steps, rng, verbose, _), log_ratios = options, np.zeros(len(states))
+    steps = range(n_steps, -1, -1) if is_reversed else range(n_steps + 1)
+    betas = (float(np.interp(step / n_steps, *_KNOTS)) for step in steps)
+    name = "Reverse AIS" if is_reversed else "AIS"
+    with Bar(name, n_steps, unit="step", disable=not verbose) as bar:
+        for before, beta in bar.track(itertools.pairwise(betas)):
+            gap = visible.energy(states, start_bias) - visible.energy(states, end_bias)
+            logits = parameters.hidden_input(states, visible.length)
+            precise = logits.astype(np.float64)
+            log_ratios += (beta - before) * gap + hidden.log_normaliser(no_bias, beta * precise)
+            log_ratios -= hidden.log_normaliser(no_bias, before * precise)
+            inputs = beta * parameters.visible_input(hidden.sample(beta * logits, rng))
+            inputs += (1 - beta) * start_input
+            states = visible.sample(inputs, rng)
+    estimates: Array = log_z + steps.step * log_ratios
+    return estimates

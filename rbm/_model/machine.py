@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._linalg.arrays import Array
+from .._linalg.arrays import Array, blocks
 from .._linalg.products import dense, product
 from .units import HiddenUnits, VisibleUnits
 
@@ -17,10 +17,10 @@ class Parameters(NamedTuple):
     hidden_bias: Array
     visible_bias: Array
 
-    def hidden_input(self, visible: Any) -> Array:
-        """The hidden units' logits, from dense or sparse rows."""
+    def hidden_input(self, visible: Any, length: Any) -> Array:
+        """The hidden units' logits, from dense or sparse rows and their units' `length`."""
         inputs = product(visible, self.weights)
-        inputs += self.hidden_bias
+        inputs += length * self.hidden_bias
         return inputs
 
     def visible_input(self, hidden: Any) -> Array:
@@ -50,9 +50,19 @@ class Machine(NamedTuple):
         """The size of the wider layer."""
         return int(max(self.parameters.weights.shape))
 
-    def astype(self, dtype: DTypeLike) -> "Machine":
+    @property
+    def hidden_bias(self) -> Array:
+        """The hidden bias, times the length of the visible units' states."""
+        bias: Array = self.visible.length * self.parameters.hidden_bias
+        return bias
+
+    def like(self, visible: Any) -> "Machine":
+        """The machine for states that are comparable with these rows."""
+        return self._replace(visible=self.visible.like(visible))
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = False) -> "Machine":
         """The same machine in another precision."""
-        return self._replace(parameters=self.parameters.astype(dtype))
+        return self._replace(parameters=self.parameters.astype(dtype, copy=copy))
 
     def hidden_drive(self, visible: Any) -> Array:
         """What dense or sparse rows add to the hidden units' bias."""
@@ -64,9 +74,13 @@ class Machine(NamedTuple):
             )
         return drive
 
+    def hidden_input(self, visible: Any) -> Array:
+        """The hidden units' logits."""
+        return self.hidden_drive(visible) + self.like(visible).hidden_bias
+
     def encode(self, visible: Any) -> Array:
         """E[h | v]."""
-        return self.hidden.mean(self.hidden_drive(visible) + self.parameters.hidden_bias)
+        return self.hidden.mean(self.hidden_input(visible))
 
     def decode(self, hidden: Any) -> Array:
         """E[v | h]."""
@@ -78,9 +92,9 @@ class Machine(NamedTuple):
 
     def free_energy(self, visible: Any) -> Array:
         """F(v), where p(v) = exp(-F(v)) / Z."""
-        _, hidden_bias, visible_bias = self.parameters
-        log_sum = self.hidden.log_normaliser(hidden_bias, self.hidden_drive(visible))
-        return self.visible.energy(dense(visible), visible_bias) - log_sum
+        bias, drive = self.like(visible).hidden_bias, self.hidden_drive(visible)
+        own = self.visible.energy(dense(visible), self.parameters.visible_bias)
+        return own - self.hidden.log_normaliser(bias, drive)
 
     def gibbs(
         self,
@@ -90,10 +104,21 @@ class Machine(NamedTuple):
         clamp: NDArray[np.bool_] | None = None,
     ) -> Array:
         """The visible states after some sweeps. Those marked in `clamp` stay as they start."""
-        visible = start
+        visible, units = start, self.visible.like(start)
         for _ in range(n_steps):
-            inputs = self.hidden_drive(visible) + self.parameters.hidden_bias
-            visible = self.sample_visible(self.hidden.sample(inputs, rng), rng)
-            if clamp is not None:
-                np.copyto(visible, start, where=clamp)
+            hidden = self.hidden.sample(self.hidden_input(visible), rng)
+            inputs = self.parameters.visible_input(hidden)
+            if clamp is None:
+                visible = units.sample(inputs, rng)
+            else:
+                visible = units.redraw(inputs, start, clamp, rng)
         return visible
+
+    def sample(self, n_samples: int, n_steps: int, rng: np.random.Generator) -> Array:
+        """The ends of chains that start from the visible bias alone."""
+        bias = self.parameters.visible_bias
+        states = np.empty((n_samples, len(bias)), bias.dtype)
+        for rows in blocks(n_samples, self.width):
+            start = self.visible.sample(np.tile(bias, (len(states[rows]), 1)), rng)
+            states[rows] = self.gibbs(start, n_steps, rng)
+        return states

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,7 +13,7 @@ from cardinf._runtime.floats import ignoring_float_errors
 from .._data.rows import Average, Rows
 from .._linalg import kernels
 from .._linalg.arrays import Array
-from .._linalg.products import Factor, compact, dense, multiply, rows_of
+from .._linalg.products import Factor, compact, dense, multiply, multiply_dense, rows_of
 from .._linalg.threads import share, sharing
 from .._model.machine import Parameters
 from .._model.units import HiddenUnits, VisibleUnits
@@ -49,6 +50,20 @@ class State:
         return replace(self, velocity=velocity, rng=copy.deepcopy(self.rng))
 
 
+class Step(NamedTuple):
+    """How an epoch's updates are made. The defaults give the textbook update."""
+
+    rate: float
+    momentum: float
+    batch_size: int
+    least_chains: int = 0  # of the persistent ones; there is also one for each row of a batch
+    noise: float = 1.0  # the share of their sampling noise that the hidden states keep
+    centres_visible: bool = False
+    centres_hidden: bool = False
+    visible_gains: Array | float = 1.0  # of the rate, for each visible unit's weights and bias
+    hidden_gain: float = 1.0  # and for the hidden biases
+
+
 @dataclass(frozen=True)
 class Trainer:
     """Gradient ascent with momentum."""
@@ -57,132 +72,172 @@ class Trainer:
     hidden: HiddenUnits
     weight_penalty: WeightPenalty
     sparsity: LifetimeSparsity | None
-    batch_size: int
+    batch_size: int  # the most that a `Step` asks for
     gibbs_steps: int
     persistent: bool
-    centred: bool
 
     @ignoring_float_errors
     def run_epoch(
-        self, parameters: Parameters, state: State, data: Rows, rate: float, momentum: float
+        self, parameters: Parameters, state: State, data: Rows, step: Step
     ) -> dict[str, float]:
         """Pass once over the data, in place, and return the epoch's averages."""
         if not max(parameters.weights.max(), -parameters.weights.min()) < LARGEST_WEIGHT:
             raise DivergenceError
-        with sharing(min(self.batch_size, len(data)) * parameters.weights.size):
-            return _Epoch(self, parameters, state, rate, momentum).run(data)
+        with sharing(min(step.batch_size, len(data)) * parameters.weights.size):
+            return _Epoch(self, parameters, state, step).run(data)
+
+
+class _Phase(NamedTuple):
+    """Visible states, of the data or of the chains, and the hidden means that they give."""
+
+    visible: Array
+    factor: Factor  # the same, in the form that multiplies faster
+    length: Any
+    means: Array
 
 
 class _Epoch:
-    def __init__(
-        self, trainer: Trainer, parameters: Parameters, state: State, rate: float, momentum: float
-    ) -> None:
-        self.trainer, self.parameters, self.state = trainer, parameters, state
-        self.rate, self.momentum = rate, momentum
+    def __init__(self, trainer: Trainer, parameters: Parameters, state: State, step: Step) -> None:
+        self.trainer, self.parameters, self.state, self.step = trainer, parameters, state, step
         weights = parameters.weights
-        shrinkage = trainer.weight_penalty.shrinkage(rate, momentum)
-        self.shrinkage, self.inside = np.ravel(shrinkage), None
+        (n_visible, n_hidden), dtype = weights.shape, weights.dtype
+        shrinkage, self.inside = trainer.weight_penalty.shrinkage(step.rate, step.momentum), None
         if not shrinkage.is_even_decay():
             inside = state.topology.inside() if state.topology else np.zeros(weights.shape, bool)
             self.inside = inside.view(np.uint8)
-        self.centre = (state.seen.means * trainer.centred).astype(weights.dtype)
-        n_blocks = max(1, min(len(weights) // _LEAST_BLOCK_ROWS, weights.size // _LEAST_BLOCK))
-        ends = (len(weights) * i // n_blocks for i in range(n_blocks + 1))
+        self.constants = np.array([step.momentum, 0, LARGEST_WEIGHT, *np.ravel(shrinkage)], dtype)
+        self.bias_constants = np.array([step.momentum, _LARGEST_BIAS], dtype)
+        self.length = mean_length(trainer.visible, state.seen)
+        self.centre = (state.seen.means * (step.centres_visible / self.length)).astype(dtype)
+        self.gains = np.full(n_visible, step.visible_gains, dtype)
+        self.visible_rates = step.rate * self.gains
+        self.hidden_rates = np.full(n_hidden, step.rate * step.hidden_gain, dtype)
+        n_blocks = max(1, min(n_visible // _LEAST_BLOCK_ROWS, weights.size // _LEAST_BLOCK))
+        ends = (n_visible * i // n_blocks for i in range(n_blocks + 1))
         self.blocks = list(itertools.starmap(slice, itertools.pairwise(ends)))
 
     def run(self, data: Rows) -> dict[str, float]:
-        trainer, rng = self.trainer, self.state.rng
+        trainer, parameters, rng = self.trainer, self.parameters, self.state.rng
         squared_error = activity = 0.0
-        n_probed = 0
-        for step, rows in enumerate(data.batches(trainer.batch_size, rng)):
+        n_probed = n_rows = 0
+        for number, rows in enumerate(data.batches(self.step.batch_size, rng)):
             block = data.block(rows)
-            batch, factor = dense(block), compact(block, self.parameters.weights)
-            inputs = self.parameters.hidden_input(factor)
-            means, states = trainer.hidden.mean_and_sample(inputs, rng)
-            fantasies, fantasy_means = self._fantasise(states)
-            if not trainer.persistent:
-                error, visible_gradient = _compare(batch, fantasies)
-                squared_error, n_probed = squared_error + error, n_probed + batch.size
-            else:
-                visible_gradient = _column_means(batch) - _column_means(fantasies)
-                if step % _BATCHES_PER_PROBE == 0:
-                    inputs = self.parameters.visible_input(states)
-                    squared_error += _compare(batch, trainer.visible.mean(inputs))[0]
+            batch, factor = dense(block), compact(block, parameters.weights)
+            units = trainer.visible.like(batch)
+            means, states = self._infer(parameters.hidden_input(factor, units.length))
+            if trainer.persistent:
+                negative = self._advance_chains(states, batch)
+                visible_gradient: Array = _column_means(batch) - _column_means(negative.visible)
+                if number % _BATCHES_PER_PROBE == 0:
+                    reconstruction = units.mean(parameters.visible_input(states))
+                    squared_error += _compare(batch, reconstruction)[0]
                     n_probed += batch.size
-            mean_activity = _column_means(means)
-            activity += float(mean_activity.sum()) * len(batch)
-            hidden_gradient = mean_activity - _column_means(fantasy_means)
-            self._step_weights(factor, means, fantasies, fantasy_means, hidden_gradient)
-            self._step_biases(hidden_gradient, visible_gradient, mean_activity)
-        return {
-            "reconstruction_error": squared_error / n_probed,
-            "active_units": activity / len(data),
-        }
+            else:
+                negative = self._reconstruct(states, units)
+                error, visible_gradient = _compare(batch, negative.visible)
+                squared_error, n_probed = squared_error + error, n_probed + batch.size
+            activity += self._update(
+                _Phase(batch, factor, units.length, means), negative, visible_gradient
+            )
+            n_rows += len(batch)
+        return {"reconstruction_error": squared_error / n_probed, "active_units": activity / n_rows}
 
-    def _fantasise(self, states: Array) -> tuple[Array, Array]:
-        """Run the Gibbs chains, and return their last visible states and hidden means."""
-        visible, hidden = self.trainer.visible, self.trainer.hidden
-        parameters, state, rng = self.parameters, self.state, self.state.rng
-        if self.trainer.persistent and state.chains is not None:
-            # There are as many chains as the largest batch had rows.
-            states = np.concatenate([state.chains, states[len(state.chains) :]])
+    def _infer(self, inputs: Array) -> tuple[Array, Array]:
+        """The hidden means, and the states that the chains start from."""
+        hidden, noise = self.trainer.hidden, self.step.noise
+        if not noise:
+            return (means := hidden.mean(inputs)), means
+        means, states = hidden.mean_and_sample(inputs, self.state.rng)
+        return means, states if noise == 1 else means + noise * (states - means)
+
+    def _sweep(self, states: Array, units: VisibleUnits) -> Array:
+        """Run all but the last Gibbs step, and return the visible units' input to that one."""
+        parameters, rng = self.parameters, self.state.rng
         for _ in range(self.trainer.gibbs_steps - 1):
-            fantasies = visible.sample(parameters.visible_input(states), rng)
-            states = hidden.sample(parameters.hidden_input(fantasies), rng)
-        if not self.trainer.persistent:  # the chain ends here, and a mean has less noise
-            fantasies = visible.mean(parameters.visible_input(states))
-            return fantasies, hidden.mean(parameters.hidden_input(fantasies))
-        fantasies = visible.sample(parameters.visible_input(states), rng)
-        means, state.chains = hidden.mean_and_sample(parameters.hidden_input(fantasies), rng)
-        return fantasies, means
+            visible = units.sample(parameters.visible_input(states), rng)
+            states = self.trainer.hidden.sample(parameters.hidden_input(visible, units.length), rng)
+        return parameters.visible_input(states)
 
-    def _step_weights(
-        self,
-        batch: Factor,
-        means: Array,
-        fantasies: Array,
-        fantasy_means: Array,
-        hidden_gradient: Array,
-    ) -> None:
-        weights, hidden_bias, _ = self.parameters
-        velocity, most_rows = self.state.velocity.weights, -(-len(weights) // len(self.blocks))
-        positive, negative = batch.transpose(), compact(fantasies.T, fantasy_means)
-        # The two phases are summed with the negative one's sign and weight.
-        means, rate = means * (-len(fantasies) / len(means)), -self.rate / len(fantasies)
-        constants = np.array([self.momentum, rate, LARGEST_WEIGHT, *self.shrinkage], weights.dtype)
-        centre_step = hidden_gradient * weights.dtype.type(self.rate)
-        drifts = np.zeros((len(self.blocks), len(hidden_bias)), weights.dtype)
+    def _reconstruct(self, states: Array, units: VisibleUnits) -> _Phase:
+        """The chains end here, and a mean has less noise than a draw."""
+        visible = units.mean(self._sweep(states, units))
+        inputs = multiply_dense(visible, self.parameters.weights)
+        inputs += units.length * self.parameters.hidden_bias
+        return _Phase(visible, visible, units.length, self.trainer.hidden.mean(inputs))
 
-        def step(part: slice) -> None:
-            buffer = np.empty((most_rows, len(hidden_bias)), weights.dtype)
-            for rows, drift in zip(self.blocks[part], drifts[part], strict=True):
-                sums = buffer[: rows.stop - rows.start]
-                multiply(sums, rows_of(negative, rows), fantasy_means)
-                multiply(sums, rows_of(positive, rows), means, adds=True)
-                inside = None if self.inside is None else self.inside[rows]
-                own = weights[rows], velocity[rows], sums, inside, self.centre[rows]
-                if not kernels.update_weights(*own, centre_step, drift, constants):
-                    raise DivergenceError
+    def _advance_chains(self, starts: Array, batch: Array) -> _Phase:
+        """New chains, where there are too few, take their hidden states from `starts`."""
+        state, parameters, states = self.state, self.parameters, self.state.chains
+        n_chains = max(len(batch), self.step.least_chains)
+        if states is None or len(states) < n_chains:
+            new = np.resize(starts, (n_chains, starts.shape[1]))
+            states = new if states is None else np.concatenate([states, new[len(states) :]])
+        units = self.trainer.visible.like(batch).spread_over(len(states))
+        visible = units.sample(self._sweep(states, units), state.rng)
+        factor = compact(visible, parameters.weights)
+        inputs = parameters.hidden_input(factor, units.length)
+        means, state.chains = self.trainer.hidden.mean_and_sample(inputs, state.rng)
+        return _Phase(visible, factor, units.length, means)
 
-        share(step, len(self.blocks))
-        hidden_bias -= drifts.sum(axis=0)  # which leaves the hidden input at the centre as it was
-
-    def _step_biases(
-        self, hidden_gradient: Array, visible_gradient: Array, activity: Array
-    ) -> None:
-        parameters, state = self.parameters, self.state
+    def _update(self, positive: _Phase, negative: _Phase, visible_gradient: Array) -> float:
+        """Take a step, and return the sum of the data's hidden means, which it overwrites."""
+        state, (_, hidden_bias, visible_bias) = self.state, self.parameters
+        dtype, n_rows, n_chains = hidden_bias.dtype, len(positive.means), len(negative.means)
+        centre = np.zeros_like(hidden_bias)
+        if self.step.centres_hidden:
+            centre[:] = positive.means.mean(axis=0) if state.activity is None else state.activity
+        # The two phases are summed with the negative one's weight.
+        sums = np.zeros((2, 2, len(centre)), dtype)
+        for phase, weight, own in (positive, n_chains / n_rows, sums[0]), (negative, -1, sums[1]):
+            factors = np.empty((2, len(phase.means)), dtype)
+            factors[0], factors[1, :, None] = weight, phase.length
+            kernels.weigh_means(phase.means, centre, factors, own)
+        gradient = (sums[0, 1] + sums[1, 1]) / n_chains
+        hidden_drift, visible_drift = self._update_weights(positive, negative, gradient, centre)
+        cut = self.step.batch_size / self.trainer.batch_size
+        state.activity = track_activity(state.activity, sums[0, 0] / n_rows, cut)
         if self.trainer.sparsity is not None:
-            state.activity = track_activity(state.activity, activity)
-            hidden_gradient = hidden_gradient + self.trainer.sparsity.gradient(state.activity)
-        gradients = hidden_gradient, visible_gradient
-        for bias, velocity, gradient in zip(
-            parameters[1:], state.velocity[1:], gradients, strict=True
+            gradient += self.length * self.trainer.sparsity.gradient(state.activity)
+        for bias, velocity, slope, rates, drift in (
+            (hidden_bias, state.velocity[1], gradient, self.hidden_rates, hidden_drift),
+            (visible_bias, state.velocity[2], visible_gradient, self.visible_rates, visible_drift),
         ):
-            velocity *= self.momentum
-            velocity += self.rate * gradient
-            bias += velocity
-            if not np.abs(bias).max() < _LARGEST_BIAS:
+            if not kernels.update_bias(bias, velocity, slope, rates, drift, self.bias_constants):
                 raise DivergenceError
+        return float(sums[0, 0].sum())
+
+    def _update_weights(
+        self, positive: _Phase, negative: _Phase, hidden_gradient: Array, hidden_centre: Array
+    ) -> tuple[Array, Array]:
+        """Return what the step adds to each layer's input, at the centre of the other."""
+        weights, velocity = self.parameters.weights, self.state.velocity.weights
+        (n_visible, n_hidden), dtype = weights.shape, weights.dtype
+        data, chains = positive.factor.transpose(), negative.factor.transpose()
+        self.constants[1] = self.step.rate / len(negative.means)
+        centre_step = hidden_gradient * self.step.rate
+        hidden_drifts = np.zeros((len(self.blocks), n_hidden), dtype)
+        visible_drift = np.zeros(n_visible, dtype)
+
+        def update(part: slice) -> None:
+            buffer = np.empty((-(-n_visible // len(self.blocks)), n_hidden), dtype)
+            for rows, drift in zip(self.blocks[part], hidden_drifts[part], strict=True):
+                sums, centre = buffer[: rows.stop - rows.start], self.centre[rows]
+                multiply(sums, rows_of(chains, rows), negative.means)
+                multiply(sums, rows_of(data, rows), positive.means, adds=True)
+                inside = None if self.inside is None else self.inside[rows]
+                own = weights[rows], velocity[rows], sums, inside, self.gains[rows], centre
+                if not kernels.update_weights(*own, centre_step, drift, self.constants):
+                    raise DivergenceError
+                if self.step.centres_hidden:
+                    np.matmul(sums, hidden_centre, out=visible_drift[rows])
+
+        share(update, len(self.blocks))
+        return hidden_drifts.sum(axis=0), visible_drift
+
+
+def mean_length(units: VisibleUnits, seen: Average) -> float:
+    """What multiplies the hidden bias, for the average row."""
+    return float(np.squeeze(units.like(seen.means[None]).length)) or 1.0
 
 
 def _column_means(matrix: Array) -> Array:
@@ -192,9 +247,9 @@ def _column_means(matrix: Array) -> Array:
 
 def _compare(batch: Array, reconstruction: Array) -> tuple[float, Array]:
     """The squared error, and the mean difference in each column."""
-    difference = batch - reconstruction
-    error = float(np.vdot(difference, difference))
+    kernels.compare(batch, reconstruction, sums := np.zeros((2, batch.shape[1]), batch.dtype))
+    error = float(sums[1].sum())
     excess = error / _LARGEST_ERROR_RATIO - batch.size
     if not (excess <= 0 or excess <= float(np.vdot(batch, batch))):
         raise DivergenceError
-    return error, _column_means(difference)
+    return error, sums[0] / len(batch)

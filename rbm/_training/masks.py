@@ -42,7 +42,8 @@ class Moments:
         for more_sums, more_products in itertools.chain(parts, before):
             sums += more_sums
             products += more_products
-        return cls(len(data) + (0 if earlier is None else earlier.n_rows), origin, sums, products)
+        n_rows = data.n_weighted + (0 if earlier is None else earlier.n_rows)
+        return cls(n_rows, origin, sums, products)
 
     def masks(self, alpha: float) -> NDArray[np.bool_]:
         """For each input, the fewest inputs that hold more than `alpha` of its correlation."""
@@ -69,9 +70,10 @@ def _first_row(data: Rows) -> Array:
 
 def _sums_about(origin: Array, data: Rows) -> tuple[Array, Array]:
     sums, products = np.zeros(origin.shape), np.zeros(2 * origin.shape)
-    for chunk in data.chunks(least=_LEAST_ROWS):
-        shifted = chunk - origin
-        sums += shifted.sum(axis=0)
+    for rows, weights in data.weighted_blocks(least=_LEAST_ROWS):
+        shifted = data[rows] - origin
+        sums += weights @ shifted
+        shifted *= np.sqrt(weights)[:, None]
         products += shifted.T @ shifted
     return sums, products
 

@@ -56,6 +56,7 @@ class LifetimeSparsity:
         return self.cost * ((activity.mean() if self.target is None else self.target) - activity)
 
 
-def track_activity(activity: Array | None, latest: Array) -> Array:
-    """The units' running mean activity, given their mean over one more minibatch."""
-    return latest if activity is None else latest + _ACTIVITY_DECAY * (activity - latest)
+def track_activity(activity: Array | None, latest: Array, share: float) -> Array:
+    """The units' running mean activity, given their mean over this share of a minibatch."""
+    decay: float = _ACTIVITY_DECAY**share
+    return latest if activity is None else latest + decay * (activity - latest)

@@ -11,7 +11,7 @@ from .._io.files import Arrays, read_npz, reading, write_npz
 from ._sources import REMOTES, Remote
 
 _Result = TypeVar("_Result")
-_TIMEOUT_SECONDS = 30
+_TIMEOUT_SECONDS, _RETRIES = 30, 2
 
 
 def data_folder() -> Path:
@@ -66,7 +66,9 @@ def _obtain(remote: Remote, folder: Path, downloads: Path, cure: str) -> Path:
         return path
     downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=_TIMEOUT_SECONDS)
     try:
-        return Path(pooch.retrieve(*remote, remote.name, downloads, downloader=downloader))
+        registry, urls = {remote.name: remote.checksum}, {remote.name: remote.url}
+        source = pooch.Pooch(downloads, "", registry, urls, retry_if_failed=_RETRIES)
+        return Path(source.fetch(remote.name, downloader=downloader))
     except (OSError, ValueError) as error:  # the second is a wrong checksum
         kind = OSError if isinstance(error, OSError) else ValueError
         raise kind(f"could not download {remote.url} ({error}). {cure}") from error

@@ -12,6 +12,7 @@ from tests.rbm.oracle import Joint
 DIGITS, LABELS = load_digits(return_X_y=True)
 DIGITS = DIGITS / 16
 FEW = DIGITS[:200]
+# For runs that are too short or too gentle to learn, on purpose.
 
 
 def parameters_of(model):

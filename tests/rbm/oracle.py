@@ -83,6 +83,44 @@ class Joint:
         ]
 
 
+class Documents:
+    """A replicated softmax, by listing every sequence of words and every hidden state."""
+
+    def __init__(self, weights, hidden_bias, visible_bias, table=None):
+        self.W, self.b, self.a = (np.array(x, float) for x in (weights, hidden_bias, visible_bias))
+        self.hiddens = all_states(len(self.b))
+        self.potential = 0 if table is None else table[self.hiddens.sum(axis=1).astype(int)]
+
+    def sequences(self, length):
+        """The counts of each."""
+        orders = itertools.product(range(len(self.a)), repeat=length)
+        return np.array([[order.count(i) for i in range(len(self.a))] for order in orders], float)
+
+    def bags(self, length):
+        return np.unique(self.sequences(length), axis=0)
+
+    def minus_energy(self, V):
+        inputs = V @ self.W.T + V.sum(axis=1, keepdims=True) * self.b
+        return (V @ self.a)[:, None] + inputs @ self.hiddens.T + self.potential
+
+    def hidden_means(self, V):
+        return softmax(self.minus_energy(V), axis=1) @ self.hiddens
+
+    def word_chances(self, H):
+        return softmax(self.a + H @ self.W, axis=1)
+
+    def log_partition(self, length):
+        return logsumexp(self.minus_energy(self.sequences(length)))
+
+    def log_likelihood(self, V):
+        def of_row(v):
+            every = self.sequences(length := int(v.sum()))
+            own = every[(every == v).all(axis=1)]
+            return logsumexp(self.minus_energy(own)) - self.log_partition(length)
+
+        return np.array([of_row(v) for v in V])
+
+
 def numerical_gradient(function, array, step=1e-5):
     """Central differences of a function that reads the array."""
     gradient = np.empty(array.shape)

@@ -29,6 +29,23 @@ def test_activity_sums_the_features(network):
     assert "of 7 units on" in repr(result)
 
 
+def test_topics_are_drawn_as_plain_text():
+    model = RBM.from_parameters([[1, 4, -5], [2, 0, 1]], [0, 0], [0, 0, 0])
+    ax = plots.plot_topics(model, ["$a", r"$\nope$", "c"], n_words=2, topics=[0])
+    ax.figure.canvas.draw()
+    assert [text.get_text() for text in ax.texts] == ["Topic 0", r"$\nope$", "$a"]
+    assert_allclose([bar.get_width() for bar in ax.patches], [0.9, 0.225])
+
+
+def test_samples_are_drawn_under_the_data_and_its_reconstruction():
+    model = RBM(16, persistent=True, n_iter=5, random_state=0).fit(FEW)
+    options = {"n_steps": 20, "random_state": 0}
+    picture = plots.plot_samples(model, FEW, (8, 8), n_images=3, **options).images[0].get_array()
+    rows = FEW, model.inverse_transform(model.transform(FEW)), model.sample(3, **options)
+    for i, images in enumerate(rows):
+        assert_allclose(picture[9 * i : 9 * i + 8, 9:17].ravel(), images[1])
+
+
 def test_top_words_take_any_vocabulary():
     X = pd.DataFrame(FEW[:, 20:23], columns=["a", "b", "c"])
     model = RBM(1, n_iter=0).fit(X)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._training.finetune import hold_out
+from ..._training.stopping import choose_held
 from . import data as sources
 from .steps import features, pretrain_all, trained_layers
 from .store import Json, Store
@@ -19,7 +19,8 @@ def validate_svm(store: Store, costs: list[float], **stack: Any) -> Json:
     """Choose the SVM's C on training rows that are held out."""
     X, y = sources.training(stack["data"])
     codes = features(trained_layers(store, **stack), X)
-    kept, held = hold_out(y, _VALIDATION_FRACTION, np.random.default_rng(stack["seed"]))
+    held = choose_held(y, _VALIDATION_FRACTION, np.random.default_rng(stack["seed"]))
+    kept = ~held
     svm = LinearSvm(codes[kept], y[kept])
     errors = [float(np.mean(svm.predict(cost, codes[held]) != y[held])) for cost in costs]
     return {"validation_errors": errors, "cost": costs[int(np.argmin(errors))]}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 
 from ..._estimators.classifier import DBNClassifier
 from ..._estimators.presets import MSRRBM, CaRBM, SpRBM
@@ -51,9 +52,9 @@ def trained_classifier(store: Store, fine_tuning: Json, **stack: Any) -> DBNClas
     def train() -> DBNClassifier:
         layers = trained_layers(store, **stack)
         options: Json = fine_tuning | {"verbose": store.verbose, "random_state": stack["seed"]}
-        return DBNClassifier(clone(layers), **options)._fit(
-            *sources.training(stack["data"]), layers
-        )
+        frozen = [FrozenEstimator(layer) for layer in layers]
+        model = DBNClassifier(frozen, **options).fit(*sources.training(stack["data"]))
+        return model.set_params(layers=clone(layers))  # or its file would hold each layer twice
 
     model: DBNClassifier = store.model("fine_tune", stack | {"fine_tuning": fine_tuning}, train)
     return model

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os.path
 import tempfile
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +52,9 @@ class Store:
         """The model of a step, which is trained unless it is here."""
         path = self._path(step, settings, ".npz")
         if not path.exists():
-            train().save(path)
+            with warnings.catch_warnings():  # a search tries hopeless settings too
+                warnings.filterwarnings("ignore", ".* has learned next to nothing")
+                train().save(path)
         try:
             return load(path)
         except ValueError as error:

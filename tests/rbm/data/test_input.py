@@ -19,7 +19,13 @@ from rbm._linalg import products
 from rbm._linalg.products import compact, multiply, product, write_product
 from rbm._linalg.threads import sharing
 from rbm._training import cd
-from tests.rbm.machines import DIGITS, FEW, LABELS, assert_same_parameters, parameters_of
+from tests.rbm.machines import (
+    DIGITS,
+    FEW,
+    LABELS,
+    assert_same_parameters,
+    parameters_of,
+)
 
 MODELS = [RBM, SpRBM, MSRRBM, CaRBM]
 # Sparse and large enough for the products that skip zeros.
@@ -194,13 +200,14 @@ def test_gaussian_units_ask_for_standardised_data():
 
 @pytest.mark.parametrize("kind", ["memmap", "sparse"])
 def test_memory_does_not_grow_with_the_rows(kind, tmp_path):
-    X = np.random.default_rng(0).random((120_000, 40)) < 0.2
+    X = np.random.default_rng(0).random((280_000, 40)) < 0.2
     np.save(tmp_path / "X.npy", X)
     X = np.load(tmp_path / "X.npy", mmap_mode="r") if kind == "memmap" else sparse.csr_array(X)
     options = {"n_iter": 1, "batch_size": 500}
     network = DBN([MSRRBM(60, **options), RBM(4, **options)]).fit(X[:10])
     short = X[:40_000]
-    assert peak_bytes(lambda: network.fit(X)) < peak_bytes(lambda: network.fit(short)) + 80_000
+    growth = peak_bytes(lambda: network.fit(X)) - peak_bytes(lambda: network.fit(short))
+    assert growth < X.shape[0] - short.shape[0]  # a byte a row
 
 
 def accuracy_on_features(model, X, y):

@@ -11,6 +11,7 @@ import threading
 import zipfile
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -105,8 +106,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         name = self.path[1:]
         self.server.requests.append(name)
-        if name not in self.server.files:
-            self.send_error(404)
+        if name not in self.server.files or len(self.server.requests) <= self.server.n_busy:
+            self.send_error(503 if name in self.server.files else 404)
             return
         self.send_response(200)
         self.send_header("Content-Length", len(self.server.files[name]) + self.server.n_lost)
@@ -139,10 +140,18 @@ def server(folder, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.requests, server.n_lost = dict(FILES), [], 0
+        server.n_busy = 0
+        monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
         aim_at(server.server_port, monkeypatch)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
+
+
+def test_a_busy_server_is_asked_again(server):
+    server.n_busy = 2
+    assert_images(datasets.fetch_usps(), GREYS)
+    assert server.requests == ["usps.bz2"] * 3 + ["usps.t.bz2"]
 
 
 def assert_images(data, pixels):

@@ -5,7 +5,9 @@ import os
 import signal
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client
 from scipy import sparse
@@ -54,7 +56,7 @@ def test_chunks_are_read_one_at_a_time_and_once_an_epoch():
     )
     small().fit(data)
     assert set(reads) == {250}
-    assert len(reads) <= 6 * (8 + 1)
+    assert len(reads) <= 6 * (8 + 1) + 2  # and a chunk each for the start and the final check
     assert quality(data) > quality(TRAIN) - 0.3
 
 
@@ -87,6 +89,33 @@ def test_a_bad_chunk_is_refused_before_training(value, message, is_parallel, cli
     with pytest.raises(ValueError, match=message):
         model.fit(lazy(bad), client=client if is_parallel else None)
     assert not hasattr(model, "components_")
+
+
+@pytest.mark.parametrize("is_parallel", [False, True])
+def test_a_persisted_array_whose_chunks_need_no_joining(client, is_parallel):
+    data = client.persist(da.from_array(TRAIN, (500, -1)) + 0)
+    model = small(n_iter=1).fit(data, client=client if is_parallel else None)
+    assert model.score(data) == pytest.approx(model.score(TRAIN))
+
+
+def test_a_dask_frame_stays_in_chunks_and_pandas_output_says_that_it_loads():
+    frame = pd.DataFrame(TRAIN).add_prefix("pixel")
+    model = small(n_iter=1).fit(chunked := dd.from_pandas(frame, npartitions=3))
+    codes = model.transform(chunked)
+    assert isinstance(codes, da.Array)
+    np.testing.assert_allclose(codes.compute(), model.transform(frame))
+    model = small(n_iter=1).fit(TRAIN).set_output(transform="pandas")
+    with pytest.warns(UserWarning, match="pandas output loads"):
+        pd.testing.assert_frame_equal(model.transform(lazy(TRAIN)), model.transform(TRAIN))
+
+
+@pytest.mark.parametrize("form", [np.asarray, lazy])
+def test_weights_reach_the_workers(form, client):
+    weights = np.where(np.arange(1500) < 500, 0, 1 + 99 * (y[:1500] == 0))
+    model = small(MSRRBM, persistent=True).fit(form(TRAIN), None, weights, client=client)
+    means = model.sample(2000, n_steps=50).mean(axis=0)
+    weighted, plain = (np.abs(means - np.average(TRAIN, 0, w)).mean() for w in (weights, None))
+    assert weighted < min(0.04, plain)
 
 
 def test_only_a_client_is_a_client():

@@ -17,7 +17,7 @@ import cardinf as ci
 import rbm
 from rbm import DBN, MSRRBM, RBM, CaRBM, DBNClassifier, SpRBM
 from rbm._experiments.runner.store import Store
-from rbm._io import model_file
+from rbm._io import files, model_file
 from tests.rbm.machines import FEW, LABELS, assert_same_parameters
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -102,6 +102,23 @@ def test_every_format_version_still_opens(version):
         X = features
 
 
+def test_a_topic_model_of_version_2_still_opens():
+    model = rbm.load(SAVED / "version-2-topics.npz")
+    then = json.loads((SAVED / "version-2.json").read_text("utf-8"))
+    X, answers = pd.DataFrame(then["X"]), then["topics"]
+    assert_allclose(model.transform(X), answers["shares"], rtol=1e-9)
+    assert_allclose(model.components_, answers["components"], rtol=1e-9)
+    assert model.perplexity(X) == pytest.approx(answers["perplexity"], rel=1e-9)
+    assert model.partial_fit(X).n_iter_ == 3
+
+
+def test_a_network_of_version_1_counts_as_fully_trained():
+    model = rbm.load(SAVED / "version-1.npz").set_params(warm_start=True, n_iter=0)
+    X = pd.DataFrame(json.loads((SAVED / "version-1.json").read_text("utf-8"))["X"])
+    before = model.predict_proba(X)
+    assert_array_equal(model.fit(X, np.tile(model.classes_, 2)).predict_proba(X), before)
+
+
 def test_what_cannot_be_stored_writes_nothing(saved):
     class Mine(RBM):
         pass
@@ -129,6 +146,33 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(saved, failure, monkey
         RBM(2, n_iter=0).fit(FEW).save(saved)
     assert list(saved.parent.iterdir()) == [saved]
     assert saved.read_bytes() == before
+
+
+@pytest.mark.parametrize("cls", [RBM, CaRBM])
+def test_a_pruned_model_does_not_replace_a_good_file(cls, saved):
+    before, model = saved.read_bytes(), cls(6, n_iter=1).fit(FEW)
+    model.components_, model.intercept_hidden_ = model.components_[:4], model.intercept_hidden_[:4]
+    with pytest.raises(ValueError, match=r"would not load again.*from_parameters"):
+        model.save(saved)
+    assert saved.read_bytes() == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no named pipes among its files")
+def test_a_pipe_is_not_replaced(path):
+    os.mkfifo(path)
+    with pytest.raises(OSError, match="a pipe or a device"):
+        RBM(2, n_iter=0).fit(FEW).save(path)
+    assert path.is_fifo()
+
+
+def test_abandoned_drafts_are_removed_and_live_ones_are_not(saved):
+    (saved.parent / ".cardinf-draft-0.tmp").write_bytes(b"left by a killed process")
+    with files.writing(other := saved.with_name("other.npz")) as live:
+        live.write(b"half")
+        live.flush()
+        rbm.load(saved).save(saved)
+    assert sorted(saved.parent.iterdir()) == [saved, other]
+    assert other.read_bytes() == b"half"
 
 
 def test_saving_goes_through_a_link_and_keeps_permissions(saved):

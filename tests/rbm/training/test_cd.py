@@ -135,6 +135,7 @@ def test_a_callable_is_asked_for_each_epoch_from_zero():
 @pytest.mark.parametrize("persistent", [False, True])
 def test_each_partial_fit_is_an_epoch_of_minibatches(persistent):
     options = {"batch_size": 10, "n_iter": 2, "persistent": persistent, "random_state": 0}
+    options["learning_rate"] = 0.05 if persistent else "auto"  # which would fall during a fit
     stream = SpRBM(8, **options)
     assert stream.partial_fit(DIGITS) is stream
     stream.gibbs(FEW)  # questions leave the training's stream alone
@@ -181,9 +182,8 @@ def test_lifetime_sparsity_reaches_its_target():
 
 def test_the_default_pull_keeps_units_alive():
     def n_dead(**options):
-        model = CaRBM(60, k=2, batch_size=10, center=False, random_state=0, **options).fit(
-            DIGITS[:300]
-        )
+        model = CaRBM(60, k=2, batch_size=10, learning_rate=0.05, random_state=0, **options)
+        model.fit(DIGITS[:300])
         return len(activity(model, DIGITS[:300]).dead_units)
 
     assert n_dead() == 0 < n_dead(sparsity_target=None)

@@ -1,61 +1,60 @@
-"""Scores that need no sampling: log Z by enumeration, and the pseudo-likelihood."""
+"""Scores that need no log Z: how well each part of a row is predicted from the rest."""
 
 import functools
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from .._linalg.arrays import Array, Indices, blocks
 from .._linalg.products import dense
 from .machine import Machine
+from .units import IndependentUnits
 
 _CACHE_FACTOR = 16  # smaller blocks, since each is passed over several times
 
 
-def enumeration_cost(machine: Machine) -> float:
-    """The states of the layer that has fewer, times the units of both."""
-    return min(_state_counts(machine)) * sum(machine.parameters.weights.shape)
+def scorer(machine: Machine, n_terms: int | None) -> Callable[[Any], Array]:
+    """The function that scores a block of rows, from at most `n_terms` terms each."""
+    if isinstance(machine.visible, IndependentUnits):
+        return _PseudoLikelihood(machine, machine.visible, n_terms)
+    return functools.partial(_predict_words, machine, n_terms)
 
 
-def exact_log_partition(machine: Machine) -> float:
-    """log Z, by listing one layer's states and summing out the other layer."""
-    n_visible, n_hidden = machine.parameters.weights.shape
-    n_visible_states, n_hidden_states = _state_counts(machine)
-    if n_visible_states < n_hidden_states:
-        states = machine.visible.states(n_visible, machine.width)
-        return _log_total(-machine.free_energy(block) for block in states)
-    return log_hidden_weight(machine, machine.hidden.states(n_hidden, machine.width))
+def _offset(row: Array) -> float:
+    """A number in [0, 1) that depends on the row alone. Adding 0 makes -0.0 hash as 0.0."""
+    return zlib.crc32((row + 0.0).astype("<f4").tobytes()) / 2**32
 
 
-def log_hidden_weight(machine: Machine, states: Iterable[Array]) -> float:
-    """The log of the part of Z that some blocks of distinct hidden states hold."""
-    (weights, hidden_bias, visible_bias), visible, hidden = machine
-    return _log_total(
-        visible.log_normaliser(visible_bias, block @ weights.T) - hidden.energy(block, hidden_bias)
-        for block in states
-    )
+def _predict_words(machine: Machine, n_terms: int | None, block: Any) -> Array:
+    """Σ log p(word | the hidden means that the rest of its document gives), over every word."""
+    counts, inputs = dense(block), machine.hidden_input(block)
+    shares = counts.astype(np.float64)
+    for row in np.flatnonzero(np.count_nonzero(counts, axis=1) > (n_terms or np.inf)):
+        ends = shares[row].cumsum()
+        spacing = ends[-1] / n_terms
+        passed = np.ceil(ends / spacing - _offset(counts[row]))
+        shares[row] = np.diff(passed, prepend=0) * spacing
+    (weights, hidden_bias, _), (rows, words) = machine.parameters, shares.nonzero()
+    terms = np.empty(rows.size)
+    for part in blocks(rows.size, machine.width):
+        own = np.minimum(counts[rows[part], words[part]], 1)[:, None]
+        means = machine.hidden.mean(inputs[rows[part]] - own * (weights[words[part]] + hidden_bias))
+        logs = log_softmax(machine.parameters.visible_input(means), axis=1)
+        terms[part] = logs[np.arange(len(logs)), words[part]]
+    return np.bincount(rows, terms * shares[rows, words], len(counts)).astype(np.float64)
 
 
-def _log_total(log_weights: Iterable[Array]) -> float:
-    return float(functools.reduce(np.logaddexp, map(logsumexp, log_weights)))
-
-
-def _state_counts(machine: Machine) -> tuple[float, float]:
-    n_visible, n_hidden = machine.parameters.weights.shape
-    return machine.visible.count_states(n_visible), machine.hidden.count_states(n_hidden)
-
-
-class PseudoLikelihood:
+class _PseudoLikelihood:
     """Σ_i log p(v_i | the other visible units), from at most `n_terms` terms a row."""
 
-    def __init__(self, machine: Machine, n_terms: int | None) -> None:
+    def __init__(self, machine: Machine, units: IndependentUnits, n_terms: int | None) -> None:
         weights, _, visible_bias = machine.parameters
         self._machine = machine
         self._n_terms = min(n_terms or len(weights), len(weights))
-        self._nodes, self._log_widths = machine.visible.nodes(visible_bias, weights)
+        self._nodes, self._log_widths = units.nodes(visible_bias, weights)
 
     def __call__(self, block: Any) -> Array:
         """The score of each row."""
@@ -101,7 +100,5 @@ class PseudoLikelihood:
         shares *= self._n_terms / shares.sum(axis=1, keepdims=True)
         features = np.empty((n_rows, self._n_terms), np.intp)
         for row, ends in enumerate(shares.cumsum(axis=1)):
-            # Adding 0 makes -0.0 hash as 0.0.
-            checksum = zlib.crc32((visible[row] + 0.0).astype("<f4").tobytes())
-            features[row] = ends[:-1].searchsorted(checksum / 2**32 + np.arange(self._n_terms))
+            features[row] = ends[:-1].searchsorted(_offset(visible[row]) + np.arange(self._n_terms))
         return features, 1 / np.take_along_axis(shares, features, axis=1)

@@ -1,0 +1,97 @@
+"""Independent binary units, for either layer."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logit
+
+from ..._linalg.arrays import Array, blocks
+from .base import LARGEST_EXPONENT, HiddenUnits, IndependentUnits, Scheme
+
+_FACTORS_PER_LOG = 1000  # each is at most 2
+# A float32 scaler overshoots [0, 1] by 1e-7 times a column's offset over its range.
+_RANGE_SLACK = 0.01
+
+
+@dataclass(frozen=True)
+class BernoulliUnits(IndependentUnits, HiddenUnits):
+    """Independent binary units."""
+
+    name = "bernoulli"
+    start_gain = 6.0  # they saturate, so a large one is safe, and it gives stronger features
+
+    def mean(self, inputs: Array) -> Array:
+        """The sigmoid. NumPy's vectorised exp makes it twice as fast as SciPy's expit."""
+        odds: Array = np.negative(inputs)
+        limit = LARGEST_EXPONENT[odds.itemsize]
+        odds.clip(-limit, limit, out=odds)
+        np.exp(odds, out=odds)
+        odds += 1
+        return np.divide(1, odds, out=odds)
+
+    def sample(self, inputs: Array, rng: np.random.Generator) -> Array:
+        return self.mean_and_sample(inputs, rng)[1]
+
+    def mean_and_sample(self, inputs: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        means = self.mean(inputs)
+        return means, (rng.random(means.shape) < means).astype(means.dtype)
+
+    def energy(self, states: Array, bias: Array) -> Array:
+        energies: Array = -np.vecdot(states, bias)
+        return energies
+
+    def log_normaliser(self, bias: Array, drive: Array) -> Array:
+        """The sum of softplus, with one log for many units."""
+        inputs = bias + drive
+        factors = np.copysign(inputs, -1)
+        np.exp(factors, out=factors)
+        factors += 1
+        starts = np.arange(0, inputs.shape[-1], _FACTORS_PER_LOG)
+        products = np.multiply.reduceat(factors, starts, axis=-1, dtype=np.float64)
+        sums: Array = np.maximum(inputs, 0, out=inputs).sum(axis=-1) + np.log(products).sum(axis=-1)
+        return sums
+
+    def count_states(self, n_units: int) -> float:
+        return 1 << n_units
+
+    def states(self, n_units: int, width: int) -> Iterator[Array]:
+        """The binary digits of 0 to 2ⁿ - 1."""
+        for rows in blocks(1 << n_units, width):
+            numbers = np.arange(rows.start, rows.stop)[:, None]
+            yield (numbers >> np.arange(n_units) & 1).astype(np.float64)
+
+    def check_range(self, lowest: float, highest: float, deviation: float) -> None:
+        if lowest < -_RANGE_SLACK or highest > 1 + _RANGE_SLACK:
+            raise ValueError(
+                f"X holds values from {lowest:g} to {highest:g}, but Bernoulli visible units need "
+                f"[0, 1]; scale X to that range, set the threshold binarize=, standardise X and "
+                f'pass visible="gaussian", or for word counts pass visible="multinomial"'
+            )
+
+    def check_states(self, values: Array) -> None:
+        if ((values != 0) & (values != 1)).any():
+            raise ValueError(
+                "X has values other than 0 and 1, which have no probability under Bernoulli "
+                "visible units; threshold or sample X first, or set binarize="
+            )
+
+    def variances(self, means: Array) -> Array:
+        return np.maximum(means * (1 - means), 0)
+
+    def most_rate(self, n_hidden: int, mean_square: float) -> float:
+        """The units saturate, so no size needs a cap."""
+        return math.inf
+
+    def bias_for(self, means: Array, n_rows: float) -> Array:
+        """The log-odds. One imagined row of each value keeps a constant unit's finite."""
+        log_odds: Array = logit((means.clip(0, 1) * n_rows + 1) / (n_rows + 2))
+        return log_odds
+
+    def nodes(self, bias: Array, weights: Array) -> tuple[Array, Array]:
+        return np.tile([0.0, 1.0], (len(bias), 1)), np.zeros((len(bias), 1))
+
+    def backward(self, inputs: Array, means: Array, cotangent: Array, scheme: Scheme) -> Array:
+        """The sigmoid's derivative, under either scheme."""
+        return cotangent * means * (1 - means)
