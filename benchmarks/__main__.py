@@ -10,10 +10,12 @@ import cardinf as ci
 from benchmarks import (
     adapters,
     boltzmann,
+    defaults,
     parallel,
     processors,
     report,
     speed_map,
+    topics,
     training,
     workloads,
 )
@@ -68,6 +70,10 @@ SUITES = {
     "classifier": (boltzmann.classifier, "rbm-results.md"),
     "ais": (boltzmann.ais, "rbm-results.md"),
     "density": (boltzmann.density, "rbm-results.md"),
+    "imputation": (boltzmann.imputation, "rbm-results.md"),
+    "tables": (defaults.tables, "rbm-results.md"),
+    "posts": (defaults.posts, "rbm-results.md"),
+    "topics": (topics.topics, "topics.md"),
 }
 GROUPS = {"graphs": [name for name, (_, page) in SUITES.items() if page == _GRAPHS]}
 

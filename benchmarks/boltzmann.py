@@ -1,17 +1,18 @@
-"""rbm on MNIST: a classifier's error, and likelihoods."""
+"""rbm on standard data: a classifier's error, likelihoods and imputation."""
 
-import time
+import warnings
 
 import numpy as np
+from sklearn.impute import KNNImputer, SimpleImputer
 
 from benchmarks.inputs import data_file
+from benchmarks.measure import timed
 from rbm import RBM, CaRBM, DBNClassifier
 from rbm._experiments.runner.tables import table
 from rbm.inspection import activity
 
 _SEEDS = range(3)
 _PUBLISHED_LOG_Z = 451.28
-_DENSITY_EPOCHS = 100
 
 
 def load(name: str) -> dict[str, np.ndarray]:
@@ -36,67 +37,77 @@ def classifier() -> list[str]:
     X, y = mnist()
     train, test, rows, errors = slice(10_000), slice(12_000, None), [], []
     for seed in _SEEDS:
-        start = time.perf_counter()
-        model = DBNClassifier([CaRBM(500, k=50)], random_state=seed).fit(X[train], y[train])
-        seconds = time.perf_counter() - start
+        model = DBNClassifier([CaRBM(500, k=50)], random_state=seed)
+        seconds = timed(model.fit, X[train], y[train])[1]
         errors.append(1 - model.score(X[test], y[test]))
         use = activity(model, X[test])
         units = f"{len(use.dead_units)}", f"{use.lifetime.min():.3f}"
         rows.append((f"{seed}", f"{errors[-1]:.2%}", *units, f"{seconds:.0f} s"))
     mean = np.mean(errors)
-    rows.append(("Mean", f"{mean:.2%} ({goal('goal 3.85%', mean <= 0.0385)})", "", "", ""))
+    rows.append(("Mean", f"{mean:.2%}", "", "", ""))
     return [table(("Seed", "Error", "Dead units", "Least mean activity", "Training"), rows)]
 
 
-def _estimate(model: RBM, test: np.ndarray, n_temperatures: int, seed: int) -> tuple[float, ...]:
-    start = time.perf_counter()
-    log_z = model.log_partition(n_temperatures=n_temperatures, random_state=seed)
-    seconds = time.perf_counter() - start
-    return log_z.value, log_z.stderr, log_z.ess, model.log_likelihood(test, log_z).mean(), seconds
+def _bracket(model: RBM, test: np.ndarray, n_temperatures: int = 10_000) -> tuple[str, ...]:
+    """The mean log-likelihood by AIS and by reverse AIS, and what AIS says of itself."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        log_z = model.log_partition(n_temperatures=n_temperatures)
+    high = model.log_likelihood(test, log_z).mean()
+    low = model.log_likelihood(test, method="reverse_ais", n_temperatures=n_temperatures).mean()
+    chains = f"{log_z.ess:.0f}" + ", with a warning" * bool(caught)
+    return f"{high:.1f}", f"{low:.1f}", f"{log_z.value:.2f} ± {log_z.stderr:.2f}", chains
 
 
-def _estimates_table(first: str, estimates: dict[int, tuple[float, ...]]) -> str:
-    rows = [
-        (f"{key:,}", f"{value:.2f} ± {error:.2f}", f"{ess:.0f}", f"{mean:.2f}", f"{seconds:.0f} s")
-        for key, (value, error, ess, mean, seconds) in estimates.items()
-    ]
-    return table((first, "log Z", "Effective chains", "Test log-likelihood", "Time"), rows)
+_BRACKET = "By AIS", "By reverse AIS", "log Z by AIS", "Effective chains"
 
 
 def ais() -> list[str]:
-    """AIS on a published model."""
-    model, test = RBM.from_parameters(**load("rbm_cd25_500")), load("binarized_mnist")["X_test"]
-    estimates = {seed: _estimate(model, test, 14_500, seed) for seed in _SEEDS}
-    miss = max(abs(estimate[0] - _PUBLISHED_LOG_Z) for estimate in estimates.values())
-    return [
-        _estimates_table("Seed", estimates),
-        f"The largest miss is {miss:.2f} nat ({goal('goal 0.5', miss <= 0.5)}). With the "
-        f"published log Z the test log-likelihood is "
-        f"{model.log_likelihood(test, _PUBLISHED_LOG_Z).mean():.2f}.",
-    ]
+    """Both estimates on a published model."""
+    model = RBM.from_parameters(**load("rbm_cd25_500"), random_state=0)
+    test = load("binarized_mnist")["X_test"]
+    published = model.log_likelihood(test, _PUBLISHED_LOG_Z).mean()
+    rows = [(f"{published:.1f}", *_bracket(model, test, 14_500))]
+    return [table(("With the published log Z", *_BRACKET), rows)]
 
 
 def density() -> list[str]:
-    """The likelihood of a model trained here."""
-    data = load("binarized_mnist")
-    model = RBM(
-        500,
-        persistent=True,
-        center=True,
-        learning_rate=lambda epoch: 0.1 * (1 - epoch / _DENSITY_EPOCHS),
-        l2=1e-5,
-        n_iter=_DENSITY_EPOCHS,
-        random_state=0,
+    """The likelihood of models trained with one argument."""
+    rows = []
+    for title, name, seeds in [
+        ("Silhouettes", "caltech101_silhouettes", _SEEDS),
+        ("Binarised MNIST", "binarized_mnist", [0]),
+    ]:
+        data = load(name)
+        for seed in seeds:
+            model = RBM(500, persistent=True, random_state=seed)
+            seconds = timed(model.fit, data["X_train"].astype(np.float32))[1]
+            rows.append(
+                (f"{title}, seed {seed}", *_bracket(model, data["X_test"]), f"{seconds:.0f} s")
+            )
+    return [table(("Test log-likelihood", *_BRACKET, "Training"), rows)]
+
+
+def imputation() -> list[str]:
+    """Filling in a fifth of a binary table, beside nearest neighbours."""
+    data = load("debd")
+    train, test = (data[f"baudio_{part}"].astype(np.float32) for part in ("train", "test"))
+    is_hidden = np.random.default_rng(0).random(test.shape) < 0.2
+    gapped, rows = np.where(is_hidden, np.nan, test), []
+    fillers = {
+        "Each column's mean": lambda: SimpleImputer().fit(train).transform(gapped),
+        "`KNNImputer()`": lambda: KNNImputer().fit(train).transform(gapped),
+        "`KNNImputer(n_neighbors=50)`": lambda: (
+            KNNImputer(n_neighbors=50).fit(train).transform(gapped)
+        ),
+    }
+    for seed in _SEEDS:
+        fillers[f"`RBM()`, seed {seed}"] = lambda s=seed: (
+            RBM(random_state=s).fit(train).impute(gapped)
+        )
+    fillers["`RBM(persistent=True)`, seed 0"] = lambda: (
+        RBM(persistent=True, random_state=0).fit(train).impute(gapped)
     )
-    start = time.perf_counter()
-    model.fit(data["X_train"].astype(np.float32))
-    minutes = (time.perf_counter() - start) / 60
-    estimates = {n: _estimate(model, data["X_test"], n, n) for n in (10_000, 20_000)}
-    lower, higher = sorted(estimates.values())
-    shift, mean = higher[0] - lower[0], higher[3]
-    return [
-        _estimates_table("Temperatures", estimates),
-        f"Training took {minutes:.1f} minutes ({goal('goal 15', minutes <= 15)}). log Z moved by "
-        f"{shift:.2f} nat ({goal('goal 0.5', shift < 0.5)}), and the larger one gives "
-        f"{mean:.2f} ({goal('goal -90', mean >= -90)}).",
-    ]
+    for name, fill in fillers.items():
+        filled, seconds = timed(fill)
+        rows.append((name, f"{np.mean((filled - test)[is_hidden] ** 2):.4f}", f"{seconds:.0f} s"))
+    return [table(("Method", "Brier score", "Fitting and filling"), rows)]

@@ -34,6 +34,12 @@ def best_times(*jobs: Job, seconds: float = 3.0) -> list[float]:
     return best
 
 
+def timed(job: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The result of one call, and its seconds."""
+    start = time.perf_counter()
+    return job(*arguments), time.perf_counter() - start
+
+
 def run_watching_fallbacks(job: Job) -> tuple[Any, float]:
     """The job's result, and the share of its rows that fell back to the chain."""
     logger, handler = logging.getLogger("cardinf"), logging.handlers.BufferingHandler(10**6)

@@ -8,16 +8,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.neural_network import BernoulliRBM
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cardinf as ci
-from benchmarks.boltzmann import goal, load, mnist
+from benchmarks.boltzmann import goal, mnist
+from benchmarks.corpora import newsgroups
 from benchmarks.measure import best_times
 from benchmarks.report import machine, results_table
 from benchmarks.workloads import beside_expit
-from rbm import MSRRBM, RBM, CaRBM, datasets
+from rbm import MSRRBM, RBM, CaRBM
 from rbm._experiments.runner.tables import table
 
 _TIMED_EPOCHS, _TRAINED_EPOCHS = 2, 10
@@ -31,17 +31,11 @@ _PARTS = {
         for name in ("multiply_strips", "combine_rows", "compress", "_transpose")
     ),
     "Two sets of marginals and a sample": ("marginals", "samples"),
-    "The weights' step": ("kernels.py:update_weights",),
-    "The visible units' sigmoid": ("units.py:mean",),
+    "The step, from the products": tuple(
+        f"kernels.py:{name}" for name in ("compare", "weigh_means", "update_weights", "update_bias")
+    ),
+    "The visible units' sigmoid": ("bernoulli.py:mean",),
 }
-
-
-def _newsgroups() -> Any:
-    """Which of the commonest words each training post holds."""
-    load("20newsgroups")  # so that the fetcher finds the file, and downloads nothing
-    posts = sparse.csr_matrix(datasets.fetch_20newsgroups().X_train > 0)
-    commonest = np.argsort(-posts.getnnz(axis=0), kind="stable")[:_N_WORDS]
-    return posts[:, np.sort(commonest)].astype(np.float32)
 
 
 def _fits(X: Any, n_components: int, *makers: Callable) -> list[Callable]:
@@ -85,7 +79,7 @@ def _blas() -> str:
 def epochs() -> list[str]:
     """The time of an epoch beside scikit-learn's."""
     on_digits = {
-        "`CaRBM(k=50)`": (partial(CaRBM, k=50), (0.6, 0.9)),
+        "`CaRBM(k=50)`": (partial(CaRBM, k=50), (0.5, 0.9)),
         "`RBM`": (RBM, (0.8, 0.8)),
         "`RBM(persistent=True)`": (partial(RBM, persistent=True), _NO_GOALS),
         "`MSRRBM`": (MSRRBM, (0.9, 0.9)),
@@ -93,7 +87,11 @@ def epochs() -> list[str]:
     on_text = {"`CaRBM(k=100)`": (partial(CaRBM, k=100), (0.5, None))}
     tasks = {
         "MNIST, 784 × 500": (mnist()[0], 500, on_digits),
-        "20 Newsgroups, 5,000 × 1,000": (_newsgroups(), 1000, on_text),
+        "20 Newsgroups, 5,000 × 1,000": (
+            (newsgroups(_N_WORDS).train > 0).astype(np.float32),
+            1000,
+            on_text,
+        ),
     }
     tables, profiles = [], []
     for task, (X, n_components, models) in tasks.items():
