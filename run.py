@@ -46,9 +46,9 @@ def prepare(extras: str, *, wants_torch: bool) -> Path:
         cure = "Could not make a virtual environment. On Debian or Ubuntu, install python3-venv."
         call(sys.executable, "-m", "venv", folder, on_failure=cure)
         call(python, "-m", "pip", "install", "--quiet", "--editable", f".[{extras}]")
-        install_torch = [python, "-m", "pip", "install", "--quiet", TORCH]
+        install_torch = [python, "-m", "pip", "install", "--quiet", TORCH, "pyro-ppl"]
         if wants_torch and subprocess.call(install_torch, stderr=subprocess.DEVNULL):
-            print(f"pip found no {TORCH}, so torch is left out unless you install it in {folder}.")
+            print(f"pip found no {TORCH}; to test it, install torch and pyro-ppl in {folder}.")
         stamp.touch()
     return python
 

@@ -1,6 +1,7 @@
 """Turning what users pass into clean arrays, or into errors that name the cause and the cure."""
 
 import operator
+import sys
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
@@ -20,6 +21,21 @@ _COPIES_PER_UNIT = 8  # how many values are copied in the time of one unit's inf
 
 class InfeasibleError(ValueError):
     """A row's potential and infinite logits allow no state, so it has no distribution."""
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether a value cannot be read now, because it is being traced or is on another device."""
+    if isinstance(value, (int, np.integer)):
+        return False
+    if "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling():
+        return True
+    if type(value).__module__.partition(".")[0] not in ("torch", "jax"):  # JAX's tracers only
+        return False
+    try:
+        np.asarray(value)
+    except (TypeError, RuntimeError):
+        return True
+    return False
 
 
 def as_real_array(value: Any, name: str) -> NDArray[Any]:

@@ -3,12 +3,12 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._checks import as_real_array, broadcast, first_index, frozen_copy, is_boolean
+from ._checks import as_real_array, broadcast, first_index, frozen_copy, is_boolean, is_opaque
 from ._kernels.numerics.arrays import Flags, Floats
 from ._runtime.memory import allocate, require_memory
 
@@ -22,6 +22,8 @@ def _check_bound(value: ArrayLike, name: str) -> Bound:
     if isinstance(value, (int, np.integer)):
         count = int(value)
         return count if abs(count) <= _NO_LIMIT else _NO_LIMIT if count > 0 else -_NO_LIMIT
+    if is_opaque(value):
+        return cast(Bound, value)
     array = as_real_array(value, name)
     require_memory(24 * array.size, name)
     if array.dtype.kind == "f":
@@ -47,6 +49,8 @@ class Bounds:
     ----------
     low, high : int or array of int
         Whole numbers of any dtype, which may lie outside 0..n. Arrays give each row its own.
+        A tensor that is traced, or on an accelerator, is kept as it is for `cardinf.torch` and
+        `cardinf.jax`.
 
     Examples
     --------
@@ -54,12 +58,16 @@ class Bounds:
     True
     """
 
-    __slots__ = ("_high", "_low", "_shape")
+    __slots__ = ("_high", "_is_read", "_low", "_shape")
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
         self._low, self._high = _check_bound(low, "low"), _check_bound(high, "high")
         self._shape: tuple[int, ...] = ()
+        self._is_read = True
         if isinstance(self._low, int) and isinstance(self._high, int) and self._low <= self._high:
+            return
+        if is_opaque(self._low) or is_opaque(self._high):
+            self._is_read = False
             return
         self._shape = broadcast(low=np.shape(self._low), high=np.shape(self._high))
         require_memory(math.prod(self._shape), "the bounds")
@@ -78,9 +86,21 @@ class Bounds:
         """The largest allowed count; 2**62 where there is no limit."""
         return self._high
 
+    def _read(self) -> "Bounds":
+        """The same bounds, checked and in NumPy's own types."""
+        if self._is_read:
+            return self
+        if is_opaque(self._low) or is_opaque(self._high):
+            raise ValueError(
+                "these bounds are traced or on another device, which only the Cardinality of "
+                "cardinf.torch or cardinf.jax takes; give NumPy values, or a table of f"
+            )
+        return Bounds(self._low, self._high)
+
     def _key(self) -> tuple[Any, ...]:
-        ends = np.broadcast_arrays(self._low, self._high)
-        return self._shape, *(end.astype(np.int64).tobytes() for end in ends)
+        own = self._read()
+        ends = np.broadcast_arrays(own._low, own._high)
+        return own._shape, *(end.astype(np.int64).tobytes() for end in ends)
 
     def __eq__(self, other: object) -> bool:
         return self._key() == other._key() if isinstance(other, Bounds) else NotImplemented
@@ -92,6 +112,8 @@ class Bounds:
         return Bounds, (self._low, self._high)
 
     def __repr__(self) -> str:
+        if not self._is_read:
+            return f"between({self._low!r}, {self._high!r})"
         if np.array_equal(self._low, self._high):
             return f"exactly({self._low!r})"
         if np.shape(self._low) == self._shape and np.all(self._high == _NO_LIMIT):
@@ -106,6 +128,8 @@ PotentialLike: TypeAlias = Bounds | ArrayLike | Callable[[NDArray[np.float64]], 
 
 def at_most(k: ArrayLike) -> Bounds:
     """Allow up to `k` units on; an array gives each row its own `k`."""
+    if is_opaque(k):
+        return Bounds(0, k)
     high = _check_bound(k, "k")
     return Bounds(min(0, high) if isinstance(high, int) else high.clip(max=0), high)
 
@@ -170,7 +194,7 @@ def batch_shape_of(potential: Bounds | NDArray[Any] | None) -> tuple[int, ...]:
 def resolve_potential(potential: PotentialLike, n: int) -> Bounds | Floats | None:
     """Check a potential, and turn a callable or a table into a private float64 table."""
     if potential is None or isinstance(potential, Bounds):
-        return potential
+        return potential and potential._read()
     name = "potential"
     if callable(potential):
         require_memory(16 * n, "the table")
@@ -205,7 +229,7 @@ def require_table(array: Any, n: int, name: str) -> None:
 def resolve_event(event: Bounds | ArrayLike, n: int) -> Bounds | Flags:
     """Check a set of counts."""
     if isinstance(event, Bounds):
-        return event
+        return event._read()
     table = None if callable(event) else as_real_array(event, "event")
     if table is None or table.ndim == 0 or table.dtype != np.bool_:
         raise ValueError(

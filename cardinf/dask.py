@@ -21,6 +21,7 @@ from ._checks import InfeasibleError, Shape
 from ._distribution import Method, RngLike
 from ._kernels.numerics.arrays import Integers
 from ._kernels.numerics.random import skip_rows
+from ._potentials import Bounds
 from ._runtime.memory import allocate
 
 __all__ = ["Cardinality"]
@@ -62,6 +63,8 @@ class Cardinality(ShapedAdapter[Any]):
     >>> d.marginals().mean(axis=0).compute()
     array([0.25, 0.25, 0.25, 0.25])
     """
+
+    _methods = "auto", "chain"
 
     def __init__(self, logits: Any, potential: Any = None, *, method: Method = "auto") -> None:
         rows = _as_rows(logits, "logits")
@@ -105,6 +108,10 @@ class Cardinality(ShapedAdapter[Any]):
 
     def _convert(self, value: Any) -> Any:
         return _as_rows(value, "an argument")
+
+    def _convert_bounds(self, bounds: Bounds) -> Any:
+        ends = np.broadcast_arrays((bounds := bounds._read()).low, bounds.high)
+        return self._convert(np.stack(ends, -1))
 
     def _ask(self, name: str, argument: Any = None) -> Any:
         request = Request(name, self._method, strict=True)

@@ -11,10 +11,9 @@ with needing("jax"):
     import jax.numpy as jnp
 
 from . import _checks
-from ._adapters import jax_graph, jax_ops
+from ._adapters import edges, jax_graph, jax_ops
 from ._adapters.base import ShapedAdapter
-from ._adapters.operands import Backend, Request
-from ._distribution import Method
+from ._adapters.operands import Backend, Request, TensorMethod
 from .graph import FactorGraph, Handle
 from .graph._options import Method as GraphMethod
 
@@ -34,18 +33,20 @@ def _as_floats(value: Any, name: str) -> jax.Array:
 class Cardinality(ShapedAdapter[jax.Array]):
     """p(h) ∝ exp(logits·h + f(Σh)), as a pytree with the queries of `cardinf.Cardinality`.
 
-    Results have the dtype of the logits; they are computed on the CPU, and in float32 for half
-    precision. A bad row raises nothing. One with no allowed state gives zero marginals and
-    gradients, and NaN stays within its row.
+    Results have the dtype of the logits, and half precision is computed in float32. A bad row
+    raises nothing. One with no allowed state gives zero marginals and gradients, and NaN stays
+    within its row.
 
     Parameters
     ----------
     logits : array of shape (..., n)
         -inf fixes a unit off, and +inf on.
     potential : Bounds, array of shape (..., n + 1), callable or None
-        A table may be traced, and bounds may not. A callable gets the counts as a NumPy array.
-    method : {"auto", "chain"}
-        As for `cardinf.Cardinality`.
+        Tables and bounds may be traced. A callable gets the counts as a NumPy array.
+    method : {"auto", "chain", "tensor"}
+        "tensor" computes in JAX's own operations, on the logits' device. "auto" does so off the
+        CPU and for export, wherever it can, and otherwise calls the kernels of
+        `cardinf.Cardinality`, as "chain" always does.
 
     Examples
     --------
@@ -54,13 +55,22 @@ class Cardinality(ShapedAdapter[jax.Array]):
     [0.25, 0.25, 0.25, 0.25]
     """
 
-    def __init__(self, logits: Any, potential: Any = None, *, method: Method = "auto") -> None:
+    _odds: jax.Array | None = None  # see `edges`
+
+    def __init__(
+        self, logits: Any, potential: Any = None, *, method: TensorMethod = "auto"
+    ) -> None:
         self._set_up(_as_floats(logits, "logits"), potential, method)
 
     @classmethod
-    def from_probabilities(cls, p: Any, potential: Any = None, *, method: Method = "auto") -> Self:
-        """``Cardinality(logit(p), potential)``. 0 and 1 fix a unit, with no gradient."""
-        return cls(cls._logit(jnp, _as_floats(p, "p")), potential, method=method)
+    def from_probabilities(
+        cls, p: Any, potential: Any = None, *, method: TensorMethod = "auto"
+    ) -> Self:
+        """``Cardinality(logit(p), potential)``, where 0 and 1 fix a unit."""
+        logits, odds = edges.logits_and_odds(jnp, _as_floats(p, "p"))
+        distribution = cls(logits, potential, method=method)
+        distribution._odds = odds
+        return distribution
 
     def mode(self) -> jax.Array:
         """A most probable state. Ties go to the lower count, then the lower index."""
@@ -80,20 +90,20 @@ class Cardinality(ShapedAdapter[jax.Array]):
         marginals = self.marginals()
         return self.sample(key, shape) + (marginals - jax.lax.stop_gradient(marginals))
 
-    def tree_flatten(self) -> tuple[tuple[Any], Method]:
+    def tree_flatten(self) -> tuple[tuple[Any, Any], TensorMethod]:
         """For `jax.tree_util`."""
-        return (self._operands,), self._method
+        return (self._operands, self._odds), self._method
 
     @classmethod
-    def tree_unflatten(cls, method: Method, children: tuple[Any]) -> Self:
+    def tree_unflatten(cls, method: TensorMethod, children: tuple[Any, Any]) -> Self:
         """For `jax.tree_util`, whose leaves need not be arrays."""
         distribution = object.__new__(cls)
-        (distribution._operands,), distribution._method = children, method
+        (distribution._operands, distribution._odds), distribution._method = children, method
         return distribution
 
     @property
     def _backend(self) -> Backend:  # type: ignore[override]
-        return jax_ops.backend(self._method)
+        return jax_ops.backend(Request("", self._method, most=self._most))
 
     def _is_native(self, value: Any) -> bool:
         return isinstance(value, jax.Array)
@@ -101,9 +111,20 @@ class Cardinality(ShapedAdapter[jax.Array]):
     def _convert(self, value: Any) -> jax.Array:
         return jnp.asarray(value)
 
+    def _adopt(self, value: Any) -> Any:
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+        return jnp.asarray(value) if is_traced else value
+
+    def _integers(self, value: Any) -> jax.Array:
+        return jnp.asarray(value, int)
+
     def _ask(self, name: str, argument: Any = None, size: int = 0) -> jax.Array:
-        request = Request(name, self._method, size=size)
-        return jax_ops.ask(request, self._operands.with_argument(argument))
+        request = Request(name, self._method, size=size, most=self._most)
+        result = jax_ops.ask(request, operands := self._operands.with_argument(argument))
+        if name not in edges.QUERIES_WITH_EDGES or not isinstance(self._odds, jax.core.Tracer):
+            return result
+        constants = jax.lax.stop_gradient(jax.tree.map(jax_ops.widened, operands))
+        return result + jax_ops.edge_term(request, constants, self._odds).astype(result.dtype)
 
 
 def log_partition(

@@ -2,21 +2,25 @@
 
 import copy
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from ._adapters.base import needing
 
 with needing("torch"):
     import torch
     from torch import Tensor
+    from torch._dynamo.eval_frame import TorchPatcher
+    from torch.autograd import forward_ad
     from torch.distributions import Distribution, constraints, register_kl
 
 from . import _checks
-from ._adapters import torch_graph, torch_ops
+from ._adapters import edges, torch_graph, torch_ops, torch_tensors
 from ._adapters.base import Adapter
-from ._adapters.operands import Backend, Request
-from ._distribution import Method
+from ._adapters.operands import Backend, Operands, Request, TensorMethod
 from ._potentials import Bounds
 from .graph import FactorGraph, Handle
 from .graph._options import Method as GraphMethod
@@ -24,8 +28,21 @@ from .graph._options import Method as GraphMethod
 __all__ = ["Cardinality", "CardinalityLayer", "log_partition"]
 
 
+def _adopt(value: Any) -> Any:
+    """Lists and NumPy arrays as tensors while compiling, when their values cannot be read."""
+    if isinstance(value, Tensor) or not torch.compiler.is_compiling():
+        return value
+    return torch.as_tensor(value if isinstance(value, np.ndarray) else np.array(value))
+
+
+@torch.compiler.assume_constant_result
+def _validates_by_default() -> bool:
+    """torch's own default, except that a call of `torch.compile` does not switch it off."""
+    return bool(Distribution._validate_args or TorchPatcher.patch.cache_info().currsize)
+
+
 def _as_floats(value: Any, name: str) -> Tensor:
-    if not isinstance(value, Tensor):
+    if not isinstance(value := _adopt(value), Tensor):
         array = _checks.as_real_array(value, name)
         value = torch.from_numpy(array.astype(_checks.result_dtype(array)))
     if value.is_complex():
@@ -34,20 +51,23 @@ def _as_floats(value: Any, name: str) -> Tensor:
     return floats
 
 
-class Cardinality(Adapter[Tensor], Distribution):
+class Cardinality(Distribution, Adapter[Tensor]):
     """p(h) ∝ exp(logits·h + f(Σh)), as a `torch.distributions.Distribution`.
 
-    It has the queries of `cardinf.Cardinality`. Results have the dtype and device of the logits;
-    they are computed on the CPU, and in float32 for half precision.
+    It has the queries of `cardinf.Cardinality`. Results have the dtype and device of the logits,
+    and half precision is computed in float32.
 
     Parameters
     ----------
     logits : Tensor of shape (..., n)
         -inf fixes a unit off, and +inf on.
     potential : Bounds, Tensor or array_like of shape (..., n + 1), callable or None
-        A tensor may require gradients. A callable gets the counts as a float64 tensor.
-    method : {"auto", "chain"}
-        As for `cardinf.Cardinality`.
+        Bounds may hold tensors, and a table may require gradients. A callable gets the counts as
+        a float64 tensor.
+    method : {"auto", "chain", "tensor"}
+        "tensor" computes in torch's own operations, on the logits' device. "auto" does so off the
+        CPU and for export, wherever it can, and otherwise uses the kernels of
+        `cardinf.Cardinality`, as "chain" always does.
     validate_args : bool, optional
         If false, a bad row raises nothing. One with no allowed state gives zero marginals and
         gradients, and NaN stays within its row.
@@ -70,30 +90,35 @@ class Cardinality(Adapter[Tensor], Distribution):
 
     arg_constraints: ClassVar[dict[str, Any]] = {"logits": constraints.real_vector}
     support = constraints.independent(constraints.boolean, 1)
+    _odds: Tensor | None = None  # see `edges`
+    # `Distribution` comes first among the bases, or Pyro's mixin would hide its shapes.
+    entropy, __repr__ = Adapter.entropy, Adapter.__repr__
 
     def __init__(
         self,
         logits: Any,
         potential: Any = None,
         *,
-        method: Method = "auto",
+        method: TensorMethod = "auto",
         validate_args: bool | None = None,
     ) -> None:
         self._set_up(_as_floats(logits, "logits"), potential, method)
         self.potential = potential if self._operands.table is None else self._operands.table
         shapes = torch.Size(self._batch_shape_with()), self.logits.shape[-1:]
         Distribution.__init__(self, *shapes, validate_args=False)
-        self._validate_args = (
-            Distribution._validate_args if validate_args is None else validate_args
-        )
-        # A compiled graph cannot branch on values; there the queries raise instead.
-        if self._validate_args and not torch.compiler.is_compiling():
+        self._validate_args = _validates_by_default() if validate_args is None else validate_args
+        if self._validate_args and torch_tensors.is_readable(self.logits):  # or the queries raise
             self._check_values()
 
     @classmethod
     def from_probabilities(cls, p: Any, potential: Any = None, **options: Any) -> Self:
-        """``Cardinality(logit(p), potential, **options)``. 0 and 1 fix a unit, with no gradient."""
-        return cls(cls._logit(torch, _as_floats(p, "p")), potential, **options)
+        """``Cardinality(logit(p), potential, **options)``, where 0 and 1 fix a unit."""
+        logits, odds = edges.logits_and_odds(torch, p := _as_floats(p, "p"))
+        distribution = cls(logits, potential, **options)
+        is_varied = p.requires_grad or forward_ad._current_level >= 0
+        if is_varied and (not torch_tensors.is_readable(p) or torch._is_any_true(logits.isinf())):
+            distribution._odds = odds
+        return distribution
 
     @property
     def mean(self) -> Tensor:
@@ -113,15 +138,14 @@ class Cardinality(Adapter[Tensor], Distribution):
 
     def log_prob(self, value: Any) -> Tensor:
         """log p(value) for zeros and ones of shape (..., n); -inf for a forbidden state."""
-        return super().log_prob(value)
+        return Adapter.log_prob(self, value)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Exact draws of shape ``sample_shape + (..., n)``, which follow `torch.manual_seed`."""
         shape = tuple(sample_shape) if isinstance(sample_shape, Sequence) else (sample_shape,)
         if any(length < 0 for length in shape):
             raise ValueError(f"sample_shape must hold counts of draws, not {sample_shape!r}")
-        seed = torch.randint(2**62, (1,), device="cpu")
-        return self._shape_draws(self._ask("sample", seed, math.prod(shape)), shape)
+        return self._shape_draws(self._ask("sample", None, math.prod(shape)), shape)
 
     def sample_straight_through(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Exact draws whose gradient is that of the marginals: SIMPLE (Ahmed et al. 2023)."""
@@ -130,7 +154,8 @@ class Cardinality(Adapter[Tensor], Distribution):
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
         """The same distribution over a larger batch, without copying."""
-        expanded = copy.copy(self)
+        expanded: Self = copy.copy(self) if _instance is None else _instance
+        expanded.__dict__ = self.__dict__ | expanded.__dict__
         logits = self.logits.expand(*batch_shape, self._n)
         expanded._operands = self._operands._replace(logits=logits)
         expanded._batch_shape = torch.Size(expanded._batch_shape_with())
@@ -138,7 +163,7 @@ class Cardinality(Adapter[Tensor], Distribution):
 
     @property
     def _backend(self) -> Backend:  # type: ignore[override]
-        return torch_ops.backend(self._method)
+        return torch_ops.backend(Request("", self._method, False, 0, self._most))
 
     def _is_native(self, value: Any) -> bool:
         return isinstance(value, Tensor)
@@ -151,16 +176,37 @@ class Cardinality(Adapter[Tensor], Distribution):
         moved: Tensor = value.to(self.logits.device)
         return moved
 
+    def _adopt(self, value: Any) -> Any:
+        return _adopt(value)
+
+    def _integers(self, value: Any) -> Tensor:
+        if isinstance(value, Tensor):
+            return value.to(self.logits.device, torch.int64)
+        return torch.full((), value, dtype=torch.int64, device=self.logits.device)
+
+    def _convert_index(self, index: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            return super()._convert_index(index)
+        units = torch.arange(self._n, device=self.logits.device)
+        return units if index is None else units[index].reshape(-1)
+
     def _counts_for_callable(self, n: int) -> Tensor:
-        return self._convert(torch.arange(n + 1, dtype=torch.float64, device="cpu"))
+        device = self.logits.device
+        return torch.arange(n + 1, dtype=torch_tensors.widest_dtype(device), device=device)
 
     def _ask(self, name: str, argument: Any = None, size: int = 0) -> Tensor:
-        request = Request(name, self._method, self._validate_args, size)
-        return torch_ops.ask(request, self._operands.with_argument(argument))
+        request = Request(name, self._method, self._validate_args, size, self._most)
+        result = torch_ops.ask(request, operands := self._operands.with_argument(argument))
+        if self._odds is None or name not in edges.QUERIES_WITH_EDGES:
+            return result
+        parts = (None if part is None else torch_ops.widened(part.detach()) for part in operands)
+        term: Tensor = edges.edge_term(self._backend, name, Operands(*parts), self._odds)
+        return result + term.to(result.dtype)
 
     def _check_values(self) -> None:
         logits, table = self._operands[:2]
-        if logits.numel() and not torch._is_all_true(~logits.detach().max().isnan()):
+        # A sum is the quickest test, but is NaN for infinities of both signs too.
+        if torch._is_any_true(logits.detach().sum().isnan()) and torch._is_any_true(logits.isnan()):
             raise ValueError(
                 "logits contain NaN; to switch a unit off use -inf, and to let NaN through pass "
                 "validate_args=False"
@@ -175,12 +221,17 @@ def _(p: Cardinality, q: Cardinality) -> Tensor:
 
 
 class CardinalityLayer(torch.nn.Module):
-    """The marginals as a nonlinearity: a sigmoid whose units compete.
+    """The marginals as a nonlinearity, a sigmoid whose units compete; or a trainable top-k.
 
     Parameters
     ----------
     potential
         As for `Cardinality`. A `Parameter` or a module is learned; other tensors are buffers.
+    dim : int, default=-1
+        The axis along which units compete. A potential's batch axes are the remaining ones.
+    hard : bool, default=False
+        If false, the output is the marginals, which are dense. If true it is zeros and ones: in
+        training an exact draw that carries the marginals' gradient, and after `eval()` the mode.
     method, validate_args
         As for `Cardinality`.
 
@@ -189,13 +240,24 @@ class CardinalityLayer(torch.nn.Module):
     >>> import cardinf as ci
     >>> CardinalityLayer(ci.exactly(1))(torch.zeros(4))
     tensor([0.2500, 0.2500, 0.2500, 0.2500])
+    >>> CardinalityLayer(ci.exactly(2), hard=True).eval()(torch.tensor([0.1, 3.0, -1.0, 2.0]))
+    tensor([0., 1., 0., 1.])
     """
 
+    dim, hard = -1, False  # for layers that were pickled without them
+
     def __init__(
-        self, potential: Any = None, *, method: Method = "auto", validate_args: bool | None = None
+        self,
+        potential: Any = None,
+        *,
+        dim: int = -1,
+        hard: bool = False,
+        method: TensorMethod = "auto",
+        validate_args: bool | None = None,
     ) -> None:
         super().__init__()
-        _checks.check_choice(method, "method", "auto", "chain")
+        _checks.check_choice(method, "method", *Cardinality._methods)
+        self.dim, self.hard = operator.index(dim), hard
         self.method, self.validate_args = method, validate_args
         if isinstance(potential, Tensor) and not isinstance(potential, torch.nn.Parameter):
             self.register_buffer("potential", potential)
@@ -203,14 +265,25 @@ class CardinalityLayer(torch.nn.Module):
             self.potential: Any = potential
 
     def forward(self, logits: Tensor, potential: Any = None) -> Tensor:
-        """The marginals, under `potential` if it is given and else under the layer's own."""
+        """The output, under `potential` if it is given and else under the layer's own."""
         potential = self.potential if potential is None else potential
         options: dict[str, Any] = {"method": self.method, "validate_args": self.validate_args}
-        return Cardinality(logits, potential, **options).marginals()
+        d = Cardinality(_moved(_as_floats(logits, "logits"), self.dim, -1), potential, **options)
+        if not self.hard:
+            output = d.marginals()
+        else:
+            output = d.sample_straight_through() if self.training else d.mode
+        # From the end, since a potential may add batch axes in front.
+        return _moved(output, -1, self.dim - d.logits.ndim if self.dim >= 0 else self.dim)
 
     def extra_repr(self) -> str:
-        """The potential, if it is bounds."""
-        return repr(self.potential) if isinstance(self.potential, Bounds) else ""
+        """The potential, if it is bounds, and the options that are not the defaults."""
+        parts = [repr(self.potential)] if isinstance(self.potential, Bounds) else []
+        return ", ".join(parts + [f"dim={self.dim}"] * (self.dim != -1) + ["hard=True"] * self.hard)
+
+
+def _moved(tensor: Tensor, source: int, target: int) -> Tensor:
+    return tensor if source == target else tensor.movedim(source, target)
 
 
 def log_partition(

@@ -4,7 +4,6 @@ Values are not checked here, since they may be traced or lazy.
 """
 
 import contextlib
-import math
 from collections.abc import Iterator
 from typing import Any, Generic, Literal, Self
 
@@ -13,9 +12,8 @@ from numpy.typing import ArrayLike
 
 from .. import _checks
 from .._checks import Shape
-from .._distribution import Method
 from .._potentials import Bounds, require_table, resolve_event, resolve_potential
-from .operands import Array, Backend, Operands, counts_within, dense_table, pack
+from .operands import NO_LIMIT, Array, Backend, Operands, TensorMethod, dense_table, pack, pair_up
 
 
 @contextlib.contextmanager
@@ -45,8 +43,10 @@ class Adapter(Generic[Array]):
     """A cardinality distribution over another library's arrays."""
 
     _backend: Backend
-    _method: Method
+    _method: TensorMethod
     _operands: Operands[Any]
+    _methods: tuple[str, ...] = "auto", "chain", "tensor"
+    _most = NO_LIMIT  # an upper bound that is known without reading an array
 
     def __repr__(self) -> str:
         logits = self._operands.logits
@@ -66,15 +66,24 @@ class Adapter(Generic[Array]):
     def _counts_for_callable(self, n: int) -> Any:
         return np.arange(n + 1.0)
 
-    def _set_up(self, logits: Any, potential: Any, method: Method) -> None:
-        _checks.check_choice(method, "method", "auto", "chain")
+    def _adopt(self, value: Any) -> Any:
+        """Other data as a native array, where it could not be checked as it is."""
+        return value
+
+    def _integers(self, value: Any) -> Any:
+        """An integer or a native array, as the library's integers beside the logits."""
+        raise NotImplementedError
+
+    def _set_up(self, logits: Any, potential: Any, method: TensorMethod) -> None:
+        _checks.check_choice(method, "method", *self._methods)
         _checks.require_unit_axis(logits, "logits")
         self._method, self._operands, n = method, Operands(logits), logits.shape[-1]
         if callable(potential):
             potential = potential(self._counts_for_callable(n))
         if isinstance(potential, Bounds):
             self._operands = Operands(logits, None, self._convert_bounds(potential))
-        elif self._is_native(potential):
+            self._most = min(potential.high, n) if isinstance(potential.high, int) else NO_LIMIT
+        elif potential is not None and self._is_native(potential := self._adopt(potential)):
             require_table(potential, n, "potential")
             self._operands = Operands(logits, self._convert(potential))
         elif potential is not None:
@@ -82,10 +91,20 @@ class Adapter(Generic[Array]):
         self._batch_shape_with()
 
     def _convert_bounds(self, bounds: Bounds) -> Any:
-        low, high, most = bounds.low, bounds.high, self._n + 1
+        xp, low, high = self._backend.xp, bounds.low, bounds.high
         if isinstance(low, int) and isinstance(high, int):
-            return self._convert([min(max(low, -1), 2**31 - 1), min(max(high, -1), 2**31 - 1)])
-        return self._convert(np.stack(np.broadcast_arrays(low, high), -1).clip(-1, most))
+            return xp.stack([self._integers(min(max(end, -1), NO_LIMIT)) for end in (low, high)])
+        return pair_up(xp, self._convert_end(low, xp.ceil), self._convert_end(high, xp.floor))
+
+    def _convert_end(self, end: Any, inwards: Any) -> Any:
+        """One bound for each row. Fractions cannot be refused here, so they keep their meaning."""
+        if isinstance(end, int):
+            return self._integers(min(max(end, -1), NO_LIMIT))
+        if not self._is_native(end := self._adopt(end)):
+            return self._convert(np.clip(end, -1, NO_LIMIT))
+        if "float" in str(end.dtype):
+            end = self._backend.xp.nan_to_num(inwards(end), nan=-1).clip(-1, self._n + 1)
+        return self._integers(end).clip(-1, NO_LIMIT)
 
     @property
     def _n(self) -> int:
@@ -98,7 +117,7 @@ class Adapter(Generic[Array]):
         return batch_shape_of(logits=logits, potential=potential, **argument)
 
     def _per_unit(self, value: Any, name: str) -> Any:
-        if not self._is_native(value):
+        if not self._is_native(value := self._adopt(value)):
             value = _checks.as_real_array(value, name)
             if not value.dtype.isnative or value.itemsize > 8:  # only NumPy has these
                 value = value.astype(_checks.result_dtype(value))
@@ -111,13 +130,6 @@ class Adapter(Generic[Array]):
         moved = draws[None].swapaxes(0, -2)[..., 0, :]  # torch cannot map `moveaxis`
         shaped: Array = moved.reshape((*shape, *moved.shape[1:]))
         return shaped
-
-    @staticmethod
-    def _logit(xp: Any, p: Any) -> Any:
-        """Infinite at 0 and 1, with a gradient of 0 there instead of NaN."""
-        inner = xp.where((p == 0) | (p == 1), 0.5, p)
-        logits = xp.log(inner) - xp.log1p(-inner)
-        return xp.where(p == 0, -math.inf, xp.where(p == 1, math.inf, logits))
 
     @property
     def logits(self) -> Array:
@@ -152,8 +164,9 @@ class Adapter(Generic[Array]):
     def count_log_prob(self, event: Any) -> Array:
         """log P(Σh in event), for `Bounds` or a boolean table of shape (..., n + 1)."""
         if isinstance(event, Bounds):
-            event = counts_within(self._backend, self.logits, self._convert_bounds(event))
-        elif not self._is_native(event):
+            self._batch_shape_with(event=(pairs := self._convert_bounds(event)))
+            return self._ask("bounds_log_prob", pairs)
+        if not self._is_native(event := self._adopt(event)):
             event = self._convert(resolve_event(event, self._n))
         elif not _checks.is_boolean(event) or tuple(event.shape[-1:]) != (self._n + 1,):
             raise ValueError(
@@ -184,7 +197,10 @@ class Adapter(Generic[Array]):
 
     def covariance(self, index: ArrayLike | slice | None = None) -> Array:
         """The covariance of the m indexed units, or all, (..., m, m). It has no gradient."""
-        return self._ask("covariance", self._convert(_checks.check_index(index, self._n)))
+        return self._ask("covariance", self._convert_index(index))
+
+    def _convert_index(self, index: Any) -> Any:
+        return self._convert(_checks.check_index(index, self._n))
 
     def marginals_vjp(
         self, cotangent: Any, *, wrt: Literal["logits", "potential"] = "logits"

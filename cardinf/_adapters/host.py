@@ -60,7 +60,7 @@ def _forgive(request: Request, operands: Operands[NDArray[Any]]) -> NDArray[Any]
         is_infeasible = is_infeasible | (is_void := _is_infeasible(query.other(d, argument)))
         argument = np.where(is_void[..., None], 0, argument)
     table = np.where(is_infeasible[..., None], 0, potential_table(d.potential, logits.shape[-1]))
-    result = _ask(request, Cardinality(logits, table, method=request.method), argument)
+    result = _ask(request, distribution(Operands(logits, table), request.method), argument)
     by_row = (..., *[None] * len(query.axes))
     result = np.where(is_infeasible[by_row], query.if_infeasible, result)
     return np.where(np.asarray(is_invalid)[by_row], np.nan, result)

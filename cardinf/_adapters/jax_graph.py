@@ -14,7 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from ..graph import FactorGraph
 from .graphs import NO_SECOND_DERIVATIVE, GraphCall
-from .jax_ops import widened
+from .jax_ops import varying_alike, widened
 
 
 def _is_differentiable(call: GraphCall, index: int, array: Any) -> bool:
@@ -39,7 +39,8 @@ def _call(call: GraphCall, wanted: tuple[int, ...], arrays: list[Any]) -> Any:
         return [jnp.asarray(each) for each in answer(arrays)]
     batch, shapes = call.batch_shape(arrays), [(), *(call.shapes[i] for i in wanted)]
     results = [jax.ShapeDtypeStruct(batch + shape, dtype) for shape in shapes]
-    return jax.pure_callback(answer, results, arrays, vmap_method="expand_dims")
+    found = jax.pure_callback(answer, results, arrays, vmap_method="expand_dims")
+    return varying_alike((found, arrays))[0]
 
 
 _value = jax.custom_jvp(lambda call, arrays: _call(call, (), arrays)[0], nondiff_argnums=(0,))
@@ -72,5 +73,5 @@ def log_partition(graph: FactorGraph, parameters: Any, evidence: Any, method: An
     """Answer in at least float32, and return the dtype of the parameters."""
     call = GraphCall(graph, method, strict=False)
     arrays = call.take(parameters, evidence, jax.Array, lambda n: np.arange(float(n)))
-    result: jax.Array = _value(call, [widened(array) for array in arrays])
+    result: jax.Array = _value(call, varying_alike([widened(array) for array in arrays]))
     return result.astype(_dtype_of(call, arrays))

@@ -1,81 +1,155 @@
-"""The queries as JAX callbacks, with their derivatives.
+"""The queries as a JAX primitive, with its derivatives.
 
-A callback cannot be transposed. A scalar query's tangent is a plain product with its gradient, so
-it works in both modes; the others have reverse mode only.
+A primitive chooses its route when it is compiled, which is when the device is known. The tangent of
+a scalar query is a plain product with its gradient. That of any other is a second, linear
+primitive, whose transpose is the gradient formula.
 """
 
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
-from . import host
+from . import edges, host, jax_routes
 from .operands import Backend, Operands, Request, aligned, unbroadcast
-from .queries import QUERIES, vjp
+from .queries import QUERIES, jvp, require_derivative, vjp
+from .tensor import route
+
+_WITH_FLOAT64 = {"cpu", "cuda", "rocm"}
+# The first takes the operands. The second takes them, the value, and the three operands' tangents.
+_query, _tangent = Primitive("cardinf_query"), Primitive("cardinf_tangent")
+
+Slots = tuple[bool, ...]  # which of a primitive's arguments are there
 
 
-def _on_host(request: Request, operands: Operands[Any]) -> Any:
-    return host.answer(request, jax.tree.map(np.asarray, operands))
+def _bind(primitive: Primitive, request: Request, parts: Sequence[Any], n_mapped: int = 0) -> Any:
+    arrays, slots = [p for p in parts if p is not None], tuple(p is not None for p in parts)
+    return primitive.bind(*arrays, request=request, slots=slots, n_mapped=n_mapped)
 
 
-def _call(request: Request, operands: Operands[Any]) -> Any:
-    batch = jnp.broadcast_shapes(*(part.shape[:-1] for part in operands if part is not None))
-    result = jax.ShapeDtypeStruct(batch + host.row_shape(request, operands), operands.logits.dtype)
-    # One call for each key gives the draws that a loop would.
-    mapping = "sequential" if QUERIES[request.name].is_random else "expand_dims"
-    return jax.pure_callback(partial(_on_host, request), result, operands, vmap_method=mapping)
+def _spread(arrays: Sequence[Any], slots: Slots) -> list[Any]:
+    remaining = iter(arrays)
+    return [next(remaining) if is_there else None for is_there in slots]
 
 
-def _needs(request: Request, is_perturbed: Operands[Any]) -> tuple[bool, bool, bool]:
-    needs = bool(is_perturbed.logits), bool(is_perturbed.table), bool(is_perturbed.argument)
-    query = QUERIES[request.name]
-    if (any(needs[:2]) and not query.in_distribution) or (needs[2] and not query.in_argument):
-        raise NotImplementedError(query.refusal.format(request.name))
-    return needs
+def _run(primitive: Primitive) -> Callable[..., Any]:
+    """Outside `jit`, a primitive is compiled once for each shape."""
+    compiled = jax.jit(primitive.bind, static_argnames=("request", "slots", "n_mapped"))
+
+    def run(*arrays: Any, **options: Any) -> Any:
+        with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):  # they recurse
+            return compiled(*arrays, **options)
+
+    return run
 
 
-_scalar = jax.custom_jvp(_call, nondiff_argnums=(0,))
-_vector = jax.custom_vjp(_call, nondiff_argnums=(0,))
+def _type_of_result(*types: Any, request: Request, slots: Slots, n_mapped: int) -> Any:
+    """From a stand-in, so that JAX works out how the result is spread over devices."""
+
+    def stand_in(*arrays: Any) -> Any:
+        shape = host.row_shape(request, Operands(*_spread(arrays, slots)[:4]))
+        rows = reduce(jnp.logical_or, (array.any(-1) for array in arrays)).astype(types[0].dtype)
+        return jnp.broadcast_to(rows[(..., *[None] * len(shape))], (*rows.shape, *shape))
+
+    return jax.make_jaxpr(stand_in)(*types).out_avals[0]
 
 
-def _scalar_jvp(request: Request, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    (operands,), (tangent,) = primals, tangents
-    moves = [part is not None and not isinstance(part, SymbolicZero) for part in tangent]
-    value, needs = _scalar(request, operands), _needs(request, Operands(*moves))
-    query, change = QUERIES[request.name], jnp.zeros_like(value)
-    found = vjp(query, backend(request.method), operands, value, jnp.ones_like(value), needs)
-    for gradient, part in zip(found, (*tangent[:2], tangent.argument), strict=True):
-        if gradient is not None:
-            change += (gradient * part).sum(-1).astype(value.dtype)
-    return value, change
+def _map(
+    primitive: Primitive, arrays: Any, axes: Any, *, request: Request, slots: Slots, n_mapped: int
+) -> tuple[Any, int]:
+    fronts = [
+        array[None] if axis is None else jnp.moveaxis(array, axis, 0)
+        for array, axis in zip(arrays, axes, strict=True)
+    ]
+    n_mapped += QUERIES[request.name].is_random  # the others simply broadcast
+    return _bind(primitive, request, _spread(fronts, slots), n_mapped), 0
 
 
-def _vector_forward(request: Request, wrapped: Any) -> tuple[Any, Any]:
-    operands = jax.custom_derivatives.custom_vjp_primal_tree_values(wrapped)
-    value = _vector(request, operands)
-    # Only the structure of what is saved stays static.
-    marks = [() if part is not None and part.perturbed else None for part in wrapped]
-    return value, (operands, value, marks)
+def _with_a_seed_each(compute: Callable[..., Any], n_mapped: int, operands: Operands[Any]) -> Any:
+    if not n_mapped:
+        return compute(operands)
+    size = jnp.broadcast_shapes(*(part.shape[:1] for part in operands if part is not None))
+    whole = jax.tree.map(lambda part: jnp.broadcast_to(part, size + part.shape[1:]), operands)
+    return jax.vmap(partial(_with_a_seed_each, compute, n_mapped - 1))(whole)
 
 
-def _vector_backward(request: Request, saved: Any, cotangent: Any) -> tuple[Any]:
-    operands, value, marks = saved
-    if isinstance(cotangent, SymbolicZero):
-        return (Operands(None),)
-    needs = _needs(request, Operands(*(mark is not None for mark in marks)))
-    found = vjp(QUERIES[request.name], backend(request.method), operands, value, cotangent, needs)
-    in_logits, in_table, in_argument = (
-        None if gradient is None else unbroadcast(gradient, part).astype(part.dtype)
-        for gradient, part in zip(found, (*operands[:2], operands.argument), strict=True)
+def _lower_query(context: Any, *values: Any, request: Request, slots: Slots, n_mapped: int) -> Any:
+    module = context.module_context
+    platforms = set(context.platforms or module.platforms)
+    is_export = module.lowering_parameters.for_export
+    operands = Operands(*_spread(context.avals_in, slots))
+    is_taken = route.is_taken(request, operands, is_export or platforms != {"cpu"})
+    compute = partial(jax_routes.on_device if is_taken else jax_routes.on_host, request)
+
+    def answer(*arrays: Any) -> Any:
+        return _with_a_seed_each(compute, n_mapped, Operands(*_spread(arrays, slots)))
+
+    # An export's symbolic lengths must keep the width that they have outside.
+    widens = is_taken and platforms <= _WITH_FLOAT64 and not is_export
+    with jax.enable_x64(jax.config.jax_enable_x64 or widens):
+        return mlir.lower_fun(answer, multiple_results=False)(context, *values)
+
+
+def _query_jvp(arrays: Any, tangents: Any, *, request: Request, slots: Slots, n_mapped: int) -> Any:
+    operands, query = Operands(*_spread(arrays, slots)), QUERIES[request.name]
+    logits, table, _, argument = _spread(
+        [None if type(t) is ad.Zero else t for t in tangents], slots
     )
-    return (Operands(in_logits, in_table, None, in_argument),)
+    value, moves = _bind(_query, request, operands, n_mapped), (logits, table, argument)
+    if query.axes:
+        saved = value if query.uses_value else None
+        return value, _bind(_tangent, request, (*operands, saved, *moves))
+    change = jvp(request.name, backend(request), operands, value, moves)
+    return value, change.astype(value.dtype)
 
 
-_scalar.defjvp(_scalar_jvp, symbolic_zeros=True)
-_vector.defvjp(_vector_forward, _vector_backward, symbolic_zeros=True)
+def _evaluate_tangent(*arrays: Any, request: Request, slots: Slots, n_mapped: int) -> Any:
+    parts = _spread(arrays, slots)
+    change = jvp(request.name, backend(request), Operands(*parts[:4]), parts[4], parts[5:])
+    return change.astype(parts[0].dtype)
+
+
+def _transpose(cotangent: Any, *arrays: Any, request: Request, slots: Slots, n_mapped: int) -> Any:
+    if type(cotangent) is ad.Zero:
+        return [None] * len(arrays)
+    parts = _spread(arrays, slots)
+    needs = [ad.is_undefined_primal(move) for move in parts[5:]]
+    require_derivative(request.name, needs)
+    operands = Operands(*parts[:4])
+    found = vjp(QUERIES[request.name], backend(request), operands, parts[4], cotangent, needs)
+    fitted = [
+        unbroadcast(gradient, move.aval).astype(move.aval.dtype) if is_needed else None
+        for gradient, move, is_needed in zip(found, parts[5:], needs, strict=True)
+    ]
+    return [part for part, is_there in zip([None] * 5 + fitted, slots, strict=True) if is_there]
+
+
+def _tangent_jvp(
+    arrays: Any, tangents: Any, *, request: Request, slots: Slots, n_mapped: int
+) -> Any:
+    """Through the forward formula, if there is one."""
+    moving = [i for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero]
+
+    def evaluate(*moved: Any) -> Any:
+        given = dict(enumerate(arrays)) | dict(zip(moving, moved, strict=True))
+        return _evaluate_tangent(*given.values(), request=request, slots=slots, n_mapped=n_mapped)
+
+    return jax.jvp(evaluate, [arrays[i] for i in moving], [tangents[i] for i in moving])
+
+
+for _each in _query, _tangent:
+    _each.def_abstract_eval(_type_of_result)
+    batching.primitive_batchers[_each] = partial(_map, _each)
+_query.def_impl(_run(_query))
+_tangent.def_impl(_evaluate_tangent)
+mlir.register_lowering(_query, _lower_query, cacheable=False)
+mlir.register_lowering(_tangent, mlir.lower_fun(_evaluate_tangent, False), cacheable=False)
+ad.primitive_jvps[_query], ad.primitive_jvps[_tangent] = _query_jvp, _tangent_jvp
+ad.primitive_transposes[_tangent] = _transpose
 
 
 def widened(part: Any) -> Any:
@@ -84,21 +158,42 @@ def widened(part: Any) -> Any:
     return part.astype(jnp.float32) if is_narrow else part
 
 
+def varying_alike(arrays: Any) -> Any:
+    """Under `shard_map`, the arrays marked as varying over the devices wherever one of them does.
+
+    Only then is the gradient of a shared array summed over the devices.
+    """
+    leaves = jax.tree.leaves(arrays)
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return arrays
+    either = reduce(jnp.logical_or, (leaf.ravel()[:0].any() for leaf in leaves))
+    return jax.tree.map(lambda leaf: jnp.where(either, leaf, leaf), arrays)
+
+
 def ask(request: Request, operands: Operands[Any]) -> jax.Array:
     """Answer a query in at least float32, and return the dtype of the logits."""
-    wide = jax.tree.map(widened, aligned(operands))
-    result: jax.Array
-    if (query := QUERIES[request.name]).is_state:
-        result = _call(request, jax.lax.stop_gradient(wide))
-    else:
-        result = (_vector if query.axes else _scalar)(request, wide)
+    route.is_taken(request, operands, False)  # a refusal should not wait for the compiler
+    wide = varying_alike(jax.tree.map(widened, aligned(operands)))
+    if QUERIES[request.name].is_state:
+        wide = jax.lax.stop_gradient(wide)
+    result: jax.Array = _bind(_query, request, wide)
     return result.astype(operands.logits.dtype)
 
 
-def backend(method: Any) -> Backend:
-    """JAX, for the gradient formulas."""
+@partial(jax.jit, static_argnums=0)
+def edge_term(request: Request, operands: Operands[Any], odds: Any) -> Any:
+    """`edges.edge_term`, which costs nothing unless some unit is fixed."""
+    term = partial(edges.edge_term, backend(request), request.name, operands)
+    shape = jax.eval_shape(term, odds)
+    return jax.lax.cond(
+        jnp.isinf(operands.logits).any(), term, lambda _: jnp.zeros_like(shape), odds
+    )
+
+
+def backend(request: Request) -> Backend:
+    """JAX, for the gradient formulas of a request."""
     return Backend(
         jnp,
-        lambda name, operands: ask(Request(name, method), operands),
+        lambda name, operands: ask(request.following(name), operands),
         lambda logits: jnp.arange(logits.shape[-1] + 1),
     )

@@ -4,15 +4,18 @@ Each has batch axes that broadcast, and one axis of its own.
 """
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._distribution import Cardinality, Method
+from .._distribution import Cardinality
 from .._potentials import Bounds, potential_table
 
 Array = TypeVar("Array")
+TensorMethod: TypeAlias = Literal["auto", "chain", "tensor"]
+
+NO_LIMIT = 2**31 - 1  # JAX's integers have 32 bits
 
 
 class Operands(NamedTuple, Generic[Array]):
@@ -32,9 +35,14 @@ class Request(NamedTuple):
     """All of a query that is not an array."""
 
     name: str
-    method: Method = "auto"
+    method: TensorMethod = "auto"
     strict: bool = False
     size: int = 0  # how many draws
+    most: int = NO_LIMIT  # no row's upper bound is above it, if there are bounds
+
+    def following(self, name: str) -> "Request":
+        """Another query of the same distribution, for a gradient formula."""
+        return Request(name, self.method, False, 0, self.most)
 
 
 class Backend(NamedTuple):
@@ -55,16 +63,26 @@ def aligned(operands: Operands[Any]) -> Operands[Any]:
     return Operands(*parts)
 
 
-def distribution(operands: Operands[NDArray[Any]], method: Method) -> Cardinality:
+def as_bounds(pairs: NDArray[Any]) -> Bounds:
+    """From an array of shape (..., 2). Plain integers are quicker to check."""
+    return Bounds(*(pairs.flat if pairs.size == 2 else np.moveaxis(pairs, -1, 0)))
+
+
+def pair_up(xp: Any, low: Any, high: Any) -> Any:
+    """Bounds as one array. Those that allow no count become -1 to -1."""
+    is_empty = low > high
+    return xp.stack([xp.where(is_empty, -1, low), xp.where(is_empty, -1, high)], -1)
+
+
+def distribution(operands: Operands[NDArray[Any]], method: TensorMethod) -> Cardinality:
     """The distribution that the operands describe."""
     logits, table, bounds, _ = operands
     potential: Any = table
     if bounds is not None:
-        # Plain integers are quicker to check.
-        potential = Bounds(*(bounds.flat if bounds.size == 2 else np.moveaxis(bounds, -1, 0)))
+        potential = as_bounds(bounds)
         if table is not None:
             potential = table + potential_table(potential, logits.shape[-1])
-    return Cardinality(logits, potential, method=method)
+    return Cardinality(logits, potential, method="chain" if method == "chain" else "auto")
 
 
 def counts_within(backend: Backend, logits: Any, bounds: Any) -> Any:

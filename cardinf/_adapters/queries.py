@@ -16,12 +16,13 @@ from .._distribution import Cardinality
 from .._engine.log_marginals import log_marginals_vjp
 from .._kernels.numerics.arrays import Flags, Floats
 from .._potentials import potential_table
-from .operands import Backend, Operands, dense_table, pack
+from .operands import Backend, Operands, as_bounds, dense_table, pack, pair_up
 
 # In the logits, the table and the argument: which gradients are needed, and those or None.
 Needs: TypeAlias = Sequence[bool]
 Gradients: TypeAlias = Sequence[Any]
 
+_LARGEST = float(LARGEST_COTANGENT)
 _TOO_HIGH = (
     "cardinf has second derivatives of log_partition, log_prob and count_log_prob, and first "
     "derivatives of its other queries; this needs a higher one, so use finite differences"
@@ -39,7 +40,8 @@ class Query(NamedTuple):
     other: Callable[[Cardinality, Any], Cardinality] | None = None  # if the argument describes one
     # With no axes it gives each row's gradient, and otherwise takes a cotangent too.
     derivative: Callable[..., Gradients] | None = None
-    in_distribution: bool = False  # whether that covers the logits and the table
+    tangent: Callable[..., Any] | None = None  # forward mode, for a query with axes
+    in_distribution: bool = False  # whether those cover the logits and the table
     in_argument: bool = False
     uses_value: bool = False  # whether it reads the result
     refusal: str = _TOO_HIGH  # the message for any other derivative, given the query's name
@@ -68,11 +70,30 @@ def vjp(
     return [None if part is None else cotangent[..., None] * part for part in found]
 
 
+def require_derivative(name: str, needs: Needs) -> None:
+    """Raise if a query lacks a needed derivative."""
+    query = QUERIES[name]
+    if (any(needs[:2]) and not query.in_distribution) or (needs[2] and not query.in_argument):
+        raise NotImplementedError(query.refusal.format(name))
+
+
+def jvp(name: str, backend: Backend, operands: Operands[Any], value: Any, moves: Gradients) -> Any:
+    """The change in a value as the logits, the table and the argument move, or stay if None."""
+    query, needs = QUERIES[name], [move is not None for move in moves]
+    require_derivative(name, needs)
+    if query.tangent is not None:
+        return query.tangent(backend, operands, value, moves)
+    if query.axes or query.derivative is None:
+        raise NotImplementedError(f"{name} has no forward-mode derivative; use reverse mode")
+    pairs = zip(query.derivative(backend, operands, value, needs), moves, strict=True)
+    return sum((gradient * move).sum(-1) for gradient, move in pairs if move is not None)
+
+
 def _means(backend: Backend, operands: Operands[Any], needs: Needs) -> list[Any]:
     own = operands.with_argument(None)
     return [
         backend.ask("marginals", own) if needs[0] else None,
-        backend.xp.exp(backend.ask("count_log_pmf", own)) if needs[1] else None,
+        backend.ask("count_pmf", own) if needs[1] else None,
     ]
 
 
@@ -105,8 +126,22 @@ def _of_log_prob(backend: Backend, operands: Operands[Any], value: Any, needs: N
 def _of_event(backend: Backend, operands: Operands[Any], value: Any, needs: Needs) -> Gradients:
     xp, (logits, table, bounds, event) = backend.xp, operands
     within = xp.where(event, 0.0 if table is None else table, -xp.inf)
-    given = _means(backend, Operands(logits, within, bounds), needs)
-    return _zero_where(xp, xp.isinf(value), *_less(given, _means(backend, operands, needs)), None)
+    return _of_condition(backend, operands, Operands(logits, within, bounds), value, needs)
+
+
+def _of_bounds(backend: Backend, operands: Operands[Any], value: Any, needs: Needs) -> Gradients:
+    xp, (logits, table, bounds, event) = backend.xp, operands
+    if bounds is not None and event is not None:
+        low = xp.maximum(bounds[..., 0], event[..., 0])
+        event = pair_up(xp, low, xp.minimum(bounds[..., 1], event[..., 1]))
+    return _of_condition(backend, operands, Operands(logits, table, event), value, needs)
+
+
+def _of_condition(
+    backend: Backend, operands: Operands[Any], given: Operands[Any], value: Any, needs: Needs
+) -> Gradients:
+    found = _less(_means(backend, given, needs), _means(backend, operands, needs))
+    return _zero_where(backend.xp, backend.xp.isinf(value), *found, None)
 
 
 def _of_entropy(backend: Backend, operands: Operands[Any], _: Any, needs: Needs) -> Gradients:
@@ -120,7 +155,8 @@ def _of_divergence(
 ) -> Gradients:
     xp, n, other = backend.xp, operands.logits.shape[-1], operands.argument
     assert other is not None
-    score = pack(xp, operands.logits, dense_table(backend, operands)) - other
+    own = pack(xp, operands.logits, dense_table(backend, operands))
+    score = xp.where(xp.isinf(own), 0.0, own) - xp.where(xp.isinf(other), 0.0, other)
     in_own = _ask_both(backend, "score", operands.with_argument(score), needs)
     if not needs[2]:
         return _zero_where(xp, xp.isinf(value), *in_own, None)
@@ -143,9 +179,41 @@ def _of_log_marginals(
     return *_ask_both(backend, "log_vjp", operands.with_argument(g), needs), None
 
 
-def _of_vjp(backend: Backend, operands: Operands[Any], _: Any, needs: Needs, g: Any) -> Gradients:
-    """The covariance is symmetric."""
-    return None, None, backend.ask("vjp_in_logits", operands.with_argument(g)) if needs[2] else None
+def _of_pmf(backend: Backend, operands: Operands[Any], pmf: Any, needs: Needs, g: Any) -> Gradients:
+    in_logits = backend.ask("pmf_vjp", operands.with_argument(g)) if needs[0] else None
+    return in_logits, _deviations(pmf, g) if needs[1] else None, None
+
+
+def _deviations(pmf: Any, by_count: Any) -> Any:
+    """The covariance of the one-hot count with a function of the count."""
+    return pmf * (by_count - (pmf * by_count).sum(-1)[..., None])
+
+
+def _ask_along(backend: Backend, name: str, operands: Operands[Any], move: Any) -> Any:
+    return 0.0 if move is None else backend.ask(name, operands.with_argument(move))
+
+
+# The Jacobian of the means is a covariance, so their tangents use the gradients' own queries.
+def _along_marginals(backend: Backend, operands: Operands[Any], _: Any, moves: Gradients) -> Any:
+    change = _ask_along(backend, "vjp_in_logits", operands, moves[0])
+    return change + _ask_along(backend, "pmf_vjp", operands, moves[1])
+
+
+def _along_pmf(backend: Backend, operands: Operands[Any], pmf: Any, moves: Gradients) -> Any:
+    change = _ask_along(backend, "vjp_in_table", operands, moves[0])
+    return change if moves[1] is None else change + _deviations(pmf, moves[1])
+
+
+def _linear(name: str, transposed: str, answer: Any, axes: str) -> Query:
+    """A query that is linear in its argument, and has a derivative only in that."""
+
+    def derivative(backend: Backend, operands: Operands[Any], _: Any, needs: Needs, g: Any) -> Any:
+        return None, None, _ask_along(backend, transposed, operands, g) if needs[2] else None
+
+    def tangent(backend: Backend, operands: Operands[Any], _: Any, moves: Gradients) -> Any:
+        return _ask_along(backend, name, operands, moves[2])
+
+    return Query(answer, axes, 0, _is_cotangent, None, derivative, tangent, in_argument=True)
 
 
 def _of_log_pmf(
@@ -192,11 +260,19 @@ def _score_covariance(d: Cardinality, score: Floats, *, in_table: bool) -> Float
     result = d.marginals_vjp(by_unit, wrt="potential" if in_table else "logits")
     if score.shape[-1] == n:
         return result
-    pmf = np.exp(d.count_log_pmf())
-    by_count = np.where(pmf > 0, score[..., n:], 0.0)
-    deviations = pmf * (by_count - np.sum(pmf * by_count, axis=-1, keepdims=True))
+    return result + (_count_deviations if in_table else _pmf_vjp)(d, score[..., n:])
+
+
+def _count_deviations(d: Cardinality, by_count: Floats) -> Floats:
+    pmf = np.exp(_in_float64(d).count_log_pmf())
+    deviations: Floats = _deviations(pmf, np.where(pmf > 0, by_count, 0.0))
     deviations[np.abs(deviations) < 1e-20] = 0.0  # each far count would cost a window
-    return result + (deviations if in_table else _log_pmf_vjp(d, deviations))
+    return deviations
+
+
+def _pmf_vjp(d: Cardinality, by_count: Floats) -> Floats:
+    """Cov(h, by_count[Σh])."""
+    return _log_pmf_vjp(d, _count_deviations(d, by_count))
 
 
 def _other(d: Cardinality, packed: Floats) -> Cardinality:
@@ -205,7 +281,8 @@ def _other(d: Cardinality, packed: Floats) -> Cardinality:
 
 
 def _is_cotangent(values: Floats) -> Flags:
-    return np.abs(values) < LARGEST_COTANGENT
+    is_small: Flags = abs(values) < (_LARGEST if values.dtype.itemsize > 4 else np.inf)
+    return is_small
 
 
 def _is_packed(values: Floats) -> Flags:
@@ -226,13 +303,18 @@ QUERIES = {
     "log_partition": _differentiable(
         Cardinality.log_partition, "", _of_log_partition, if_infeasible=-np.inf
     ),
-    "marginals": _differentiable(Cardinality.marginals, "n", _of_marginals),
+    "marginals": _differentiable(
+        Cardinality.marginals, "n", _of_marginals, tangent=_along_marginals
+    ),
     "log_marginals": _differentiable(
         Cardinality.log_marginals, "n", _of_log_marginals, if_infeasible=-np.inf
     ),
     "entropy": _differentiable(Cardinality.entropy, "", _of_entropy),
     "count_log_pmf": _differentiable(Cardinality.count_log_pmf, "c", _of_log_pmf, **_LOG),
     "count_log_prob": _differentiable(Cardinality.count_log_prob, "", _of_event, **_LOG),
+    "bounds_log_prob": _differentiable(
+        lambda d, pairs: d.count_log_prob(as_bounds(pairs)), "", _of_bounds, **_LOG
+    ),
     "log_prob": _differentiable(
         Cardinality.log_prob,
         "",
@@ -257,11 +339,15 @@ QUERIES = {
     ),
     "mode": Query(Cardinality.mode, "n", is_state=True),
     "sample": Query(_draw, "sn", is_state=True),
-    "vjp_in_logits": Query(
-        Cardinality.marginals_vjp, "n", 0, _is_cotangent, derivative=_of_vjp, in_argument=True
+    "vjp_in_logits": _linear("vjp_in_logits", "vjp_in_logits", Cardinality.marginals_vjp, "n"),
+    "vjp_in_table": _linear(
+        "vjp_in_table", "pmf_vjp", lambda d, g: d.marginals_vjp(g, wrt="potential"), "c"
     ),
-    "vjp_in_table": Query(lambda d, g: d.marginals_vjp(g, wrt="potential"), "c", 0, _is_cotangent),
     # Only the formulas above ask for these.
+    "count_pmf": _differentiable(
+        lambda d: np.exp(d.count_log_pmf()), "c", _of_pmf, tangent=_along_pmf, uses_value=True
+    ),
+    "pmf_vjp": _linear("pmf_vjp", "vjp_in_table", _pmf_vjp, "n"),
     "log_vjp_in_logits": Query(lambda d, g: _log_vjp(d, g, in_table=False), "n", 0, _is_cotangent),
     "log_vjp_in_table": Query(lambda d, g: _log_vjp(d, g, in_table=True), "c", 0, _is_cotangent),
     "log_pmf_vjp": Query(_log_pmf_vjp, "n", 0, _is_cotangent),

@@ -1,17 +1,18 @@
 """The queries as a torch operator, with its gradients.
 
 The operator alone would give silent zeros in forward mode and fail under `func.grad`, and an
-`autograd.Function` alone cannot be compiled. So the second wraps the first.
+`autograd.Function` alone cannot be compiled. So the second wraps the first, or the tensor route.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from . import host
-from .operands import Backend, Operands, Request, aligned, unbroadcast
-from .queries import QUERIES, vjp
+from . import host, torch_tensors
+from .operands import Backend, Operands, Request, TensorMethod, aligned, unbroadcast
+from .queries import QUERIES, jvp, vjp
 
 
 @torch.library.custom_op("cardinf::query", mutates_args=())
@@ -25,12 +26,12 @@ def _query(
     strict: bool,
     size: int,
 ) -> Tensor:
-    parts: list[Any] = [
-        None if part is None else part.numpy(force=True)
-        for part in (logits, table, bounds, argument)
-    ]
-    result = host.answer(Request(name, method, strict, size), Operands(*parts))  # type: ignore[arg-type]
-    return torch.from_numpy(result).to(logits.device)
+    request = Request(name, cast(TensorMethod, method), strict, size)
+    operands: Operands[Any] = Operands(logits, table, bounds, argument)
+    if method == "tensor":
+        return torch_tensors.answer(request, operands).contiguous()
+    parts: list[Any] = [None if part is None else part.numpy(force=True) for part in operands]
+    return torch.from_numpy(host.answer(request, Operands(*parts))).to(logits.device)
 
 
 @_query.register_fake
@@ -84,6 +85,17 @@ class _Fence(torch.autograd.Function):
         return _refuse(gradient, ctx.query_name), None
 
 
+def _answer(request: Request, operands: Operands[Any]) -> Tensor:
+    if torch_tensors.is_taken(request, operands):
+        if not torch_tensors.is_compiled_badly(request, operands):
+            return torch_tensors.answer(request, operands)
+        request = Request(request.name, "tensor")
+    elif QUERIES[request.name].is_random:
+        operands = operands.with_argument(torch.randint(2**62, (1,), device="cpu"))
+    result: Tensor = _query(*aligned(operands), *request[:4])
+    return result
+
+
 class _Query(torch.autograd.Function):
     generate_vmap_rule = True
 
@@ -94,31 +106,60 @@ class _Query(torch.autograd.Function):
         bounds: Tensor | None,
         argument: Tensor | None,
         name: str,
-        method: str,
+        method: Any,
         strict: bool,
+        most: int,
     ) -> Tensor:
-        result: Tensor = _query(logits, table, bounds, argument, name, method, strict, 0)
-        return result
+        request = Request(name, method, strict, 0, most)
+        return _answer(request, Operands(logits, table, bounds, argument))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.query_name, ctx.method = inputs[4:6]
+        ctx.query_name, ctx.method, _, ctx.most = inputs[4:]
         # Callers may change other results in place.
         ctx.save_for_backward(*inputs[:4], output if QUERIES[inputs[4]].uses_value else None)
 
     @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, cotangent: Tensor | None) -> tuple[Tensor | None, ...]:
+        if cotangent is None:
+            return (None,) * 8
         logits, table, bounds, argument, value = ctx.saved_tensors
         needs = ctx.needs_input_grad[0], ctx.needs_input_grad[1], ctx.needs_input_grad[3]
         query, operands = QUERIES[ctx.query_name], Operands(logits, table, bounds, argument)
-        found = vjp(query, backend(ctx.method), operands, value, cotangent, needs)
+        found = vjp(query, _backend_of(ctx), operands, value, cotangent, needs)
         in_logits, in_table, in_argument = (
             _fit(gradient, operand) if is_needed else None
             for gradient, operand, is_needed in zip(
                 found, (logits, table, argument), needs, strict=True
             )
         )
-        return in_logits, in_table, None, in_argument, None, None, None
+        return in_logits, in_table, None, in_argument, None, None, None, None
+
+
+class _QueryInBothModes(_Query):
+    """With forward mode, which the compiler refuses in any function."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _Query.setup_context(ctx, inputs, output)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_forward(*inputs[:4], output if QUERIES[inputs[4]].uses_value else None)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
+        # torch switches forward mode off here, so that an outer one would silently get zeros.
+        with forward_ad._set_fwd_grad_enabled(True):
+            *parts, value = (
+                None if part is None else forward_ad.unpack_dual(part).primal
+                for part in ctx.saved_tensors
+            )
+            moves = *tangents[:2], tangents[3]
+            change: Tensor = jvp(ctx.query_name, _backend_of(ctx), Operands(*parts), value, moves)
+            return change.to(ctx.saved_tensors[0].dtype)
+
+
+def _backend_of(ctx: Any) -> Backend:
+    return backend(Request(ctx.query_name, ctx.method, False, 0, ctx.most))
 
 
 def _fit(gradient: Tensor | None, operand: Tensor) -> Tensor:
@@ -142,18 +183,21 @@ def _fenced(part: Tensor | None, name: str) -> Any:
 
 def ask(request: Request, operands: Operands[Any]) -> Tensor:
     """Answer a query in at least float32, and return the dtype of the logits."""
-    name, method, strict, size = request
-    logits, table, bounds, argument = (widened(part) for part in aligned(operands))
-    result: Tensor
-    if (query := QUERIES[name]).is_state:
-        table = None if table is None else table.detach()
-        result = _query(logits.detach(), table, bounds, argument, name, method, strict, size)
-        return result.to(operands.logits.dtype)
+    name, method, strict, _, most = request
+    query, (logits, table, bounds, argument) = QUERIES[name], map(widened, aligned(operands))
+    if strict and torch_tensors.is_taken(
+        request, wide := Operands(logits, table, bounds, argument)
+    ):
+        torch_tensors.check(request, wide)
+    if query.is_state:
+        constants = Operands(logits.detach(), None if table is None else table.detach(), bounds)
+        return _answer(request, constants).to(operands.logits.dtype)
     if not query.in_distribution:
         logits, table = _fenced(logits, name), _fenced(table, name)
     if not query.in_argument:
         argument = _fenced(argument, name)
-    result = _Query.apply(logits, table, bounds, argument, name, method, strict)
+    function = _Query if torch.compiler.is_compiling() else _QueryInBothModes
+    result: Tensor = function.apply(logits, table, bounds, argument, name, method, strict, most)
     return result.to(operands.logits.dtype)
 
 
@@ -161,6 +205,6 @@ def _counts(logits: Tensor) -> Tensor:
     return torch.arange(logits.shape[-1] + 1, device=logits.device)
 
 
-def backend(method: Any) -> Backend:
-    """torch, for the gradient formulas."""
-    return Backend(torch, lambda name, operands: ask(Request(name, method), operands), _counts)
+def backend(request: Request) -> Backend:
+    """torch, for the gradient formulas of a request."""
+    return Backend(torch, lambda name, operands: ask(request.following(name), operands), _counts)

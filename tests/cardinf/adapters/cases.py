@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 import cardinf as ci
+from tests.oracle import Enumeration
 
 N = 5
 _rng = np.random.default_rng(0)
@@ -40,6 +41,25 @@ QUERIES = DIFFERENTIABLE | {
     "vjp": lambda d, _: d.marginals_vjp(COTANGENT),
     "vjp in the table": lambda d, _: d.marginals_vjp(COTANGENT, wrt="potential"),
 }
+ON_HOST_ONLY = {
+    "log_marginals",
+    "entropy",
+    "kl from",
+    "kl to",
+    "messages",
+    "max_messages",
+    "covariance",
+}
+
+
+def by_route(names):
+    """Each query with each method that covers it."""
+    pairs = itertools.product(names, ["auto", "tensor"])
+    return [
+        (name, method) for name, method in pairs if method == "auto" or name not in ON_HOST_ONLY
+    ]
+
+
 # Rows: sound; with no allowed state under exactly(2); with NaN.
 BAD_ROWS = np.array([LOGITS[0, 0], [0, *[-np.inf] * 4], [np.nan, 0, 0, 0, 0]])
 
@@ -63,3 +83,22 @@ def rare_unit():
         ci.Cardinality(row, bounds, method="chain").marginals() for row in (on, plain)
     )
     return x, bounds, given - marginals
+
+
+def edge_gradient(name, p, potential):
+    """The gradient of a query's finite entries in probabilities, by differences from inside."""
+
+    def answer(p):
+        return QUERIES[name](ci.Cardinality.from_probabilities(p, potential), None)
+
+    is_finite, steps = np.isfinite(answer(p)), np.diag(np.where(p == 1, -1e-8, 1e-8))
+    weights = np.arange(1.0, is_finite.sum() + 1)
+    changes = [(answer(p + step)[is_finite] - answer(p)[is_finite]) @ weights for step in steps]
+    return changes / steps.diagonal()
+
+
+def hessian(logits, table):
+    """Of log Z in the logits and the table: the covariance of the units and the one-hot count."""
+    exact = Enumeration(logits, table)
+    statistics = np.c_[exact.states, np.eye(len(table))[exact.states.sum(axis=1).astype(int)]]
+    return np.cov(statistics.T, aweights=exact.probs, ddof=0)

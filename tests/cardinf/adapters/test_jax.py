@@ -1,5 +1,9 @@
 """`cardinf.jax`."""
 
+import itertools
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +11,7 @@ import pytest
 from jax.test_util import check_grads
 
 import cardinf as ci
+from cardinf._adapters import jax_routes
 from cardinf.jax import Cardinality
 from tests.cardinf.adapters import cases
 from tests.cardinf.adapters.cases import (
@@ -31,8 +36,8 @@ def _float64():
     jax.config.update("jax_enable_x64", False)
 
 
-def function(name):
-    return lambda x, f: QUERIES[name](Cardinality(x, f), Cardinality)
+def function(name, method="auto"):
+    return lambda x, f: QUERIES[name](Cardinality(x, f, method=method), Cardinality)
 
 
 @pytest.mark.parametrize("potential", POTENTIALS.values(), ids=POTENTIALS)
@@ -44,8 +49,7 @@ def test_queries_match_numpy_under_jit(potential):
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradients(name):
-    is_scalar = name not in ("marginals", "log_marginals", "count_log_pmf")
-    modes = ["rev", "fwd"] if is_scalar else ["rev"]
+    modes = ["rev"] if name in ("log_marginals", "count_log_pmf") else ["rev", "fwd"]
     check_grads(jax.jit(function(name)), (LOGITS[:, :1], TABLE[:2]), 1, modes)
 
 
@@ -57,16 +61,20 @@ def test_vmap_of_grad(name):
         np.testing.assert_allclose(mapped, batched, atol=1e-12)
 
 
-def test_second_derivatives_in_reverse_mode():
-    check_grads(jax.jit(function("log_partition")), (LOGITS[0, :2], TABLE[0]), 2, ["rev"])
-    hessian = jax.jacrev(jax.grad(function("log_partition")))(LOGITS[0, 0], TABLE[0])
-    np.testing.assert_allclose(hessian, Enumeration(LOGITS[0, 0], TABLE[0]).covariance())
+@pytest.mark.parametrize("method", ["auto", "tensor"])
+def test_second_derivatives_in_any_order_of_modes(method):
+    for outer, inner in itertools.product([jax.jacfwd, jax.jacrev], repeat=2):
+        second = outer(inner(function("log_partition", method), (0, 1)), (0, 1))
+        got = np.block([list(row) for row in second(LOGITS[0, 0], TABLE[0])])
+        np.testing.assert_allclose(got, cases.hessian(LOGITS[0, 0], TABLE[0]), atol=1e-12)
 
 
 def test_what_is_unsupported_raises():
     x = jnp.array(LOGITS[0, 0])
-    with pytest.raises(TypeError, match="forward-mode"):
-        jax.jacfwd(lambda x: Cardinality(x, TWO).marginals())(x)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        jax.jacfwd(lambda x: Cardinality(x, TWO).log_marginals())(x)
+    with pytest.raises(ValueError, match="does not cover entropy"):
+        jax.make_jaxpr(function("entropy", "tensor"))(x, TABLE[0])
     with pytest.raises(NotImplementedError, match="messages has no gradient"):
         jax.grad(lambda x: Cardinality(x, TWO).messages()[0])(x)
     with pytest.raises(NotImplementedError, match="a higher one"):
@@ -84,8 +92,9 @@ def test_gradients_under_masks_in_the_default_precision(mask):
     assert Cardinality(jnp.ones(3, jnp.bfloat16), ci.at_least(1)).marginals().dtype == jnp.bfloat16
 
 
-def test_draws_follow_the_law_and_the_key():
-    d, keys = Cardinality(LOGITS[0], TABLE), jax.random.split(jax.random.key(0), 3)
+@pytest.mark.parametrize("method", ["auto", "tensor"])
+def test_draws_follow_the_law_and_the_key(method):
+    d, keys = Cardinality(LOGITS[0], TABLE, method=method), jax.random.split(jax.random.key(0), 3)
     draws = jax.jit(lambda d, key: d.sample(key, 5000))(d, keys[0])
     assert draws.shape == (5000, 3, 5)
     numbers = np.asarray(draws[:, 1]) @ [16, 8, 4, 2, 1]
@@ -118,3 +127,101 @@ def test_the_log_of_a_tiny_marginal_has_its_gradient():
     x, bounds, want = cases.rare_unit()
     got = jax.jit(jax.grad(lambda x: Cardinality(x, bounds).log_marginals()[0]))(jnp.asarray(x))
     assert_probabilities(np.asarray(got), want)
+
+
+def loss(x, k, method="auto"):
+    d = Cardinality(x, ci.at_most(k), method=method)
+    return jnp.sum(d.marginals() ** 2) + d.count_log_prob(ci.at_least(1)).sum()
+
+
+def test_the_tensor_route_has_no_callback_and_gives_the_same_answers():
+    jax.config.update("jax_enable_x64", False)
+    x, k = jnp.array(LOGITS[0]).at[0, 0].set(-np.inf), jnp.array([1, 2, 3])
+    lowered = jax.jit(jax.value_and_grad(loss), static_argnums=2).lower(x, k, "tensor")
+    assert "callback" not in lowered.as_text()
+    want = jax.value_and_grad(loss)(x, [1, 2, 3])
+    for got, each in zip(lowered.compile()(x, k), want, strict=True):
+        np.testing.assert_allclose(got, each, atol=1e-5)
+
+
+@pytest.mark.parametrize("potential", [TWO, ci.potential_table(TWO, 5)], ids=["bounds", "table"])
+def test_the_tensor_route_keeps_bad_rows_apart_across_blocks(potential, monkeypatch):
+    monkeypatch.setattr(jax_routes, "_LEAST_BLOCK", 1)
+    got, want = (function("marginals", m)(BAD_ROWS, potential) for m in ("tensor", "auto"))
+    np.testing.assert_allclose(got, want, atol=1e-12)
+
+
+def test_rows_in_blocks_get_draws_of_their_own(monkeypatch):
+    monkeypatch.setattr(jax_routes, "_LEAST_BLOCK", 1)
+    draws = Cardinality(np.zeros((4800, 4)), ci.exactly(1), method="tensor").sample(
+        jax.random.key(0)
+    )
+    assert_follows(np.argmax(draws, axis=1), np.full(4, 0.25))
+
+
+def test_it_exports_for_any_batch_by_default():
+    jax.config.update("jax_enable_x64", False)
+    gradient = jax.jit(jax.grad(lambda x: jnp.sum(Cardinality(x, TWO).marginals() ** 2)))
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 5"), np.float32)
+    exported = jax.export.export(gradient, platforms=["cpu", "cuda", "tpu"])(rows)
+    np.testing.assert_allclose(exported.call(x := jnp.array(LOGITS[0])), gradient(x), atol=1e-6)
+
+
+def test_calls_outside_jit_compile_once(caplog):
+    d = Cardinality(np.zeros((4, 8)), TWO)
+    for is_watched in False, True:
+        with jax.log_compiles(is_watched):
+            jax.grad(lambda x: Cardinality(x, TWO).marginals()[0, 0])(d.logits)
+    assert "Compiling" not in caplog.text
+
+
+def test_masks_make_no_nan_on_the_way():
+    def everything(x):
+        d = Cardinality(x, ci.at_most(2))
+        terms = d.entropy(), d.kl_divergence(Cardinality(2 * x)), d.log_marginals()[1]
+        return loss(x, 2) + sum(terms) + d.log_prob(d.mode()) + d.count_log_pmf()[1]
+
+    with jax.debug_nans(True):
+        assert np.isfinite(jax.grad(everything)(np.array([-np.inf, 0, 1, 2]))).all()
+
+
+def test_an_unused_higher_derivative_is_no_error():
+    def outer(x):
+        return x @ jax.lax.stop_gradient(jax.grad(loss)(x, 2))
+
+    np.testing.assert_allclose(jax.grad(outer)(LOGITS[0, 0]), jax.grad(loss)(LOGITS[0, 0], 2))
+
+
+def test_the_gradient_in_probabilities():
+    def chance(p):
+        return jnp.exp(Cardinality.from_probabilities(p).count_log_prob(ci.exactly(1)))
+
+    got = jax.jit(jax.vmap(jax.grad(chance)))(np.array([[0, 0.3, 1], [0.1, 0.5, 0.9]]))
+    np.testing.assert_allclose(got, [[-0.7, -1, 0.4], [-0.45, -0.73, -0.05]])
+
+
+SHARDED = """
+import jax, numpy as np, cardinf as ci
+from jax.sharding import PartitionSpec as P
+from cardinf.graph import FactorGraph
+from cardinf.jax import Cardinality, log_partition
+
+jax.config.update("jax_num_cpu_devices", 2)
+g = FactorGraph()
+units = g.add_variables(range(3))
+count = g.add_cardinality(range(3), np.zeros(4))
+
+def loss(x, f):
+    return (Cardinality(x, f).marginals() ** 2).sum(-1) + log_partition(g, {units: x, count: f})
+
+mesh = jax.sharding.Mesh(jax.devices(), "rows")
+sharded = jax.shard_map(loss, mesh=mesh, in_specs=(P("rows"), P()), out_specs=P("rows"))
+x, f = np.arange(12.0).reshape(4, 3) % 5, np.array([0.0, 1, -1, -4])
+got, want = (jax.jit(jax.grad(lambda *a: h(*a).sum(), (0, 1)))(x, f) for h in (sharded, loss))
+jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), got, want)
+"""
+
+
+def test_gradients_under_shard_map():
+    """In a process of its own, which can still be given two devices."""
+    subprocess.run([sys.executable, "-c", SHARDED], check=True)

@@ -1,0 +1,116 @@
+"""Inference under any table, by passing up the product tree and down again."""
+
+from .library import Tensor, total
+from .modes import best_count
+from .rows import Rows
+from .tree import ALL, grow, leaves_of, outside, padded, pick
+from .weights import Weights, split
+
+
+class Tables:
+    """Rows whose weights are relative to a most probable state's, so that masks cost nothing.
+
+    With a direction, the weights carry their derivatives as the logits move along it.
+    """
+
+    def __init__(self, rows: Rows, direction: Tensor | None = None) -> None:
+        library, logits = rows[:2]
+        xp, self.rows, self.n = library.xp, rows, logits.shape[-1]
+        self.best = best = best_count(rows)
+        # A shift that leaves the best state's units above 0, and the others below.
+        least_on = xp.where(best > 0, rows.ranked(best - 1), xp.inf)
+        most_off = xp.where(best < self.n, rows.ranked(best), -xp.inf)
+        self.pivot = xp.round(xp.minimum(most_off.clip(min=0), least_on))
+
+        whole, rest = split(library, padded(library, logits, -xp.inf))
+        whole = whole - self.pivot
+        self.is_on = whole[..., : self.n] > 0
+        self.leaves = leaves_of(library, whole, xp.broadcast_to(rest, whole.shape))
+        if direction is not None:
+            slope = padded(library, direction, 0.0)[..., None] * library.arange(2)
+            self.leaves = Weights(*self.leaves[:2], slope * self.leaves.value)
+        self.levels = grow(library, self.leaves, self.n)
+
+        whole, rest = split(library, rows.table)
+        self.best_entry = library.take(whole, best)
+        tilt = self.pivot * (library.arange(self.n + 1) - best)
+        exponent = library.cast(whole - self.best_entry, logits.dtype)
+        exponent = exponent + tilt.clip(max=xp.finfo(logits.dtype).max / 2)
+        self.potential = Weights(exponent, library.cast(xp.exp(rest), logits.dtype))
+        self.counts = self.levels[-1].weights.at((0, ALL)).times(self.potential)
+        self.whole = self.counts.sum(xp).at((None,))
+
+    def _states(self, potential: Weights) -> Weights:
+        """The weight of each unit's two states under a potential: (..., n, 2)."""
+        others = outside(self.rows.library, self.levels, potential.at((None, ALL)))
+        return others.times(self.leaves).at((slice(self.n), ALL))
+
+    def log_partition(self) -> Tensor:
+        """With what was taken out of the weights put back."""
+        library, logits = self.rows[:2]
+        xp = library.xp
+        scores = xp.where(self.is_on & (logits < xp.inf), logits, 0.0)
+        parts = scores, self.pivot, self.best_entry, self.whole.exponent
+        scores, pivot, entry, exponent = (library.cast(part, library.widest) for part in parts)
+        taken = total(scores) + pivot * (self.best - total(self.is_on)) + entry
+        return taken + exponent + xp.log(self.whole.value)
+
+    def marginals(self) -> Tensor:
+        """P(h_j = 1)."""
+        return self._states(self.potential).shares(self.rows.library.xp)[0][..., 1]
+
+    def count_log_pmf(self) -> Tensor:
+        """log P(Σh = c)."""
+        return self.counts.log_over(self.rows.library.xp, self.whole).clip(max=0)
+
+    def count_pmf(self) -> Tensor:
+        """P(Σh = c)."""
+        return self.counts.shares(self.rows.library.xp)[0]
+
+    def count_log_prob(self, event: Tensor) -> Tensor:
+        """log P(Σh in event), for a boolean table."""
+        xp = self.rows.library.xp
+        return self.counts.only(xp, event).sum(xp).at((None,)).log_over(xp, self.whole).clip(max=0)
+
+    def bounds_log_prob(self, bounds: Tensor) -> Tensor:
+        """log P(Σh within bounds)."""
+        counts = self.rows.library.arange(self.n + 1)
+        return self.count_log_prob((counts >= bounds[..., :1]) & (counts <= bounds[..., 1:]))
+
+    def log_prob(self, state: Tensor) -> Tensor:
+        """log p of a boolean state."""
+        library, xp = self.rows.library, self.rows.library.xp
+        off, on = (self.leaves.at((slice(self.n), value)) for value in (0, 1))
+        exponent = total(xp.where(state, on.exponent, off.exponent))
+        rest = total(xp.log(library.cast(xp.where(state, on.value, off.value), library.widest)))
+        entry = pick(library, self.potential, total(state))
+        scaled = Weights(exponent + entry.exponent, entry.value)
+        return (scaled.log_over(xp, self.whole) + rest).clip(max=0)
+
+    def vjp_in_logits(self, potential: Weights | None = None) -> Tensor:
+        """The derivative of the marginals."""
+        states = self._states(self.potential if potential is None else potential)
+        shares, slopes = states.shares(self.rows.library.xp)
+        return slopes[..., 1] * shares[..., 0] - slopes[..., 0] * shares[..., 1]
+
+    def vjp_in_table(self) -> Tensor:
+        """The derivative of the count's probabilities."""
+        shares, slopes = self.counts.shares(self.rows.library.xp)
+        return slopes - shares * total(slopes)
+
+    def pmf_vjp(self, cotangent: Tensor) -> Tensor:
+        """Cov(h, cotangent[Σh]): the derivative of the marginals as the table moves."""
+        exponent, value, _ = self.potential
+        return self.vjp_in_logits(Weights(exponent, value, value * cotangent))
+
+    def log_pmf_vjp(self, cotangent: Tensor) -> Tensor:
+        """Σ_c cotangent_c·(E[h | c] - E[h]), from a potential that weighs the counts so."""
+        library, xp = self.rows.library, self.rows.library.xp
+        cotangent = xp.where(self.counts.exponent > -xp.inf, cotangent, 0.0)
+        root = self.levels[-1].weights.at((0, ALL))
+        whole, rest = split(library, xp.log(abs(cotangent)))
+        value = xp.where(cotangent == 0, 0.0, xp.exp(rest) / root.value)
+        lifted = Weights(whole - root.exponent, value, xp.sign(cotangent) * value)
+        slopes = self._states(lifted.only(xp, cotangent != 0)).shares(xp)[1][..., 1]
+        size = total(abs(cotangent))
+        return xp.where(size > 0, size * slopes, 0.0) - total(cotangent) * self.marginals()

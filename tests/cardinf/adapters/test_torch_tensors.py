@@ -1,0 +1,137 @@
+"""`method="tensor"` on hard rows, and that nothing leaves the device."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+
+import cardinf as ci
+from cardinf._adapters import torch_tensors
+from cardinf.torch import Cardinality, CardinalityLayer
+from tests.checks import assert_follows, assert_logs, assert_probabilities
+from tests.stress.cases import draw_case
+
+DEVICES = ["cpu", "cuda"][: 1 + torch.cuda.is_available()]
+BIG = float(np.finfo(np.float32).max)
+
+
+def assert_matches_the_chain(logits, potential, cotangent, event, state, device):
+    want = ci.Cardinality(logits.astype(float), potential, method="chain")
+    d = Cardinality(torch.tensor(logits, device=device), potential, method="tensor")
+    for query, *arguments in ("log_partition",), ("log_prob", state), ("count_log_prob", event):
+        assert_logs(getattr(d, query)(*arguments).cpu().numpy(), getattr(want, query)(*arguments))
+    assert_probabilities(d.marginals().cpu().numpy(), want.marginals())
+    assert_probabilities(d.marginals_vjp(cotangent).cpu().numpy(), want.marginals_vjp(cotangent))
+    np.testing.assert_array_equal(d.mode.cpu(), want.mode())
+    assert np.isfinite(want.log_prob(d.sample((3,)).cpu())).all()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("seed", range(4))
+def test_awkward_rows(seed, device):
+    for number in range(25):
+        case = draw_case(seed, number)[:6]
+        if case.n <= 512 or {type(case.potential), type(case.event)} == {ci.Bounds}:
+            arguments = case.potential, case.cotangent, case.event, case.state
+            assert_matches_the_chain(case.logits.astype(case.dtypes[-1]), *arguments, device)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("as_table", [False, True])
+@pytest.mark.parametrize(
+    "logits",
+    [[1e17] * 5, [-1e30, 0.5, -1e30, -1e30, -1e30], [-BIG, 1, 2, -BIG, 0], [1e30, 1, 0, 2, 0]],
+)
+def test_huge_logits(logits, as_table, dtype):
+    potential = ci.potential_table(ci.between(2, 3), 5) if as_table else ci.between(2, 3)
+    arguments = potential, np.eye(5)[2], ci.exactly(2), [0, 1, 1, 0, 0]
+    assert_matches_the_chain(np.array(logits, dtype), *arguments, "cpu")
+
+
+@pytest.mark.parametrize("logit", [0.0, -0.9, -12.0])
+def test_long_tied_rows_keep_their_digits(logit):
+    n, mean = 10_000, round(10_000 / (1 + np.exp(-logit)))
+    x, event = np.full(n, logit, np.float32), ci.at_least(mean + 30)
+    got = Cardinality(torch.tensor(x), method="tensor").count_log_prob(event)
+    assert_logs(got.numpy(), ci.Cardinality(x.astype(float)).count_log_prob(event))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("bounds", [ci.at_most(12), ci.at_least(170), ci.between([90], [400])])
+def test_draws_from_long_rows_follow_the_law(bounds, device):
+    x = np.random.default_rng(0).normal(0, 2, (1, 300)).astype(np.float32)
+    torch.manual_seed(0)
+    draws = Cardinality(torch.tensor(x, device=device), bounds, method="tensor").sample((2000,))
+    draws, want = draws[:, 0].cpu().numpy(), ci.Cardinality(x.astype(float), bounds)
+    assert_follows(draws.sum(axis=1), np.exp(want.count_log_pmf()[0]))
+    means, spread = want.marginals()[0], np.sqrt(want.covariance()[0].diagonal() / 2000)
+    assert np.all(np.abs(draws.mean(axis=0) - means) < 5 * spread + 1e-3)
+    halves = draws[:, :128].sum(axis=1)
+    assert halves.var() == pytest.approx(want.covariance(slice(128)).sum(), rel=0.15)
+
+
+def test_blocks_of_rows_change_nothing(monkeypatch):
+    x, k = torch.randn(2, 50, 9), torch.randint(9, (50,))
+    want = (d := Cardinality(x, ci.exactly(k), method="tensor")).marginals()
+    monkeypatch.setattr(torch_tensors, "_LEAST_ON_CPU", 1)
+    torch.testing.assert_close(d.marginals(), want)
+    assert torch.equal(d.sample((2,)).sum(-1), k.expand(2, 2, 50).float())
+
+
+@pytest.mark.parametrize("is_table", [False, True])
+def test_meta_tensors_take_the_route_by_default(is_table, monkeypatch):
+    """They hold no values, so any copy to the host or branch on a value would raise."""
+    monkeypatch.delattr("cardinf._adapters.torch_ops._query")
+    x, f = (torch.empty(3, n, device="meta", requires_grad=True) for n in (20, 21))
+    d = Cardinality(x, f if is_table else ci.exactly(torch.ones(3, device="meta")))
+    logs = d.log_partition() + d.log_prob(d.mode) + d.count_log_prob(ci.at_most(2))
+    (logs.sum() + d.sample_straight_through().sum()).backward()
+    assert (x.grad.shape, x.grad.device.type) == (x.shape, "meta")
+
+
+def test_fake_tensors_and_uncovered_queries_give_shapes():
+    assert Cardinality(torch.empty(3, 900, device="meta"), np.zeros(901)).entropy().shape == (3,)
+    with torch._subclasses.FakeTensorMode():
+        assert CardinalityLayer(ci.exactly(2))(torch.empty(3, 5)).shape == (3, 5)
+
+
+@pytest.mark.filterwarnings("ignore:.*should not be instantiated")  # torch's own tracer does
+def test_it_compiles_to_one_graph_that_still_refuses_bad_rows():
+    def loss(x, k):
+        return layer(x, ci.exactly(k)).square().sum()
+
+    layer, x = CardinalityLayer(method="tensor"), torch.randn(2, 6, requires_grad=True)
+    compiled, k = torch.compile(loss, fullgraph=True, backend="aot_eager"), torch.tensor([1, 3])
+    got, want = (torch.autograd.grad(run(x, k), x) for run in (compiled, loss))
+    torch.testing.assert_close(got, want)
+    with pytest.raises(RuntimeError, match="no allowed state"):
+        compiled(x, 3 * k)
+
+
+@pytest.mark.filterwarnings("ignore:.*should not be instantiated")
+def test_a_long_table_compiles_to_one_graph(monkeypatch):
+    monkeypatch.delattr("cardinf._adapters.host.answer")
+    layer = CardinalityLayer(torch.nn.Parameter(torch.randn(41)), method="tensor")
+    x, compiled = torch.randn(2, 40), torch.compile(layer, fullgraph=True, backend="aot_eager")
+    got, want = (torch.autograd.grad(run(x)[0, 0], layer.potential) for run in (compiled, layer))
+    torch.testing.assert_close(got, want)
+
+
+@pytest.mark.parametrize("hard", [False, True])
+def test_an_exported_layer_needs_nothing_of_ours(hard):
+    layer, file = CardinalityLayer(ci.exactly(2), hard=hard).eval(), io.BytesIO()
+    rows = ({0: torch.export.Dim("rows")},)
+    torch.export.save(torch.export.export(layer, (torch.randn(3, 6),), dynamic_shapes=rows), file)
+    program = torch.export.load(io.BytesIO(file.getvalue()))
+    assert "cardinf" not in str(program.graph)
+    torch.testing.assert_close(program.module()(x := torch.randn(7, 6)), layer(x))
+
+
+@pytest.mark.parametrize(
+    ("n", "query", "gap"),
+    [(4, "entropy", "entropy"), (513, "count_log_pmf", "tables"), (0, "marginals", "rows of no")],
+)
+def test_what_it_lacks_is_named(n, query, gap):
+    with pytest.raises(ValueError, match=f'does not cover {gap}.*method="auto"'):
+        getattr(Cardinality(torch.zeros(n), method="tensor"), query)()
