@@ -64,6 +64,7 @@ SUITES = {
     "loopy": (loopy.loopy, _GRAPHS),
     "errors": (errors.errors, _GRAPHS),
     "torch": (adapters.torch_layer, "torch.md"),
+    "jax": (adapters.jax_calls, "jax.md"),
     "workers": (parallel.workers, "distributed.md"),
     "memory": (parallel.memory, "distributed.md"),
     "epochs": (training.epochs, "rbm-results.md"),

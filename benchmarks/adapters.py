@@ -1,80 +1,132 @@
-"""The torch layer, beside plain autograd and beside the NumPy calls that it wraps."""
+"""The torch layer on each route, beside plain autograd and beside a softmax with top-k."""
 
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+import psutil
 
 import cardinf as ci
-from benchmarks.boltzmann import goal
 from benchmarks.inputs import MissingDataError
-from benchmarks.measure import best_times
+from benchmarks.measure import best_times, timed
 from benchmarks.report import machine
 from rbm._experiments.runner.tables import table
 
-_K = 100
+_SHAPES = (4096, 64, 8), (4096, 256, 8), (256, 12_288, 32)  # rows, units and k
 _IMPOSSIBLE = -1e30  # with -inf, autograd through logaddexp gives NaN
 
 
-def _plain_marginals(logits: Any) -> Any:
+def _plain_marginals(k: int, logits: Any) -> Any:
     """Forward-backward over counts in log space, vectorised over rows and counts."""
     import torch
 
     def prefixes(units: Any) -> Any:
-        layer = torch.full((len(logits), _K + 1), _IMPOSSIBLE)
+        layer = logits.new_full((len(logits), k + 1), _IMPOSSIBLE)
         layer[:, 0] = 0
         layers = []
         for logit in units:
             layers.append(layer)
             shifted = torch.nn.functional.pad(layer[:, :-1], (1, 0), value=_IMPOSSIBLE)
             layer = torch.logaddexp(layer, shifted + logit[:, None])
-        return layers, layer[:, _K]
+        return layers, layer[:, k]
 
     units = logits.unbind(1)
     (before, log_z), (after, _) = prefixes(units), prefixes(units[::-1])
     others = [
-        torch.logsumexp(a[:, :_K] + b[:, :_K].flip(1), 1)
+        torch.logsumexp(a[:, :k] + b[:, :k].flip(1), 1)
         for a, b in zip(before, after[::-1], strict=True)
     ]
     return torch.exp(logits + torch.stack(others, 1) - log_z[:, None])
 
 
-def torch_layer() -> list[str]:
-    """Marginals and their backward pass in torch."""
-    if not find_spec("torch"):
-        raise MissingDataError("install torch")
+def _soft_top_k(k: int, logits: Any) -> Any:
+    weights, chosen = logits.softmax(-1).topk(k)
+    return logits.new_zeros(logits.shape).scatter(-1, chosen, weights)
+
+
+def _peak_bytes(job: Any) -> int:
+    """The most that torch holds at once on the CPU, beyond what it held before."""
+    import torch
+
+    with torch.profiler.profile(profile_memory=True) as profile:
+        job()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return int(np.cumsum([event.nbytes() for event in events if event.name() == "[memory]"]).max())
+
+
+def _column(device: str, n_rows: int, n: int, k: int) -> dict[str, str]:
     import torch
 
     from cardinf.torch import CardinalityLayer
 
-    torch.set_num_threads(1)
-    x, g = np.random.default_rng(0).normal(0, [[[2]], [[1]]], (2, 256, 1000)).astype(np.float32)
-    logits, potential = torch.tensor(x, requires_grad=True), ci.exactly(_K)
+    x, g = np.random.default_rng(0).normal(0, [[[2]], [[1]]], (2, n_rows, n)).astype(np.float32)
+    logits = torch.tensor(x, device=device, requires_grad=True)
+    cotangent, potential = torch.tensor(g, device=device), ci.exactly(k)
 
     def through(layer: Any) -> Any:
-        return torch.autograd.grad(layer(logits), logits, torch.from_numpy(g))[0].numpy()
+        (gradient,) = torch.autograd.grad(layer(logits), logits, cotangent)
+        gradient[0, 0].item()  # waits for the device
+        return gradient
 
     def in_numpy() -> Any:
         d = ci.Cardinality(x, potential)
         d.marginals()
         return d.marginals_vjp(g)
 
-    layer = CardinalityLayer(potential)
-    jobs = in_numpy, lambda: through(layer), lambda: through(_plain_marginals)
-    numpy, own, plain = (*best_times(*jobs[:2]), *best_times(jobs[2]))
-    exact = ci.Cardinality(x.astype(float), potential, method="chain").marginals_vjp(g)
-    errors = [f"{np.abs(job() - exact).max():.0e}" for job in jobs]
-    slower, faster = own / numpy, plain / own
-    rows = [
-        ("The two NumPy calls", "", ""),
-        ("`CardinalityLayer`", f"{slower:.2f} × NumPy", goal("at most 1.3", slower <= 1.3)),
-        ("A plain torch recursion", f"{faster:.0f} × the layer", goal("at least 50", faster >= 50)),
+    uncompiled = CardinalityLayer(potential, method="tensor")
+    layers = {
+        "`softmax` with `topk`, which is not exact": partial(_soft_top_k, k),
+        "The layer, by the host": lambda x: CardinalityLayer(potential)(x.cpu()).to(device),
+        "The tensor route, compiled": torch.compile(uncompiled, fullgraph=True, dynamic=False),
+        "The tensor route, not compiled": uncompiled,
+    }
+    jobs = {name: partial(through, layer) for name, layer in layers.items()}
+    quick, slow = [in_numpy, *jobs.values()][:4], jobs["The tensor route, not compiled"]
+    times = [*best_times(*quick), timed(slow)[1]]
+    times.append(timed(through, partial(_plain_marginals, k))[1])
+    names = "The two NumPy calls", *jobs, "A plain torch recursion"
+    cells = {name: f"{1e3 * each:,.1f} ms" for name, each in zip(names, times, strict=True)}
+    exact = ci.Cardinality(x.astype(float), potential).marginals_vjp(g)
+    for name in names[3:5]:
+        assert np.abs(jobs[name]().cpu().numpy() - exact).max() < 1e-4
+        if device == "cpu":
+            cells[name] += f", {_peak_bytes(jobs[name]) / x.nbytes:.0f} × the input's memory"
+    return cells
+
+
+def torch_layer() -> list[str]:
+    """Marginals and their backward pass in torch, on the CPU and on any CUDA device."""
+    if not find_spec("torch"):
+        raise MissingDataError("install torch")
+    import torch
+
+    torch.set_num_threads(1)
+    tables, shapes = [], [f"{n_rows:,} × {n:,}, k = {k}" for n_rows, n, k in _SHAPES]
+    for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
+        columns = [_column(device, *shape) for shape in _SHAPES]
+        rows = [(name, *(column[name] for column in columns)) for name in columns[0]]
+        title = "CPU" if device == "cpu" else torch.cuda.get_device_name()
+        tables.append(table((title, *shapes), rows))
+    return [*tables, machine(["torch"])]
+
+
+def jax_calls() -> list[str]:
+    """The time and the memory of calls outside `jit`."""
+    if not find_spec("jax"):
+        raise MissingDataError("install jax")
+    from cardinf.jax import Cardinality
+
+    logits, process = np.zeros((4, 8), np.float32), psutil.Process()
+
+    def call(n_calls: int) -> None:
+        for _ in range(n_calls):
+            Cardinality(logits, ci.exactly(2)).marginals().block_until_ready()
+
+    call(100)
+    before, seconds = process.memory_info().rss, timed(call, 10_000)[1]
+    growth = (process.memory_info().rss - before) / 1e6
+    return [
+        f"Outside `jit`, 10,000 calls of `marginals` on a 4 × 8 array take {seconds / 10:.2f} ms "
+        f"each, and the process grows by {growth:.1f} MB."
     ]
-    header = "256 × 1,000, `exactly(100)`, float32", "ms", "Ratio", "Goal", "Gradient's error"
-    timed = [
-        (name, f"{seconds * 1e3:,.1f}", ratio, aim, error)
-        for (name, ratio, aim), seconds, error in zip(
-            rows, (numpy, own, plain), errors, strict=True
-        )
-    ]
-    return [table(header, timed), machine(["torch"])]
