@@ -130,7 +130,7 @@ def check_logits(value: Any) -> Floats:
     return logits
 
 
-def check_probabilities(value: Any, name: str) -> Floats:
+def check_probabilities(value: Any, name: str, cure: str) -> Floats:
     """A private copy of an array of probabilities."""
     array = as_real_array(value, name)
     require_unit_axis(array, name)
@@ -138,8 +138,7 @@ def check_probabilities(value: Any, name: str) -> Floats:
     if (is_outside := ~((p >= 0) & (p <= 1))).any():
         index = first_index(is_outside)
         raise ValueError(
-            f"{name} must lie in [0, 1] and not be NaN, but holds {p[index]} at {index}; "
-            f"clip it, or pass log-odds to Cardinality itself"
+            f"{name} must lie in [0, 1] and not be NaN, but holds {p[index]} at {index}; {cure}"
         )
     return p
 
@@ -268,11 +267,11 @@ def check_gradient_options(wrt: Any, scheme: Any, step: Any) -> None:
         raise ValueError(f"step must be one positive, finite number, or None, not {step!r}")
 
 
-def check_rng(value: Any) -> "np.random.Generator":
+def check_rng(value: Any, name: str = "rng") -> "np.random.Generator":
     """A generator."""
     try:
         return np.random.default_rng(value)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"rng must be a numpy.random.Generator, a seed from 0 up or None, not {value!r}"
+            f"{name} must be a numpy.random.Generator, a seed from 0 up or None, not {value!r}"
         ) from error

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _checks
 from ._checks import Shape
+from ._count import Count
 from ._engine.batch import as_rows, make_batch, restrict, row_numbers
-from ._engine.calibration import calibrate, logit
+from ._engine.calibration import FROM_SIZES, calibrate, logit
 from ._engine.divergence import kl_divergence
 from ._engine.engine import Engine
 from ._engine.finite_difference import central_difference
@@ -90,7 +91,9 @@ class Cardinality:
         >>> np.exp(Cardinality.from_probabilities([0.1, 0.5, 0.9]).count_log_pmf())
         array([0.045, 0.455, 0.455, 0.045])
         """
-        checked = _checks.check_probabilities(p, "p")
+        checked = _checks.check_probabilities(
+            p, "p", "clip it, or pass log-odds to Cardinality itself"
+        )
         return cls(logit(checked).astype(checked.dtype), potential, method=method)
 
     @classmethod
@@ -100,7 +103,9 @@ class Cardinality:
     ) -> Self:
         """Find the logits that give these marginals, to 1e-10 (1e-5 in float32).
 
-        With the default potential this is the maximum-entropy, or conditional Poisson, design.
+        With the default potential this is the maximum-entropy, or conditional Poisson, design;
+        `cardinf.stats.inclusion_probabilities` makes its target from the units' sizes. A steep
+        potential may need logits that float32 cannot hold so finely. They are then float64.
 
         Parameters
         ----------
@@ -123,11 +128,11 @@ class Cardinality:
         array([0.9, 0.6, 0.3, 0.2])
         """
         _checks.check_choice(method, "method", "auto", "chain")
-        checked = _checks.check_probabilities(target, "target")
+        checked = _checks.check_probabilities(target, "target", FROM_SIZES)
         logits, resolved = calibrate(
             checked, resolve_potential(potential, checked.shape[-1]), method
         )
-        return cls(logits.astype(checked.dtype), resolved, method=method)
+        return cls(logits, resolved, method=method)
 
     @property
     def logits(self) -> Floats:
@@ -188,6 +193,23 @@ class Cardinality:
         Its exponential is the gradient of log Z in the potential's table.
         """
         return self._shaped(self._engine.count_log_pmf())
+
+    def count_distribution(self) -> Count:
+        """The distribution of Σh, with the methods of a frozen one in SciPy. O(n^1.5).
+
+        Returns
+        -------
+        cardinf.stats.Count
+            With this distribution's batch shape, and always in float64.
+
+        Examples
+        --------
+        >>> import cardinf as ci
+        >>> count = ci.Cardinality(np.zeros(4), ci.at_most(2)).count_distribution()
+        >>> count.pmf([0, 1, 2, 3]) * 11
+        array([1., 4., 6., 0.])
+        """
+        return Count(self._shaped(self._engine.widened().count_log_pmf(), dtype=np.float64))
 
     @ignoring_float_errors
     def count_log_prob(self, event: Bounds | ArrayLike) -> Floats:

@@ -6,12 +6,13 @@ import sys
 import cardinf
 import cardinf.graph
 import cardinf.jit
+import cardinf.stats
 import rbm
 
 
 def test_importing_cardinf_stays_light():
     heavy = {"rbm", "sklearn", "networkx", "matplotlib", "torch", "jax", "dask", "pandas"}
-    code = f"import sys, cardinf; sys.exit(', '.join({heavy} & set(sys.modules)) or None)"
+    code = f"import sys, cardinf.stats; sys.exit(', '.join({heavy} & set(sys.modules)) or None)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
@@ -29,5 +30,7 @@ def test_the_public_surface():
     assert set(cardinf.graph.__all__) == graphs | problems
     queries = {"log_partition", "marginals", "max_messages", "messages", "sample"}
     assert set(cardinf.jit.__all__) == queries
+    functions = {"conditional_logit", "inclusion_probabilities", "poisson_binomial"}
+    assert set(cardinf.stats.__all__) == functions | {"ConditionalLogitResult", "Count"}
     estimators = {"RBM", "SpRBM", "MSRRBM", "CaRBM", "DBN", "DBNClassifier", "TopicModel"}
     assert set(rbm.__all__) == estimators | {"datasets", "inspection", "load", "plots"}

@@ -11,7 +11,7 @@ from numpydoc.docscrape import NumpyDocString
 
 DOCS = Path(__file__).parent.parent / "docs"
 MODULES = [
-    *("cardinf", "cardinf.graph", "cardinf.jit", "cardinf.jax", "cardinf.dask"),
+    *("cardinf", "cardinf.graph", "cardinf.stats", "cardinf.jit", "cardinf.jax", "cardinf.dask"),
     *(["cardinf.torch"] if find_spec("torch") else []),
     *("rbm", "rbm.datasets", "rbm.inspection", "rbm.plots"),
 ]

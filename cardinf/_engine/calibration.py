@@ -15,8 +15,11 @@ from .._runtime.memory import allocate
 from .batch import allowed_counts, make_batch, with_logits
 from .engine import Engine
 
+FROM_SIZES = "cardinf.stats.inclusion_probabilities(sizes, n) makes a target from any sizes"
+_ALLOW_MORE = "change it or allow more counts"
+
 _TOLERANCE = 1e-10
-_SINGLE_TOLERANCE = 1e-6
+_SINGLE_TOLERANCE, _ROUNDED_TOLERANCE = 1e-6, 8e-6  # before and after rounding the logits
 _AIM = 1e-12
 _MAX_NEWTON_STEPS = 1000
 _MAX_CONJUGATE_STEPS = 50
@@ -35,7 +38,10 @@ def logit(p: Floats) -> Floats:
 def calibrate(
     target: Floats, potential: Bounds | Floats | None, method: str
 ) -> tuple[Floats, Bounds | Floats]:
-    """Return float64 logits with these marginals, and the potential that they go with."""
+    """Return logits with these marginals, and the potential that they go with.
+
+    The logits have the target's dtype, unless rounding to it would move the marginals too far.
+    """
     n = target.shape[-1]
     tolerance = _SINGLE_TOLERANCE if target.dtype == np.float32 else _TOLERANCE * max(1, n / 1e4)
     is_default = potential is None
@@ -45,7 +51,7 @@ def calibrate(
     start = frozen_copy(logit(target), np.float64, "target")
     engine = Engine(make_batch(start, potential, shape), shape, method)
     out = allocate((engine.n_rows, n), np.float64, "the logits")
-    errors = np.zeros(engine.n_rows)
+    errors, dtype = np.zeros(engine.n_rows), target.dtype
     targets = np.broadcast_to(target, (*shape, n))
     for rows, piece in engine.in_pieces():
         wanted = targets[np.unravel_index(rows, shape) if shape else None].astype(np.float64)
@@ -53,19 +59,23 @@ def calibrate(
         if (errors > tolerance).any():
             index = first_index(errors.reshape(shape) > tolerance)
             total = targets[index].sum(dtype=np.float64)
-            cure = "scale it to a whole sum" if is_default else "change it or allow more counts"
+            cure = f"the sum must be whole; {FROM_SIZES}" if is_default else _ALLOW_MORE
             raise ValueError(
                 f"target{list(index) or ''} is unattainable: it sums to {total:.15g}, and no "
                 f"mixture of the allowed counts has these marginals; {cure}"
             )
         out[rows], marginals = _solve(piece, reachable)
         errors[rows] = np.abs(marginals - wanted).max(axis=1, initial=0.0)
+        if dtype == np.float32:
+            rounded = _at(piece, np.arange(piece.n_rows), out[rows].astype(dtype).astype(float))
+            if np.abs(rounded.solve("marginals") - wanted).max(initial=0.0) > _ROUNDED_TOLERANCE:
+                dtype = out.dtype
     if not (errors <= tolerance).all():
         raise ValueError(
             f"target is too near the edge of what the potential allows: the closest marginals "
             f"found are {errors.max():.1e} off; move it inwards or allow more counts"
         )
-    return out.reshape(*shape, n), potential
+    return out.reshape(*shape, n).astype(dtype, copy=False), potential
 
 
 def _nearest_attainable(engine: Engine, target: Floats) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""Calls that reach the kernels of `Cardinality`."""
+"""Calls that reach the kernels of `Cardinality` and of `cardinf.stats`."""
 
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from .._kernels.common.route import Route, Task
 from .._kernels.common.rows import Cotangents
 from .._potentials import at_most
 from .._runtime.compiler import compile_for
+from ..stats import poisson_binomial
 
 _N = 4
 
@@ -56,4 +57,5 @@ _BY_PRECISION = [
 TASKS = [
     *(partial(_route, *pair) for pair in _BY_PRECISION),
     *(partial(_queries, dtype) for dtype in (np.float64, np.float32)),
+    partial(poisson_binomial, [0.5, 0.5], [1, 2]),
 ]

@@ -502,7 +502,9 @@ class RBM(FeatureMixin, Saveable):
         """Replace each NaN by its mean given the rest of its row.
 
         It is exact if the hidden layer has at most ``64 * n_steps`` allowed states, as 14 units
-        have. Otherwise it is an average over a Gibbs chain for each row.
+        have. Otherwise it is an average over a Gibbs chain for each row. Train with
+        ``persistent=True``, since this needs a model of the data's density. Given 32 rows or more,
+        it warns if the model guesses their known values worse than the columns' means do.
 
         Parameters
         ----------
@@ -534,11 +536,21 @@ class RBM(FeatureMixin, Saveable):
         values, n_steps = checks.check_missing(X), check_count(n_steps, "n_steps", 1)
         checks.check_features(self, X, reset=False)
         gapped = np.flatnonzero(np.isnan(values).any(axis=1))
+
+        def read(rows: Array) -> Array:
+            """As the visible units take them, with the gaps kept."""
+            threshold = self._threshold
+            return rows if threshold is None else np.where(np.isnan(rows), np.nan, rows > threshold)
+
+        def fill(rows: Array, known: Any) -> Array:
+            return conditional_means(machine, np.where(known, rows, 0.0), known, n_steps, rng)
+
+        judged = read(values[gapped[:: 1 + len(gapped) // (4 * diagnostics.JUDGED_ROWS)]])
         for part in blocks(len(gapped), machine.width):
             known = ~np.isnan(rows := values[gapped[part]])
-            read = rows if self._threshold is None else rows > self._threshold
-            means = conditional_means(machine, np.where(known, read, 0.0), known, n_steps, rng)
-            values[gapped[part]] = np.where(known, rows, means)
+            values[gapped[part]] = np.where(known, rows, fill(read(rows), known))
+        if len(judged) >= diagnostics.JUDGED_ROWS and self._state.seen.n_rows:
+            diagnostics.check_imputation(fill, judged, self._state)
         return values
 
     def free_energy(self, X: Any) -> Array:

@@ -5,6 +5,7 @@ import itertools
 import traceback
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -20,6 +21,7 @@ from .cd import State, mean_length
 JUDGED_ROWS = 32  # enough to tell a failure from chance
 _LEAST_RECONSTRUCTED = 1e-3  # share of the data's variance
 _LEAST_LOG_RANGE = 0.02
+_HIDDEN_SHARE, _SURE = 0.2, 2.0  # of the known values; in standard errors
 _MOST_BIAS, _CHANCE, _LEAST_VARIETY = 0.2, 8.0, 0.2  # in terms of a variance
 
 
@@ -75,3 +77,19 @@ def check_draws(draws: Array, units: VisibleUnits, state: State) -> None:
             "persistent=True, or start short chains from data with gibbs"
         )
         warn(f"the draws are plainly unlike the training data. {cure}")
+
+
+@ignoring_float_errors
+def check_imputation(fill: Callable[[Array, Any], Array], rows: Array, state: State) -> None:
+    """Hide some of the known values, and warn if the columns' means guess them better."""
+    known = ~np.isnan(rows)
+    is_hidden = known & (np.random.default_rng(0).random(rows.shape) < _HIDDEN_SHARE)
+    guesses = fill(rows, known & ~is_hidden)
+    gaps = np.square(guesses - rows) - np.square(state.seen.means - rows)
+    excess = np.where(is_hidden, gaps, 0.0).sum(axis=1)
+    if excess.sum() > _SURE * np.linalg.norm(excess):
+        cure = "Train for longer" if state.chains is not None else "Train with persistent=True"
+        warn(
+            f"the model guesses known values worse than each column's mean does, so what it fills "
+            f"in is poor. {cure}, and on rows like these"
+        )

@@ -1,21 +1,20 @@
 """Count factors with any steps: weights, or the values of categorical variables.
 
 Let g(c) be the weight of everything outside a block of variables, given that the block adds up to
-c. For all the variables g is exp(f), and for one it is that variable's message. Summing a variable
-out of a block is g(c) ← Σ p(state)·g(c + step), so halving the blocks reaches every variable while
-only one g is kept at each depth. Each ends at the block's largest sum, or at f's upper bound.
+c. For all the variables g is exp(f), and for one it is that variable's message. Summing out half of
+a block at a time reaches every variable while only one g is kept at each depth. Each ends at the
+block's largest sum, or at f's upper bound.
 """
 
 import math
 
 import numpy as np
 
-from ..._kernels.numerics import extended
+from ..._kernels.common.weighted_sum import sum_out
 from ..._kernels.numerics.arrays import Floats, Integers
 from ..._kernels.numerics.extended import ONE, ZERO
-from ..._runtime import simd
-from ..._runtime.compiler import allocating, allocating_routine, inline, kernel, routine
-from ..._runtime.simd import WIDTH, full, load, store
+from ..._runtime.compiler import allocating, allocating_routine, inline, kernel
+from ..._runtime.simd import WIDTH
 from .._model.arrays import Factors, Messages, States, longest_step, scope_of, step_of, value_at
 from .links import Sweep
 from .semiring import from_log, log_quotient
@@ -78,25 +77,6 @@ def _list_terms(
     return sums, terms
 
 
-@routine
-def _sum_out(cells: Floats, at: int, width: int, kept: int, terms: Floats, maximise: bool) -> None:
-    """Sum one variable out of the g at `at`, in place, for its first `kept` totals."""
-    mantissas, exponents = cells[0], cells[1]
-    for c in range(at, at + kept, WIDTH):
-        whole = full(1.0), full(-math.inf)
-        for i in range(len(terms)):
-            there = c + int(terms[i, 0])
-            if there >= at + width:
-                break
-            exponent = load(exponents, there) + terms[i, 2]
-            if maximise:
-                whole = whole[0], simd.maximum(whole[1], exponent)
-            else:
-                whole = extended.add(whole, (load(mantissas, there) * terms[i, 1], exponent))[0]
-        store(mantissas, c, whole[0])
-        store(exponents, c, whole[1])
-
-
 @allocating_routine
 def _messages(
     factors: Factors, a: int, states: States, buffers: Floats, maximise: bool, cells: Floats
@@ -120,7 +100,7 @@ def _messages(
             for k in range(other, min(n, other + (1 << level))):
                 reach -= sums[k + 1, 1] - sums[k, 1]
                 kept = min(width, reach + 1)
-                _sum_out(cells, at, width, kept, terms[sums[k, 0] : sums[k + 1, 0]], maximise)
+                sum_out(cells, at, width, kept, terms[sums[k, 0] : sums[k + 1, 0]], maximise)
                 width = kept
             starts[level], widths[level] = at, width
         link = factors.starts[a] + j
@@ -170,7 +150,7 @@ def scores(
     for c in range(width + WIDTH):
         cells[0, c], cells[1, c] = ONE if c == width - 1 else ZERO
     for k in range(len(sums) - 1):
-        _sum_out(cells, 0, width, width, terms[sums[k, 0] : sums[k + 1, 0]], False)
+        sum_out(cells, 0, width, width, terms[sums[k, 0] : sums[k + 1, 0]], False)
     for c in range(width):
         weight = cells[0, width - 1 - c], cells[1, width - 1 - c]
         out[c] = log_quotient(weight, ONE, False) + value_at(factors, a, c)

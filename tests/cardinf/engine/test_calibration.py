@@ -61,3 +61,17 @@ def test_the_potential_broadcasts():
 def test_unattainable_targets_raise(target, potential):
     with pytest.raises(ValueError, match="target is unattainable"):
         ci.Cardinality.from_marginals(target, potential)
+
+
+@pytest.mark.parametrize(("slope", "dtype"), [(1, "f4"), (100, "f4"), (1e4, "f8"), (1e6, "f8")])
+def test_logits_are_rounded_only_if_the_marginals_stay(slope, dtype):
+    target = np.random.default_rng(0).uniform(0.02, 0.98, 50).astype(np.float32)
+    d = ci.Cardinality.from_marginals(target, lambda c: -slope * np.abs(c - 16))
+    assert d.logits.dtype == dtype
+    assert_allclose(d.marginals(), target, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("target", [[15, 25, 160], [0.15, 0.25, 1.6], [0.15, 0.25, 1]])
+def test_errors_point_to_inclusion_probabilities(target):
+    with pytest.raises(ValueError, match=r"cardinf\.stats\.inclusion_probabilities"):
+        ci.Cardinality.from_marginals(target)

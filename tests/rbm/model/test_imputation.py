@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
 
 import cardinf as ci
 from rbm import RBM
@@ -57,3 +58,11 @@ def test_a_trained_model_fills_in_patterns():
     gapped = np.where(r.random(rows.shape) < 0.2, np.nan, rows)
     filled = RBM(32, random_state=0).fit(rows).impute(gapped, n_steps=100)
     assert np.mean((filled - rows)[np.isnan(gapped)] ** 2) < 0.03
+
+
+def test_a_model_that_guesses_worse_than_the_means_says_so():
+    r = np.random.default_rng(0)
+    rows = np.repeat(r.random((300, 4)) < 0.5, 6, axis=1).astype(float)
+    model, noise = RBM(8, n_iter=30, random_state=0).fit(rows), r.random((100, 24)) < 0.5
+    with pytest.warns(ConvergenceWarning, match="worse than each column's mean.*persistent=True"):
+        model.impute(np.where(r.random(noise.shape) < 0.2, np.nan, noise))

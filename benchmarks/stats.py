@@ -1,0 +1,114 @@
+"""`cardinf.stats` beside statsmodels, SciPy and NumPy, on generated data."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from scipy import stats
+from statsmodels.discrete.conditional_models import ConditionalLogit
+
+from benchmarks.measure import best_times, peak_bytes, timed
+from benchmarks.report import format_error, machine
+from cardinf.stats import conditional_logit, poisson_binomial
+from rbm._experiments.runner.tables import table
+
+_EFFECTS = np.array([0.5, -0.5, 0.25, 1.0, 0.0])
+Row = tuple[str, ...]
+
+
+def _study(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Shuffled rows from a logistic model, with an intercept for each stratum."""
+    r = np.random.default_rng(0)
+    groups = r.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    X = r.normal(size=(len(groups), len(_EFFECTS)))
+    return r.logistic(size=len(X)) < X @ _EFFECTS + r.normal(size=len(sizes))[groups], X, groups
+
+
+def _mixed_sizes(n_rows: int) -> np.ndarray:
+    """From 2 to 1,000, evenly in the logarithm."""
+    sizes = np.exp(np.random.default_rng(0).uniform(np.log(2), np.log(1000), n_rows)).astype(int)
+    return sizes[sizes.cumsum() <= n_rows]
+
+
+def _row(work: str, own: float, other: str, theirs: float, check: str) -> Row:
+    ratio = f"{theirs / own:,.{0 if theirs > 10 * own else 1}f} × faster"
+    ratio = ratio if theirs > own else f"{own / theirs:.1f} × as long"
+    return work, f"{own * 1e3:,.1f} ms", other, f"{theirs * 1e3:,.1f} ms", ratio, check
+
+
+def _near_the_truth(study: tuple[np.ndarray, ...]) -> str:
+    fit = conditional_logit(*study)
+    gap = np.abs((fit.params - _EFFECTS) / fit.bse).max()
+    if not (fit.converged and gap < 4):
+        raise AssertionError(f"the fit is wrong:\n{fit}")
+    return f"Within {gap:.1f} standard errors of the truth"
+
+
+def _regressions() -> Iterator[Row]:
+    small, with_large = _study(np.full(2000, 5)), _study(np.r_[np.full(2000, 5), 5000])
+    y, X, groups = small
+    kept = (np.bincount(groups, y) % 5 > 0)[groups]  # or the peer warns
+
+    def fit_peer() -> object:
+        model = ConditionalLogit(y[kept] * 1, X[kept], groups=groups[kept])
+        return model.fit(disp=False)
+
+    fit, (peer, theirs) = conditional_logit(*small), timed(fit_peer)
+    own, larger = best_times(*(partial(conditional_logit, *s) for s in (small, with_large)))
+    gap, score = np.abs(fit.params - peer.params).max(), np.abs(peer.model.score(fit.params)).max()
+    check = f"Estimates within {format_error(gap)}; its score at ours is {format_error(score)}"
+    yield _row("Conditional logit, 2,000 strata of 5", own, "statsmodels", theirs, check)
+    yield _row(
+        "With a stratum of 5,000 added", larger, "Without it", own, _near_the_truth(with_large)
+    )
+
+    studies = [_study(_mixed_sizes(n_rows)) for n_rows in (10**6, 10**5)]
+    jobs = [partial(conditional_logit, *study) for study in studies]
+    (large, tenth), memory = best_times(*jobs), peak_bytes(jobs[0]) / peak_bytes(jobs[1])
+    check = f"{_near_the_truth(studies[0])}; {memory:.1f} × the memory"
+    yield _row("A million rows, in strata of 2 to 1,000", large, "100,000 rows", tenth, check)
+
+
+def _plain_recursion(p: np.ndarray, weights: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    law, top = np.zeros(weights.sum() + 1, dtype), 1
+    law[0] = 1
+    for chance, weight in zip(p.astype(dtype), weights, strict=True):
+        successes = chance * law[:top]
+        law[:top] *= 1 - chance
+        law[weight : top + weight] += successes
+        top += weight
+    return law
+
+
+def _laws() -> Iterator[Row]:
+    r = np.random.default_rng(0)
+    p, weights = r.uniform(0.01, 0.99, 2500), r.integers(1, 51, 2500)
+    totals = np.arange(weights.sum() + 1)
+    jobs = lambda: poisson_binomial(p, weights).logpmf(totals), lambda: _plain_recursion(p, weights)
+    # On x86 a long double reaches down to 1e-4932.
+    error = np.abs(jobs[0]() - np.log(_plain_recursion(p, weights, np.longdouble))).max()
+    lost = np.mean(jobs[1]() < np.finfo(float).tiny)
+    own, theirs = best_times(*jobs)
+    check = f"Every log within {format_error(float(error))}; {lost:.0%} of the peer's underflow"
+    yield _row("The law of 2,500 trials, weights 1 to 50", own, "A NumPy recursion", theirs, check)
+
+    p, q = r.random(10_000), r.random(1000)
+    points = np.linspace(p.sum() - 4 * math.sqrt(2000), p.sum() + 4 * math.sqrt(2000), 1000).round()
+    jobs = lambda: poisson_binomial(p).cdf(points), lambda: poisson_binomial(p).ppf(q)
+    (cdf, ppf), (want, theirs) = (
+        best_times(*jobs),
+        timed(lambda: stats.poisson_binom(p).cdf(points)),
+    )
+    check = f"Within {format_error(np.abs(jobs[0]() - want).max())}"
+    yield _row("`cdf` at 1,000 points, 10,000 trials", cdf, "SciPy", theirs, check)
+    quantiles = _plain_recursion(p, np.ones(len(p), int)).cumsum().searchsorted(q)
+    yield _row(
+        "`ppf` at 1,000 points", ppf, "Our `cdf`", cdf, f"{np.sum(jobs[1]() != quantiles)} wrong"
+    )
+
+
+def statistics() -> list[str]:
+    """Conditional logit and the Poisson binomial beside their peers."""
+    header = "Work", "Time", "Beside", "Its time", "Ratio", "Check"
+    return [table(header, [*_regressions(), *_laws()]), machine(["scipy", "statsmodels"])]

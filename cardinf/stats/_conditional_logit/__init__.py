@@ -1,0 +1,6 @@
+"""Logistic regression given the number of cases in each stratum.
+
+That removes the strata's intercepts, and who the cases are follows
+``Cardinality(X @ beta, exactly(cases))``. So the score comes from the marginals, and the
+information from their gradient, in time linear in a stratum's size however many cases it has.
+"""

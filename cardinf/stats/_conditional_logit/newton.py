@@ -1,0 +1,74 @@
+"""Newton's method for the conditional likelihood, with a limit on each step's length."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._kernels.numerics.arrays import Floats
+from .strata import Block
+
+_MOST_STEPS, _MOST_HALVINGS = 200, 60
+_FIRST_REACH = 16.0  # the most that a step may change any logit; it doubles while that works
+_TOLERANCE = 1e-8  # of a step's change in a logit, over 1 plus its size
+_NOISE = 1e-11  # of the log-likelihood, over 1 plus its size
+_LEAST_CURVATURE, _LEAST_EIGENVALUE = 1e-200, 1e-14  # the second, of a unit diagonal
+
+
+class Iterate(NamedTuple):
+    """A point on the way, and the full Newton step from it."""
+
+    beta: Floats
+    log_likelihood: float
+    covariance: Floats
+    step: Floats
+    gain: float  # in log-likelihood, that the step promises
+    has_converged: bool
+
+
+def iterates(blocks: list[Block]) -> Iterator[Iterate]:
+    """Climb from zero, until the steps have become negligible or none is uphill."""
+    beta, reach = np.zeros(len(blocks[0].X)), _FIRST_REACH
+    value, score, information = _evaluate(blocks, beta)
+    for _ in range(_MOST_STEPS):
+        covariance = _inverse(information)
+        step = covariance @ score
+        move, relative_move = np.max([_moves(block, beta, step) for block in blocks], axis=0)
+        if has_converged := bool(relative_move < _TOLERANCE):
+            beta = beta + step
+        yield Iterate(beta, value, covariance, step, float(score @ step) / 2, has_converged)
+        if has_converged:
+            return
+        floor = value - _NOISE * (1 + abs(value))
+        for length in min(1.0, reach / move) * 0.5 ** np.arange(_MOST_HALVINGS):
+            value, score, information = _evaluate(blocks, beta + length * step)
+            if value >= floor:
+                break
+        else:
+            return
+        beta, reach = beta + length * step, max(_FIRST_REACH, 2 * length * move)
+
+
+def _evaluate(blocks: list[Block], beta: Floats) -> tuple[float, Floats, Floats]:
+    """The log-likelihood, its gradient, and minus its Hessian."""
+    value, score, information = 0.0, np.zeros(len(beta)), np.zeros((len(beta), len(beta)))
+    for block in blocks:
+        d, X = block.distribution(beta), block.X.reshape(len(beta), block.offset.size)
+        value += d.log_prob(block.is_case).sum()
+        score += X @ (block.is_case - d.marginals()).ravel()
+        information += X @ d.marginals_vjp(block.X).reshape(X.shape).T
+    return float(value), score, (information + information.T) / 2
+
+
+def _inverse(information: Floats) -> Floats:
+    """Saturated strata leave no curvature but rounding, of either sign; it is raised to a floor."""
+    scales = np.sqrt(np.maximum(information.diagonal(), _LEAST_CURVATURE))
+    values, vectors = np.linalg.eigh((information / scales / scales[:, None]).clip(-1, 1))
+    root = vectors / scales[:, None] / np.sqrt(np.maximum(values, _LEAST_EIGENVALUE))
+    inverse: Floats = root @ root.T
+    return inverse
+
+
+def _moves(block: Block, beta: Floats, step: Floats) -> tuple[float, float]:
+    logits, changes = np.abs(np.tensordot([beta, step], block.X, 1))
+    return changes.max(), (changes / (1 + logits)).max()

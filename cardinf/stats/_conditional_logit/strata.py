@@ -1,0 +1,77 @@
+"""The strata that tell something, sorted and cut into blocks of similar size."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._distribution import Cardinality
+from ..._kernels.numerics.arrays import Flags, Floats, Integers
+from ..._potentials import Bounds, exactly
+from .inputs import Data
+
+_CLASSES_PER_DOUBLING = 2  # so padding adds at most 41% to a stratum
+_BLOCK_ROWS = 1 << 15  # which stay in the cache
+
+
+class Strata(NamedTuple):
+    """Rows in the order of their strata, which ascend in size and have cases and controls."""
+
+    is_case: Flags
+    X: Floats
+    offset: Floats
+    sizes: Integers
+    starts: Integers
+
+    def centred(self, values: Floats) -> Floats:
+        """Values less their stratum's mean. One that is constant there becomes exactly 0."""
+        gaps = values - np.repeat(values[self.starts], self.sizes)
+        return gaps - np.repeat(np.add.reduceat(gaps, self.starts) / self.sizes, self.sizes)
+
+
+class Block(NamedTuple):
+    """Strata padded to one size with units that are fixed off."""
+
+    is_case: Flags
+    X: Floats  # (columns, strata, size)
+    offset: Floats
+    cases: Bounds
+
+    def distribution(self, beta: Floats) -> Cardinality:
+        """Of who the cases are."""
+        return Cardinality(np.tensordot(beta, self.X, 1) + self.offset, self.cases)
+
+
+def informative_strata(data: Data) -> Strata:
+    """Leave out the strata of only cases or only controls, whose likelihood is always 1."""
+    sizes = np.bincount(data.strata)
+    cases = np.bincount(data.strata[data.is_case], minlength=len(sizes))
+    kept = np.flatnonzero((cases > 0) & (cases < sizes))
+    if not kept.size:
+        raise ValueError(
+            "no stratum has both a case and a control, so there is nothing to estimate; check that "
+            "groups gives the same label to the rows that are matched"
+        )
+    kept = kept[np.argsort(sizes[kept], kind="stable")]
+    firsts, sizes = (sizes.cumsum() - sizes)[kept], sizes[kept]
+    starts = sizes.cumsum() - sizes
+    places = np.repeat(firsts - starts, sizes) + np.arange(sizes.sum())
+    rows = np.argsort(data.strata, kind="stable")[places]
+    return Strata(data.is_case[rows], data.X.T.take(rows, 1).T, data.offset[rows], sizes, starts)
+
+
+def cut_into_blocks(strata: Strata, basis: Floats) -> list[Block]:
+    """The strata, with the covariates ``X @ basis``."""
+    classes = np.ceil(_CLASSES_PER_DOUBLING * np.log2(strata.sizes))
+    cuts = np.flatnonzero(np.diff(classes + strata.starts // _BLOCK_ROWS)) + 1
+    blocks = []
+    for first, last in itertools.pairwise([0, *cuts, len(classes)]):
+        sizes, start = strata.sizes[first:last], strata.starts[first]
+        rows, is_real = slice(start, start + sizes.sum()), np.arange(sizes[-1]) < sizes[:, None]
+        is_case, offset = np.zeros_like(is_real), np.full(is_real.shape, -np.inf)
+        X = np.zeros((basis.shape[1], *is_real.shape))
+        is_case[is_real], offset[is_real] = strata.is_case[rows], strata.offset[rows]
+        for padded, column in zip(X, basis.T @ strata.X[rows].T, strict=True):
+            padded[is_real] = column
+        blocks.append(Block(is_case, X, offset, exactly(is_case.sum(axis=1))))
+    return blocks

@@ -1,0 +1,208 @@
+"""`conditional_logit`, against enumeration, SciPy's odds ratio, and a linear program."""
+
+import itertools
+import pickle
+import tracemalloc
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, sparse, special, stats
+from scipy.stats.contingency import odds_ratio
+
+from cardinf.stats import conditional_logit
+
+
+def study(seed, n_strata=40, n_columns=3, effect=0.7):
+    r = np.random.default_rng(seed)
+    groups = r.permutation(np.repeat(np.arange(n_strata), r.integers(1, 8, n_strata)))
+    X = r.normal(size=(len(groups), n_columns))
+    return r.logistic(size=len(X)) < effect * X.sum(axis=1), X, groups
+
+
+def enumerated(beta, y, X, groups, offset):
+    """The log-likelihood, the score and the information, from every choice of cases."""
+    value, score, information = 0, 0, 0
+    for rows in (np.flatnonzero(groups == group) for group in set(groups)):
+        choices = [list(c) for c in itertools.combinations(rows, y[rows].sum())]
+        cases, sums = rows[y[rows]], np.array([X[c].sum(axis=0) for c in choices])
+        logs = special.log_softmax(sums @ beta + [offset[c].sum() for c in choices])
+        gaps = sums - np.exp(logs) @ sums
+        value, score = (
+            value + logs[choices.index(list(cases))],
+            score + gaps[choices.index(list(cases))],
+        )
+        information += gaps.T * np.exp(logs) @ gaps
+    return value, score, information
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_maximum_of_the_enumerated_likelihood(seed):
+    y, X, groups = study(seed)
+    offset = np.random.default_rng(seed).normal(0, [0, 1, 10, 100][seed % 4], len(y))
+    fit = conditional_logit(y, X, groups, offset=offset)
+    value, score, information = enumerated(fit.params, y, X, groups, offset)
+    assert fit.converged
+    assert_allclose(score, 0, atol=1e-9)
+    assert_allclose(fit.llf, value, rtol=1e-10)
+    assert_allclose(fit.cov_params(), np.linalg.inv(information), rtol=1e-5)
+    assert_allclose(fit.pvalues, 2 * stats.norm.sf(abs(fit.params / fit.bse)), rtol=1e-9)
+    assert_allclose(fit.conf_int(0.1).T, stats.norm(fit.params, fit.bse).interval(0.9))
+    is_mixed = np.bincount(groups, y) % np.bincount(groups) > 0
+    assert (fit.n_strata, fit.n_dropped_strata) == (is_mixed.sum(), (~is_mixed).sum())
+    assert fit.nobs == is_mixed[groups].sum()
+
+
+@pytest.mark.parametrize(
+    "table", [[3, 2, 2, 93], [3, 497, 2, 498], [2000, 1, 1, 3000], [1, 1, 1, 9000]]
+)
+def test_one_table_gives_its_conditional_odds_ratio(table):
+    y, x = np.repeat([1, 0, 1, 0], table), np.repeat([1, 1, 0, 0], table)
+    want = np.log(odds_ratio(np.reshape(table, (2, 2))).statistic)
+    for shift, scale in (0, 1), (1e9, 1), (0, -1e-30), (2e30, 1e30):
+        fit = conditional_logit(y, x * scale + shift, 0 * y)
+        assert_allclose(fit.params * scale, [want], rtol=1e-6)
+    if table == [3, 2, 2, 93]:
+        assert_allclose(want, 4.059762, rtol=2e-7)
+
+
+@pytest.mark.parametrize("outlier", [1e3, 1e9, 1e15])
+def test_a_case_with_an_extreme_value_only_removes_its_pair(outlier):
+    y, X, groups = study(0)
+    fit = conditional_logit([*y, 1, 0], [*X, [outlier, 0, 0], [0, 0, 0]], [*groups, -1, -1])
+    assert fit.converged
+    assert_allclose(fit.params, conditional_logit(y, X, groups).params, rtol=1e-7)
+
+
+def test_a_large_stratum_pads_no_other():
+    groups = np.minimum(np.arange(15_000) // 5, 2000)
+    x, y = np.random.default_rng(0).normal(size=15_000), np.arange(15_000) % 5 == 0
+    conditional_logit(y, x, groups)
+    tracemalloc.start()
+    conditional_logit(y, x, groups)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 400 * len(y)
+
+
+def test_labels_order_and_forms_change_nothing():
+    y, X, groups = study(1)
+    X = X.astype(np.float32)
+    want, texts = conditional_logit(y, X, groups).params, [f"set {g}" for g in groups]
+    mixed = [[g // 3, str(g // 3), (g // 3, 0)][g % 3] for g in groups.tolist()]
+    for labels in texts, np.array(texts), pd.Categorical(texts), mixed, groups.astype("M8[D]"):
+        assert_allclose(conditional_logit(y, X, labels).params, want, rtol=1e-12)
+    for form in X.tolist(), sparse.csr_array(X), pd.DataFrame(X).astype("Float64"):
+        assert_allclose(conditional_logit(y[:, None] * 1.0, form, groups).params, want, rtol=1e-12)
+    assert_allclose(conditional_logit(y[::-1], X[::-1], groups[::-1]).params, want, rtol=1e-12)
+
+
+def frame(**more):
+    y, X, groups = study(2, n_columns=2)
+    columns = {"y": y, "set": groups, "age": X[:, 0], "smokes": X[:, 1] > 0}
+    return pd.DataFrame(columns, index=np.arange(len(y))[::-1]).assign(**more)
+
+
+def fit_frame(data):
+    return conditional_logit(data["y"], data.drop(columns=["y", "set"]), data["set"])
+
+
+def test_a_frame_labels_the_results():
+    fit = pickle.loads(pickle.dumps(fit_frame(data := frame())))
+    for part in fit.params, fit.bse, fit.pvalues, fit.conf_int(), fit.cov_params().T:
+        assert list(part.index) == ["age", "smokes"]
+    [line] = (line for line in fit.summary().splitlines() if line.startswith("age"))
+    want = [column["age"] for column in (fit.params, fit.bse, fit.tvalues, fit.pvalues)]
+    assert_allclose([float(x) for x in line.split()[1:]], [*want, *fit.conf_int().loc["age"]], 1e-3)
+    assert list(conditional_logit(data.y, data.age, data.set).params.index) == ["age"]
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        (1, "'extra' is constant within"),
+        (lambda d: np.sqrt(d.set), "'extra' is constant within"),
+        (lambda d: (d.set * 0.1 + d.age) - d.age, "'extra' is constant within"),
+        (lambda d: 1e6 * d.age + d.set, "'extra' is collinear with 'age' within"),
+        (lambda d: ~d.smokes - d.age, "'extra' is collinear with 'age', 'smokes' within"),
+    ],
+)
+def test_a_column_without_information_is_named(extra, message):
+    with pytest.warns(UserWarning, match=message) as caught:
+        fit = fit_frame(frame(extra=extra, last=lambda d: d.age**2))
+    assert [warning.filename for warning in caught] == [__file__]
+    want = fit_frame(frame(last=lambda d: d.age**2))
+    assert fit.converged
+    assert message in fit.summary()
+    assert_allclose(fit.params, want.params.reindex(fit.params.index), rtol=1e-9)
+    assert_allclose(fit.bse, want.bse.reindex(fit.params.index), rtol=1e-7)
+
+
+def test_no_column_has_information():
+    with pytest.warns(UserWarning, match="'x1' is constant"):
+        fit = conditional_logit([1, 0, 0], [2, 2, 2], [0, 0, 0])
+    assert_array_equal(fit.params, [np.nan])
+    assert_allclose(fit.llf, -np.log(3))
+
+
+@pytest.mark.parametrize(
+    ("extra", "names"),
+    [
+        (lambda d: d.y, "'extra'"),
+        (lambda d: ~d.y & (d.set < 9), "'extra'"),
+        (lambda d: d.y * (d.set < 9) - 0.3 * d.age, "'age', 'extra'"),
+    ],
+)
+def test_separation_is_named(extra, names):
+    with pytest.warns(UserWarning, match=f"separation by {names}:"):
+        assert not fit_frame(frame(extra=extra)).converged
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_separation_is_found_just_when_a_linear_program_finds_it(seed):
+    y, X, groups = study(seed, n_strata=6 + seed % 9, n_columns=1 + seed % 4, effect=1.5)
+    X = X.round() if seed % 3 else X
+    cases, controls = np.nonzero((groups == groups[:, None]) & y[:, None] & ~y)
+    gaps = X[cases] - X[controls]
+    best = optimize.linprog(-gaps.sum(axis=0), -gaps, np.zeros(len(gaps)), bounds=(-1, 1))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fit = conditional_logit(y, X, groups)
+    is_named = any(str(warning.message).startswith("separation by") for warning in caught)
+    assert is_named == (not fit.converged) == (best.fun < -1e-9)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"age": lambda d: d.age.mask(d.set == 3)}, "column 'age' of X holds NaN in row"),
+        ({"age": lambda d: d.set.astype("Int64").mask(d.y)}, "column 'age' of X holds NaN"),
+        ({"age": np.inf}, "column 'age' of X holds inf"),
+        ({"town": "Leeds"}, "column 'town' of X must hold plain numbers.*get_dummies"),
+        ({"y": lambda d: d.y + 1}, "1 for a case and 0 for a control, but holds 2"),
+        ({"y": lambda d: d.y.mask(d.set == 3)}, "y holds NaN"),
+        ({"y": 0}, "no stratum has both"),
+        ({"set": lambda d: d.set.mask(d.y)}, "missing label"),
+        ({"set": lambda d: d.set.astype("string").mask(d.y)}, "missing label"),
+    ],
+)
+def test_bad_columns(change, message):
+    with pytest.raises(ValueError, match=message):
+        fit_frame(frame(**change))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (lambda d: (d.y.sort_index(), d.age, d.set), "y and X have different indexes"),
+        (lambda d: ([1, 0], d.age, d.set), "y needs one value for each"),
+        (lambda d: (d.y, d.age, d[["set", "smokes"]]), "groups needs one value for each"),
+        (lambda d: (d.y, d[[]], d.set), "X has no columns"),
+        (lambda d: ([1, 0], [[1, 2], [3, np.nan]], [0, 0]), "column 'x2' of X holds NaN in row 1"),
+        (lambda d: ([], np.zeros((0, 2)), []), "no stratum has both"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        conditional_logit(*arguments(frame()))
