@@ -11,7 +11,7 @@ import numpy as np
 from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, routine
 from ..._runtime.memory import allocate
-from ..._runtime.simd import WIDTH, full, load
+from ..._runtime.simd import WIDTH, full, load, store
 from ..numerics import extended
 from ..numerics.arrays import Flags, Floats, Integers
 from ..numerics.compensated import SHRINK
@@ -19,21 +19,25 @@ from ..numerics.extended import ZERO, Extended
 from .log_partition import Anchor, read_anchor
 from .mode import mark_mode
 from .rows import Batch, Potential, logits_of, potential_of
+from .weighted_sum import sum_out
 from .weights import count_weight, shift_for, unit_weights
 
 _DEPTH_IN_BITS = 60
+_LEAF = 128  # units, which the plain recursion multiplies faster
+_STRIDE = 8  # of the search for a window's end
 _MARGIN = 2 * WIDTH
 # Polynomials wait on a stack, and merge like the bits of a binary counter.
 _STACK_DEPTH = 64
 
-Buffers = tuple[Flags, Integers, Floats, Floats, Floats]
+Buffers = tuple[Flags, Integers, Floats, Floats, Floats, Floats]
 
 
 def make_buffers(n: int) -> Buffers:
     """Allocate what `log_pmfs` needs for rows of `n` units."""
     shape = 3, 2, n + _STACK_DEPTH + 2 * _MARGIN
     stack, left, right = allocate(shape, np.float64, "the buffers for one row", "use shorter rows")
-    return np.empty(n, np.bool_), np.empty((_STACK_DEPTH, 2), np.int64), stack, left, right
+    sizes, terms = np.empty((_STACK_DEPTH, 2), np.int64), np.empty((2, 3))
+    return np.empty(n, np.bool_), sizes, terms, stack, left, right
 
 
 @routine
@@ -62,73 +66,98 @@ def write_log_pmf(
 
 
 @inline
-def _set_aside(stack: Floats, start: int, size: int, step: int, target: Floats) -> None:
-    """Copy a polynomial between two margins of zeros, reversed if `step` is -1."""
+def _set_aside(stack: Floats, start: int, size: int, target: Floats) -> None:
+    """Copy a polynomial between two margins of zeros."""
     for i in range(_MARGIN):
         target[0, i], target[1, i] = ZERO
         target[0, _MARGIN + size + i], target[1, _MARGIN + size + i] = ZERO
     for i in range(size):
-        source = start + i if step > 0 else start + size - 1 - i
-        target[0, _MARGIN + i], target[1, _MARGIN + i] = stack[0, source], stack[1, source]
+        target[0, _MARGIN + i], target[1, _MARGIN + i] = stack[0, start + i], stack[1, start + i]
 
 
 @inline
-def _term(a: Floats, b: Floats, i: int, across: int) -> Extended:
-    return extended.times((a[0, i], a[1, i]), (b[0, i + across], b[1, i + across]))
+def _term(a: Floats, b: Floats, i: int, c: int) -> Extended:
+    """The part of coefficient c that has coefficient i of a."""
+    own, other = _MARGIN + i, _MARGIN + c - i
+    return extended.times((a[0, own], a[1, own]), (b[0, other], b[1, other]))
+
+
+@inline
+def _window_end(a: Floats, b: Floats, c: int, peak: int, stride: int, reach: int) -> int:
+    """A term on one side of the peak, beyond which none matters."""
+    floor, end = _term(a, b, peak, c)[1] - _DEPTH_IN_BITS * SHRINK, peak + stride
+    while abs(end - peak) < reach and _term(a, b, end, c)[1] >= floor:
+        end += stride
+    return end
 
 
 @routine
 def _multiply(
     stack: Floats, start: int, a_size: int, b_size: int, size: int, a: Floats, b: Floats
 ) -> None:
-    """Replace the two polynomials at `start` with the first `size` terms of their product."""
-    _set_aside(stack, start, a_size, 1, a)
-    _set_aside(stack, start + a_size, b_size, -1, b)
+    """Replace the two polynomials at `start` with the first `size` terms of their product.
+
+    Each lane takes a coefficient. The windows only move up, so the two outer ones span the rest.
+    """
+    _set_aside(stack, start, a_size, a)
+    _set_aside(stack, start + a_size, b_size, b)
     # Hoeffding's inequality bounds the search where exponents are too large to resolve the fall.
-    reach = int(math.sqrt(_DEPTH_IN_BITS * min(a_size, b_size) / 2)) + WIDTH
-    peak = _MARGIN
+    reach, peak = int(math.sqrt(_DEPTH_IN_BITS * min(a_size, b_size) / 2)) + _STRIDE, 0
+    for low in range(0, size, WIDTH):
+        first, high = 0, min(low + WIDTH, size) - 1
+        for c in range(low, high + 1):
+            here, next_ = _term(a, b, peak, c), _term(a, b, peak + 1, c)
+            stack[1, start + c] = top = max(here[1], next_[1])
+            peak += extended.relative_to(next_, top) > extended.relative_to(here, top)
+            if c == low:
+                first = _window_end(a, b, c, peak, -_STRIDE, reach)
+        last = _window_end(a, b, high, peak, _STRIDE, reach)
+        tops, terms = load(stack[1], start + low), full(0.0)
+        for i in range(max(first, 0, low - b_size + 1), min(last, a_size - 1, high) + 1):
+            mantissas = load(b[0], _MARGIN + low - i) * a[0, _MARGIN + i]
+            exponents = load(b[1], _MARGIN + low - i) + a[1, _MARGIN + i]
+            exponents = simd.minimum(exponents, tops + 4 * SHRINK)
+            terms += extended.relative_to((mantissas, exponents), tops)
+        mantissas, exponents = extended.normalised(terms, tops)
+        store(stack[0], start + low, mantissas)
+        store(stack[1], start + low, exponents)
+
+
+@routine
+def _push_leaf(x: Floats, is_on: Flags, shift: float, end: int, buffers: Buffers) -> int:
+    """Put the polynomial of a few units on the stack, and return its number of terms."""
+    _, _, terms, stack, cells, _ = buffers
+    size, terms[0, 0], terms[1, 0] = 1, 0, 1
+    for c in range(x.size + 1 + WIDTH):
+        cells[0, c], cells[1, c] = extended.ONE if c == x.size else ZERO
+    for j in range(x.size):
+        if abs(x[j]) < math.inf:
+            off, on = unit_weights(x[j], is_on[j], shift)
+            (terms[0, 1], terms[0, 2]), (terms[1, 1], terms[1, 2]) = off, on
+            size += 1
+            sum_out(cells, x.size + 1 - size, size, size, terms, False)
     for c in range(size):
-        across = b_size - 1 - c  # a[i] meets b[i + across]
-        here, next_ = _term(a, b, peak, across), _term(a, b, peak + 1, across)
-        exponent = max(here[1], next_[1])
-        if extended.relative_to(next_, exponent) > extended.relative_to(here, exponent):
-            peak += 1
-        floor = exponent - _DEPTH_IN_BITS * SHRINK
-        first = last = peak - WIDTH // 2
-        while first > peak - reach and _term(a, b, first, across)[1] >= floor:
-            first -= WIDTH
-        while last < peak + reach and _term(a, b, last + WIDTH - 1, across)[1] >= floor:
-            last += WIDTH
-        terms = full(0.0)
-        for i in range(first, last + 1, WIDTH):
-            mantissas = load(a[0], i) * load(b[0], i + across)
-            exponents = simd.minimum(load(a[1], i) + load(b[1], i + across), exponent + 4 * SHRINK)
-            terms += extended.relative_to((mantissas, exponents), exponent)
-        stack[0, start + c], stack[1, start + c] = extended.normalised(simd.total(terms), exponent)
+        stack[0, end + c], stack[1, end + c] = cells[0, x.size - c], cells[1, x.size - c]
+    return size
 
 
 @kernel
 def log_pmfs(batch: Batch, modes: Floats, out: Floats, buffers: Buffers) -> None:
     """log P(Σh = c) for feasible rows, given their modes."""
-    is_on, sizes, stack, a, b = buffers
+    is_on, sizes, _, stack, a, b = buffers
     for row in range(out.shape[0]):
         x, f, mode = logits_of(batch, row), potential_of(batch, row), read_anchor(modes, row)
         mark_mode(x, mode, is_on)
         fixed_on = 0
         for j in range(x.size):
             fixed_on += x[j] == math.inf
-        # Each entry of `sizes` holds a polynomial's terms and its units; the first is just 1.
-        stack[0, 0], stack[1, 0] = extended.ONE
-        sizes[0, 0], sizes[0, 1] = 1, 1
-        depth, end = 1, 1
-        for j in range(x.size + 1):
-            if j < x.size and abs(x[j]) < math.inf:
-                off, on = unit_weights(x[j], is_on[j], shift_for(mode))
-                stack[0, end], stack[1, end] = off
-                stack[0, end + 1], stack[1, end + 1] = on
-                sizes[depth, 0], sizes[depth, 1] = 2, 1
-                depth, end = depth + 1, end + 2
-            while depth > 1 and (j == x.size or sizes[depth - 2, 1] == sizes[depth - 1, 1]):
+        # Each entry of `sizes` holds a polynomial's terms and its leaves.
+        depth = end = 0
+        for j in range(0, max(x.size, 1), _LEAF):
+            size = _push_leaf(x[j : j + _LEAF], is_on[j : j + _LEAF], shift_for(mode), end, buffers)
+            sizes[depth, 0], sizes[depth, 1] = min(size, f.high - fixed_on + 1), 1
+            depth, end, is_last = depth + 1, end + sizes[depth, 0], j + _LEAF >= x.size
+            while depth > 1 and (is_last or sizes[depth - 2, 1] == sizes[depth - 1, 1]):
                 depth -= 1
                 a_size, b_size = sizes[depth - 1, 0], sizes[depth, 0]
                 start, size = end - a_size - b_size, min(a_size + b_size - 1, f.high - fixed_on + 1)
