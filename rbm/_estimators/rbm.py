@@ -856,7 +856,7 @@ class RBM(FeatureMixin, Saveable):
         ).astype(data.dtype)
         if will_train and settings.rates is None:
             machine = Machine(parameters, trainer.visible, trainer.hidden)
-            add_start(machine, data, average, trainer.persistent, rng)
+            add_start(machine, data, average, trainer, rng)
         topology = self._learn_topology(data, parameters.weights)
         if X is not None:
             checks.check_features(self, X, reset=True)

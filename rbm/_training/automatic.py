@@ -24,6 +24,8 @@ _DISPERSIONS = 0.3, 0.6
 _START_ROWS = 128, 384
 _START_SPREAD = 1.5  # the most that the start makes a hidden input vary, in standard deviations
 _PERSISTENT_GAIN = 0.1
+_AMPLE_GROWTH = 70.0  # at which the start keeps half its variance
+_MOST_BATCHES = 100  # that count towards it, so that a table of few columns always gets the start
 _RIDGES = np.geomspace(0.1, 1e9, 200)  # as shares of the mean variance
 _LEAST_SLOPE = 1e-3
 
@@ -74,14 +76,15 @@ def _floored(variances: Array) -> Array:
 
 
 def add_start(
-    machine: Machine, data: Rows, seen: Average, is_persistent: bool, rng: np.random.Generator
+    machine: Machine, data: Rows, seen: Average, trainer: Trainer, rng: np.random.Generator
 ) -> None:
     """Add random mixtures of the data's principal directions to the weights.
 
     With data scaled by the units' own deviations, and hidden units of slope s, a direction whose
     weights have squared length g / s comes back from a reconstruction g times as long. The start
     gives one of variance λ the gain g·λ / (λ + ridge), with the least ridge that keeps the hidden
-    units from saturating. Weights that are large already get less, or nothing.
+    units from saturating. Weights that are large already get less, or nothing. So does data on
+    which training soon finds the directions itself, since the mixtures' noise would stay.
     """
     (weights, hidden_bias, _), units, hidden = machine
     length, n_hidden = mean_length(units, seen), len(hidden_bias)
@@ -94,16 +97,24 @@ def add_start(
         return
     activity = hidden.mean(length * hidden_bias[None].astype(np.float64))
     slope = max(float(np.mean(activity * (1 - activity))), _LEAST_SLOPE)
-    gain = (_PERSISTENT_GAIN if is_persistent else units.start_gain) / (slope * n_hidden)
+    gain = (_PERSISTENT_GAIN if trainer.persistent else units.start_gain) / (slope * n_hidden)
     ridges = _RIDGES[:, None] * total / min(scaled.shape)
     spreads = gain * np.sum(variances**2 / (variances + ridges), axis=1)
     chosen = np.argmax(spreads <= _START_SPREAD**2)
     wanting = 1 - np.sum(np.square(gaps @ weights)) / n_hidden / spreads[chosen]
+    if not trainer.persistent:
+        wanting /= 1 + (_growth(gaps, seen.n_rows / trainer.batch_size) / _AMPLE_GROWTH) ** 4
     sizes = np.sqrt(max(wanting, 0) * gain / (variances + ridges[chosen]))
     mixtures = directions * sizes @ (directions.T @ rng.standard_normal((len(rows), n_hidden)))
     start = scaled.T @ mixtures / deviations[:, None]
     weights += start
     hidden_bias -= seen.means / length @ start
+
+
+def _growth(gaps: Array, n_batches: float) -> float:
+    """How far an epoch grows small weights: its updates times a typical direction's variance."""
+    products = gaps @ gaps.T
+    return float(min(n_batches, _MOST_BATCHES) * np.vdot(products, products) / np.trace(products))
 
 
 def _gaps(units: VisibleUnits, rows: Array, centre: Array) -> Array:
