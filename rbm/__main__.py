@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
         "--out",
         type=Path,
         default=Path("filters.png"),
-        help="the picture of the filters (default: %(default)s)",
+        help="the picture of digits, codes and samples (default: %(default)s)",
     )
     rerun = commands.add_parser(
         "reproduce",

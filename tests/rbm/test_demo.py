@@ -22,7 +22,7 @@ def demo(tmp_path, monkeypatch, capsys):
 
 def test_demo_learns_sparse_features_and_draws_them(demo, tmp_path):
     printed = demo()
-    assert "150/150" in printed.err
+    assert "40/40" in printed.err
     assert float(re.search(r"digits: ([\d.]+)%", printed.out)[1]) > 95
     assert float(re.search(r"([\d.]+) at most", printed.out)[1]) <= 10
     assert plt.imread(tmp_path / "filters.png").std() > 0.1
