@@ -26,7 +26,7 @@ from benchmarks.pages import DOCS, update_page
 
 
 def inference() -> list[str]:
-    """cardinf beside its goals and its peers."""
+    """cardinf beside a sigmoid and its peers."""
     results = []
     for workload in (
         workloads.batches,

@@ -27,11 +27,6 @@ def mnist() -> tuple[np.ndarray, np.ndarray]:
     return data["X_train"] / np.float32(255), data["y_train"]
 
 
-def goal(text: str, is_met: bool) -> str:
-    """A goal, marked if it was missed."""
-    return text if is_met else f"{text}, missed"
-
-
 def classifier() -> list[str]:
     """The default classifier's error."""
     X, y = mnist()

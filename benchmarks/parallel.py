@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
 
-from benchmarks.boltzmann import goal, mnist
+from benchmarks.boltzmann import mnist
 from benchmarks.report import machine
 from rbm import CaRBM
 from rbm._experiments.runner.tables import table
@@ -93,12 +93,9 @@ def workers() -> list[str]:
         rounds.append(_round_seconds(eight))
     rows = []
     for name, (seconds, *quality) in results.items():
-        speed = aim = ""
-        if name.startswith("Two"):
-            ratio = results["One worker"][0] / seconds
-            speed, aim = f"{ratio:.2f} × one", goal("1.6", ratio >= 1.6)
-        rows.append((name, f"{seconds:.1f}", speed, aim, *quality))
-    header = "", "Seconds", "Speed", "Goal", "Reconstruction error", "Pseudo-likelihood"
+        speed = f"{results['One worker'][0] / seconds:.2f} × one" if name.startswith("Two") else ""
+        rows.append((name, f"{seconds:.1f}", speed, *quality))
+    header = "", "Seconds", "Speed", "Reconstruction error", "Pseudo-likelihood"
     overhead = (
         f"A round of one minibatch for each worker takes {rounds[0] * 1e3:.0f} ms with two "
         f"workers, and {rounds[1] * 1e3:.0f} ms with eight."

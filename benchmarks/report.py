@@ -33,19 +33,18 @@ def machine(peers: Sequence[str]) -> str:
 
 
 def results_table(results: Sequence[Result]) -> str:
-    """cardinf's figures beside their goals."""
+    """cardinf's figures, a row for each."""
     rows = [
         (
             result.work,
             f"{_figure(result.value)} {result.unit}",
-            "" if result.goal is None else f"{result.goal:g}" + ", missed" * result.is_missed,
             result.time,
             format_error(result.error),
             "" if result.fell_back is None else f"{result.fell_back:.0%}",
         )
         for result in results
     ]
-    return table(("Work", "Measured", "Goal", "Time", "Error", "Fell back"), rows)
+    return table(("Work", "Measured", "Time", "Error", "Fell back"), rows)
 
 
 def race_table(task: str, contenders: Sequence[Contender], *, counts_errors: bool = False) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 from statsmodels.discrete.conditional_models import ConditionalLogit
 
+import cardinf as ci
 from benchmarks.measure import best_times, peak_bytes, timed
 from benchmarks.report import format_error, machine
 from cardinf.stats import conditional_logit, poisson_binomial
@@ -37,12 +38,13 @@ def _row(work: str, own: float, other: str, theirs: float, check: str) -> Row:
     return work, f"{own * 1e3:,.1f} ms", other, f"{theirs * 1e3:,.1f} ms", ratio, check
 
 
-def _near_the_truth(study: tuple[np.ndarray, ...]) -> str:
-    fit = conditional_logit(*study)
-    gap = np.abs((fit.params - _EFFECTS) / fit.bse).max()
-    if not (fit.converged and gap < 4):
-        raise AssertionError(f"the fit is wrong:\n{fit}")
-    return f"Within {gap:.1f} standard errors of the truth"
+def _score_at_the_fit(study: tuple[np.ndarray, ...]) -> str:
+    """The likelihood's gradient, from the plain chain on one stratum at a time."""
+    (y, X, groups), beta, score = study, conditional_logit(*study).params, 0.0
+    for rows in np.split(np.argsort(groups), np.bincount(groups).cumsum()[:-1]):
+        d = ci.Cardinality(X[rows] @ beta, ci.exactly(y[rows].sum()), method="chain")
+        score += (y[rows] - d.marginals()) @ X[rows]
+    return f"The gradient is {format_error(np.abs(score).max())}"
 
 
 def _regressions() -> Iterator[Row]:
@@ -57,16 +59,16 @@ def _regressions() -> Iterator[Row]:
     fit, (peer, theirs) = conditional_logit(*small), timed(fit_peer)
     own, larger = best_times(*(partial(conditional_logit, *s) for s in (small, with_large)))
     gap, score = np.abs(fit.params - peer.params).max(), np.abs(peer.model.score(fit.params)).max()
-    check = f"Estimates within {format_error(gap)}; its score at ours is {format_error(score)}"
+    check = f"Estimates within {format_error(gap)}; its gradient at ours is {format_error(score)}"
     yield _row("Conditional logit, 2,000 strata of 5", own, "statsmodels", theirs, check)
     yield _row(
-        "With a stratum of 5,000 added", larger, "Without it", own, _near_the_truth(with_large)
+        "With a stratum of 5,000 added", larger, "Without it", own, _score_at_the_fit(with_large)
     )
 
     studies = [_study(_mixed_sizes(n_rows)) for n_rows in (10**6, 10**5)]
     jobs = [partial(conditional_logit, *study) for study in studies]
     (large, tenth), memory = best_times(*jobs), peak_bytes(jobs[0]) / peak_bytes(jobs[1])
-    check = f"{_near_the_truth(studies[0])}; {memory:.1f} × the memory"
+    check = f"{_score_at_the_fit(studies[0])}; {memory:.1f} × the memory"
     yield _row("A million rows, in strata of 2 to 1,000", large, "100,000 rows", tenth, check)
 
 

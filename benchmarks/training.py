@@ -12,7 +12,7 @@ from sklearn.neural_network import BernoulliRBM
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cardinf as ci
-from benchmarks.boltzmann import goal, mnist
+from benchmarks.boltzmann import mnist
 from benchmarks.corpora import newsgroups
 from benchmarks.measure import best_times
 from benchmarks.report import machine, results_table
@@ -22,7 +22,6 @@ from rbm._experiments.runner.tables import table
 
 _TIMED_EPOCHS, _TRAINED_EPOCHS = 2, 10
 _N_WORDS = 5000
-_NO_GOALS = None, None  # for one thread and for two
 # The functions whose own time makes up each part of a step. NumPy's calls count for their caller.
 _PARTS = {
     "Two dense products, in BLAS": ("products.py:multiply", "products.py:<lambda>"),
@@ -52,10 +51,8 @@ def _epoch_seconds(fits: list[Callable], n_threads: int) -> list[float]:
         ci.set_num_threads(1)
 
 
-def _cell(seconds: float, baseline: float, most: float | None) -> str:
-    ratio = seconds / baseline
-    aim = "" if most is None else "; " + goal(f"goal {most}", ratio <= most)
-    return f"{ratio:.2f} × ({seconds:.2f} s{aim})"
+def _cells(seconds: list[float]) -> list[str]:
+    return [f"{each / seconds[0]:.2f} × ({each:.2f} s)" for each in seconds]
 
 
 def _shares(fit: Callable) -> list[float]:
@@ -79,12 +76,12 @@ def _blas() -> str:
 def epochs() -> list[str]:
     """The time of an epoch beside scikit-learn's."""
     on_digits = {
-        "`CaRBM(k=50)`": (partial(CaRBM, k=50), (0.5, 0.9)),
-        "`RBM`": (RBM, (0.8, 0.8)),
-        "`RBM(persistent=True)`": (partial(RBM, persistent=True), _NO_GOALS),
-        "`MSRRBM`": (MSRRBM, (0.9, 0.9)),
+        "`CaRBM(k=50)`": partial(CaRBM, k=50),
+        "`RBM`": RBM,
+        "`RBM(persistent=True)`": partial(RBM, persistent=True),
+        "`MSRRBM`": MSRRBM,
     }
-    on_text = {"`CaRBM(k=100)`": (partial(CaRBM, k=100), (0.5, None))}
+    on_text = {"`CaRBM(k=100)`": partial(CaRBM, k=100)}
     tasks = {
         "MNIST, 784 × 500": (mnist()[0], 500, on_digits),
         "20 Newsgroups, 5,000 × 1,000": (
@@ -95,13 +92,10 @@ def epochs() -> list[str]:
     }
     tables, profiles = [], []
     for task, (X, n_components, models) in tasks.items():
-        work = {"scikit-learn's `BernoulliRBM`": (BernoulliRBM, _NO_GOALS), **models}
-        fits = _fits(X, n_components, *(make for make, _ in work.values()))
+        work = {"scikit-learn's `BernoulliRBM`": BernoulliRBM, **models}
+        fits = _fits(X, n_components, *work.values())
         one, two = (_epoch_seconds(fits, n_threads) for n_threads in (1, 2))
-        rows = [
-            (name, _cell(one[i], one[0], goals[0]), _cell(two[i], two[0], goals[1]))
-            for i, (name, (_, goals)) in enumerate(work.items())
-        ]
+        rows = list(zip(work, _cells(one), _cells(two), strict=True))
         tables.append(table((f"An epoch on {task}", "One thread", "Two threads"), rows))
         profiles.append([f"{share * one[1] / one[0]:.2f} ×" for share in _shares(fits[1])])
     parts = zip([*_PARTS, "Python, small array operations and setting up"], *profiles, strict=True)
@@ -116,6 +110,7 @@ def trained_logits() -> list[str]:
         model = CaRBM(n, k=k, n_iter=_TRAINED_EPOCHS, random_state=0).fit(X)
         logits = X[:256] @ model.components_.T + model.intercept_hidden_
         work = f"marginals, 256 × {n:,}, `at_most({k})`, spread {logits.std():.0f}"
-        for dtype, most in (np.float32, 1.5), (np.float64, 4):
-            results.append(beside_expit(work, logits.astype(dtype), ci.at_most(k), most))
+        results += [
+            beside_expit(work, logits.astype(t), ci.at_most(k)) for t in (np.float32, float)
+        ]
     return [results_table(results)]

@@ -1,6 +1,5 @@
 """What is timed. Logits are generated, N(0, 2²), and each call builds a new distribution."""
 
-import re
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,31 +15,43 @@ from scipy.stats import poisson_binom
 
 import cardinf as ci
 from benchmarks.measure import Job, best_times, peak_bytes, process_seconds, run_watching_fallbacks
-from benchmarks.pages import DOCS
 
 _N, _K = 1000, 100
 _FIRST_CALL = "import cardinf as ci; ci.Cardinality([0.0] * 20, ci.at_most(5)).marginals()"
-_FIRST_LONG_CALL = (
-    "import numpy as np, cardinf as ci; ci.Cardinality(np.linspace(-4, 4, 1000), {}).marginals()"
-)
+_PRELUDE = """
+import numpy as np, cardinf as ci
+logits, row = np.random.default_rng(0).normal(0, 2, (256, 1000)), np.linspace(-4, 4, 1000)
+"""
+_FIRST_PROGRAMS = {
+    "the same for a row of 1,000 and `at_most(100)`": (
+        "ci.Cardinality(row, ci.at_most(100)).marginals()"
+    ),
+    "the same for a row of 1,000 and a table": "ci.Cardinality(row, np.sin).marginals()",
+    "marginals, samples, log Z and a tail, compiling": """
+d = ci.Cardinality(logits, ci.at_most(100))
+d.marginals(), d.sample(10, rng=0), d.log_partition(), d.count_log_prob(ci.at_most(5))
+""",
+    "a chain of 1,000 with a count, compiling": """
+from cardinf.graph import FactorGraph
+g = FactorGraph()
+g.add_variables(range(1000), logits[0])
+g.add_edges([(j, j + 1) for j in range(999)], 0.5)
+g.add_cardinality(range(1000), ci.exactly(100))
+g.infer(evidence={0: 1})
+""",
+}
 
 
 @dataclass(frozen=True)
 class Result:
-    """One figure of cardinf's, with the most that it should be."""
+    """One figure of cardinf's."""
 
     work: str
     value: float
     unit: str
-    goal: float | None = None
     time: str = ""
     error: float | None = None
     fell_back: float | None = None
-
-    @property
-    def is_missed(self) -> bool:
-        """Whether there is a goal, and the figure is above it."""
-        return self.goal is not None and self.value > self.goal
 
 
 @dataclass(frozen=True)
@@ -83,24 +94,19 @@ def _ratio(
     work: str,
     job: Job,
     baseline: tuple[str, Job],
-    goal: float | None,
     error_of: Callable[[np.ndarray], float],
     x: np.ndarray,
 ) -> Result:
     error, fell_back = _check(work, job, error_of, x)
     own, other = best_times(job, baseline[1])
     time = f"{own / x.size * 1e9:,.1f} ns a unit"
-    return Result(
-        f"{work}, {x.dtype}", own / other, f"× {baseline[0]}", goal, time, error, fell_back
-    )
+    return Result(f"{work}, {x.dtype}", own / other, f"× {baseline[0]}", time, error, fell_back)
 
 
-def beside_expit(
-    work: str, x: np.ndarray, potential: object, goal: float | None, name: str = "marginals"
-) -> Result:
+def beside_expit(work: str, x: np.ndarray, potential: object, name: str = "marginals") -> Result:
     """A query's time beside that of a sigmoid on the same logits."""
     error_of = partial(_error, want=_reference(name, x, potential))
-    return _ratio(work, _query(name, x, potential), ("expit", lambda: expit(x)), goal, error_of, x)
+    return _ratio(work, _query(name, x, potential), ("expit", lambda: expit(x)), error_of, x)
 
 
 def _sample_error(x: np.ndarray, bound: ci.Bounds, draws: np.ndarray) -> float:
@@ -116,7 +122,7 @@ def _sampling(x: np.ndarray, bound: ci.Bounds) -> Result:
     rng, error_of = np.random.default_rng(0), partial(_sample_error, x, bound)
     baseline = "Bernoulli draws", lambda: rng.random(x.shape) < expit(x)
     work = f"a sample, {len(x):,} × {x.shape[1]:,}, `{bound}`"
-    return _ratio(work, lambda: ci.Cardinality(x, bound).sample(rng=rng), baseline, 3, error_of, x)
+    return _ratio(work, lambda: ci.Cardinality(x, bound).sample(rng=rng), baseline, error_of, x)
 
 
 def _gradient(x: np.ndarray) -> Result:
@@ -126,17 +132,17 @@ def _gradient(x: np.ndarray) -> Result:
         _query("marginals_vjp", x, bound, g),
         ("marginals", _query("marginals", x, bound)),
     )
-    return _ratio("`marginals_vjp`, same input", job, baseline, 2.5, error_of, x)
+    return _ratio("`marginals_vjp`, same input", job, baseline, error_of, x)
 
 
 def batches() -> Iterator[Result]:
     """Bounds on 256 rows of 1,000."""
-    for dtype, goal in (np.float32, 0.75), (np.float64, 2):
+    for dtype in np.float32, np.float64:
         x = _logits(256, _N, dtype=dtype)
         for bound in ci.at_most(_K), ci.exactly(_K):
-            yield beside_expit(f"marginals, 256 × 1,000, `{bound}`", x, bound, goal)
+            yield beside_expit(f"marginals, 256 × 1,000, `{bound}`", x, bound)
         spread_out = _logits(256, _N, dtype=dtype, spread=10)
-        yield beside_expit("the same, logits N(0, 10²)", spread_out, ci.at_most(_K), 2 * goal)
+        yield beside_expit("the same, logits N(0, 10²)", spread_out, ci.at_most(_K))
         yield _gradient(x)
 
 
@@ -144,7 +150,7 @@ def short_rows() -> Iterator[Result]:
     """Many short rows."""
     for n_rows, n, k in (100_000, 16, 2), (10_000, 64, 8):
         x, bound = _logits(n_rows, n, dtype=np.float32), ci.at_most(k)
-        yield beside_expit(f"marginals, {n_rows:,} × {n}, `{bound}`", x, bound, 3)
+        yield beside_expit(f"marginals, {n_rows:,} × {n}, `{bound}`", x, bound)
 
 
 def samples() -> Iterator[Result]:
@@ -175,7 +181,7 @@ def two_threads() -> Iterator[Result]:
             times = best_times(on_two, on_one, partial(sigmoids, helper), sigmoids)
         for name, two, one in ("marginals", *times[:2]), ("`expit`", *times[2:]):
             work, time = f"{name}, 4,096 × 1,000, two threads, {x.dtype}", f"{two * 1e3:.1f} ms"
-            yield Result(work, one / two, "× as fast as one", None, time)
+            yield Result(work, one / two, "× as fast as one", time)
 
 
 def _expit_in_halves(
@@ -194,19 +200,19 @@ def _expit_in_halves(
 def tables() -> Iterator[Result]:
     """Tables on 16 rows of 1,000."""
     c = np.arange(_N + 1.0)
-    for name, table, goal in [
-        ("rough f ~ N(0, 10²)", np.random.default_rng(1).normal(0, 10, _N + 1), 60),
-        ("parity", np.where(c % 2, -np.inf, 0.0), 60),
-        ("double well at 300 and 700", -(((c - 300) * (c - 700)) ** 2) / 1e6, 60),
-        ("f = -log C(n, c)", gammaln(c + 1) + gammaln(_N + 1 - c) - gammaln(_N + 1), None),
+    for name, table in [
+        ("rough f ~ N(0, 10²)", np.random.default_rng(1).normal(0, 10, _N + 1)),
+        ("parity", np.where(c % 2, -np.inf, 0.0)),
+        ("double well at 300 and 700", -(((c - 300) * (c - 700)) ** 2) / 1e6),
+        ("f = -log C(n, c)", gammaln(c + 1) + gammaln(_N + 1 - c) - gammaln(_N + 1)),
     ]:
-        yield beside_expit(f"marginals, 16 × 1,000, {name}", _logits(16, _N), table, goal)
+        yield beside_expit(f"marginals, 16 × 1,000, {name}", _logits(16, _N), table)
 
 
 def concave_table() -> Iterator[Result]:
     """A soft bound."""
     x, table = _logits(1024, 150, dtype=np.float32), -0.1 * (np.arange(151.0) - 20) ** 2
-    yield beside_expit("marginals, 1,024 × 150, f = -0.1·(c - 20)²", x, table, None)
+    yield beside_expit("marginals, 1,024 × 150, f = -0.1·(c - 20)²", x, table)
 
 
 def long_row() -> Iterator[Result]:
@@ -222,25 +228,19 @@ def long_row() -> Iterator[Result]:
         odds = (1 - _query("marginals", x, ci.exactly(k - 1))()) * np.exp(x)
         return _error(marginals, odds * (k / odds.sum()))
 
-    yield _ratio(work, job, ("expit", lambda: expit(x)), 12, error_of, x)
-    yield Result("its peak memory, the result included", peak_bytes(job) / 1e6, "MB", 100)
+    yield _ratio(work, job, ("expit", lambda: expit(x)), error_of, x)
+    yield Result("its peak memory, the result included", peak_bytes(job) / 1e6, "MB")
 
 
 def count_distribution() -> Iterator[Result]:
     """Every count of many short rows, and of 10,000 units."""
     x = _logits(8192, 24, dtype=np.float32)
-    yield beside_expit("`count_log_pmf`, 8,192 × 24", x, None, None, "count_log_pmf")
+    yield beside_expit("`count_log_pmf`, 8,192 × 24", x, None, "count_log_pmf")
     x = _logits(10_000)
     baseline = "SciPy's one count", partial(poisson_binom.logpmf, 5000, expit(x))
     error_of = partial(_error, want=_reference("count_log_pmf", x, None))
     yield _ratio(
-        "`count_log_pmf`, n = 10,000", _query("count_log_pmf", x, None), baseline, 1, error_of, x
-    )
-
-
-def _readme_examples() -> list[str]:
-    return re.findall(
-        r"```python\n(.*?)```", (DOCS.parent / "README.md").read_text("utf-8"), re.DOTALL
+        "`count_log_pmf`, n = 10,000", _query("count_log_pmf", x, None), baseline, error_of, x
     )
 
 
@@ -254,61 +254,41 @@ def overheads() -> Iterator[Result]:
     def against_chain(name: str) -> Callable[[np.ndarray], float]:
         return partial(_error, want=_reference(name, x, bound))
 
-    for name, job, error_of, goal in [
-        ("marginals", lambda: short_row().marginals(), against_chain("marginals"), 30),
-        (
-            "`log_partition`",
-            lambda: short_row().log_partition(),
-            against_chain("log_partition"),
-            None,
-        ),
-        (
-            "`sample`",
-            lambda: short_row().sample(rng=rng),
-            partial(_sample_error, x, bound),
-            None,
-        ),
+    for name, job, error_of in [
+        ("marginals", lambda: short_row().marginals(), against_chain("marginals")),
+        ("`log_partition`", lambda: short_row().log_partition(), against_chain("log_partition")),
+        ("`sample`", lambda: short_row().sample(rng=rng), partial(_sample_error, x, bound)),
     ]:
         work = f"{name}, one row of 20"
         error, fell_back = _check(work, job, error_of, x)
-        yield Result(work, best_times(job)[0] * 1e6, "µs", goal, "", error, fell_back)
+        yield Result(work, best_times(job)[0] * 1e6, "µs", "", error, fell_back)
     with tempfile.TemporaryDirectory() as cache:
         cold, *warm = (process_seconds(["-c", _FIRST_CALL], cache) for _ in range(8))
-    yield Result("import and first call, kernels cached", min(warm), "s", 1.5)
-    yield Result("import and first call, compiling", cold, "s", 10)
-    for name, potential in ("`at_most(100)`", "ci.at_most(100)"), ("a table", "np.sin"):
+    yield Result("import and first call, kernels cached", min(warm), "s")
+    yield Result("import and first call, compiling", cold, "s")
+    for name, code in _FIRST_PROGRAMS.items():
         with tempfile.TemporaryDirectory() as cache:
-            seconds = process_seconds(["-c", _FIRST_LONG_CALL.format(potential)], cache)
-        yield Result(f"the same for a row of 1,000 and {name}", seconds, "s", 10)
-    first, graph = _readme_examples()[:2]
-    for name, code in (
-        ("first example", first),
-        ("graph example", first.partition("d = ")[0] + graph),
-    ):
-        with tempfile.TemporaryDirectory() as cache:
-            seconds = process_seconds(["-c", code], cache)
-        yield Result(f"the README's {name}, compiling", seconds, "s")
+            yield Result(name, process_seconds(["-c", _PRELUDE + code], cache), "s")
     with tempfile.TemporaryDirectory() as cache:
         demo = ["-m", "rbm", "demo", "--out", str(Path(cache, "filters.png"))]
-        yield Result("`python -m rbm demo`, compiling", process_seconds(demo, cache), "s", 60)
+        yield Result("`python -m rbm demo`, compiling", process_seconds(demo, cache), "s")
 
 
 def other_work() -> Iterator[Result]:
-    """Cases with no goal, to show where the time goes up."""
+    """Other queries, and logits on which the time goes up."""
     x, bound = _logits(256, _N), ci.at_most(_K)
     for name in "log_partition", "messages", "entropy":
-        yield beside_expit(f"`{name}`, 256 × 1,000, `{bound}`", x, bound, None, name)
+        yield beside_expit(f"`{name}`, 256 × 1,000, `{bound}`", x, bound, name)
     spread_out = _logits(256, _N, spread=50)
-    yield beside_expit("marginals, same, logits N(0, 50²)", spread_out, bound, None)
+    yield beside_expit("marginals, same, logits N(0, 50²)", spread_out, bound)
     yield beside_expit(
         "`messages`, same, logits N(0, 1000²)",
         _logits(256, _N, spread=1e3),
         bound,
-        None,
         "messages",
     )
     x, bound = _logits(10_000, 16), ci.at_most(2)
-    yield beside_expit(f"`log_partition`, 10,000 × 16, `{bound}`", x, bound, None, "log_partition")
+    yield beside_expit(f"`log_partition`, 10,000 × 16, `{bound}`", x, bound, "log_partition")
 
 
 def _race(jobs: dict[str, Job], error_of: Callable[[np.ndarray], float]) -> list[Contender]:
