@@ -35,7 +35,14 @@ def _mixed_sizes(n_rows: int) -> np.ndarray:
 def _row(work: str, own: float, other: str, theirs: float, check: str) -> Row:
     ratio = f"{theirs / own:,.{0 if theirs > 10 * own else 1}f} × faster"
     ratio = ratio if theirs > own else f"{own / theirs:.1f} × as long"
-    return work, f"{own * 1e3:,.1f} ms", other, f"{theirs * 1e3:,.1f} ms", ratio, check
+    return (
+        work,
+        f"{own * 1e3:,.{1 if own > 1e-3 else 3}f} ms",
+        other,
+        f"{theirs * 1e3:,.1f} ms",
+        ratio,
+        check,
+    )
 
 
 def _score_at_the_fit(study: tuple[np.ndarray, ...]) -> str:
@@ -104,6 +111,8 @@ def _laws() -> Iterator[Row]:
     )
     check = f"Within {format_error(np.abs(jobs[0]() - want).max())}"
     yield _row("`cdf` at 1,000 points, 10,000 trials", cdf, "SciPy", theirs, check)
+    [built] = best_times(partial(poisson_binomial(p).cdf, points))
+    yield _row("The same, on a `Count` that is built", built, "SciPy", theirs, check)
     quantiles = _plain_recursion(p, np.ones(len(p), int)).cumsum().searchsorted(q)
     yield _row(
         "`ppf` at 1,000 points", ppf, "Our `cdf`", cdf, f"{np.sum(jobs[1]() != quantiles)} wrong"

@@ -70,47 +70,142 @@ class Count:
 
     @ignoring_float_errors
     def pmf(self, k: ArrayLike) -> Floats:
-        """P(count = k), which is 0 for a `k` that is not a whole number."""
+        """P(count = k), which is 0 for a `k` that is not a whole number.
+
+        Parameters
+        ----------
+        k : array_like
+            Values of the count.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return np.exp(self.logpmf(k))
 
     @ignoring_float_errors
     def logpmf(self, k: ArrayLike) -> Floats:
-        """log P(count = k)."""
+        """log P(count = k).
+
+        Parameters
+        ----------
+        k : array_like
+            Values of the count.
+
+        Returns
+        -------
+        float or ndarray
+        """
         values = self._argument(k, "k")
         index = np.fmin(np.fmax(values // self._step, 0), self._width - 1).astype(np.intp)
         logs = np.where(index * self._step == values, self._log_pmf[self._rows, index], -np.inf)
         return np.where(np.isnan(values), np.nan, logs)[()]
 
     def cdf(self, x: ArrayLike) -> Floats:
-        """P(count <= x)."""
+        """P(count <= x).
+
+        Parameters
+        ----------
+        x : array_like
+            Any real numbers.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return self._look_up(self._tails[0], x)
 
     def logcdf(self, x: ArrayLike) -> Floats:
-        """log P(count <= x)."""
+        """log P(count <= x).
+
+        Parameters
+        ----------
+        x : array_like
+            Any real numbers.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return self._look_up(self._log_tails[0], x)
 
     def sf(self, x: ArrayLike) -> Floats:
-        """P(count > x). The chance of `k` or more is ``sf(k - 1)``."""
+        """P(count > x). The chance of `k` or more is ``sf(k - 1)``.
+
+        Parameters
+        ----------
+        x : array_like
+            Any real numbers.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return self._look_up(self._tails[1], x)
 
     def logsf(self, x: ArrayLike) -> Floats:
-        """log P(count > x)."""
+        """log P(count > x).
+
+        Parameters
+        ----------
+        x : array_like
+            Any real numbers.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return self._look_up(self._log_tails[1], x)
 
     def ppf(self, q: ArrayLike) -> Floats:
-        """The least k with ``cdf(k) >= q``. As in SciPy, ``ppf(0)`` is one below the support."""
+        """The least k with ``cdf(k) >= q``. As in SciPy, ``ppf(0)`` is one below the support.
+
+        Parameters
+        ----------
+        q : array_like
+            Probabilities.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return self._quantile(q, is_upper=False)
 
     def isf(self, q: ArrayLike) -> Floats:
-        """The least k with ``sf(k) <= q``. As in SciPy, ``isf(1)`` is one below the support."""
+        """The least k with ``sf(k) <= q``. As in SciPy, ``isf(1)`` is one below the support.
+
+        Parameters
+        ----------
+        q : array_like
+            Probabilities.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return self._quantile(q, is_upper=True)
 
     def median(self) -> Floats:
-        """``ppf(0.5)``."""
+        """``ppf(0.5)``.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return self.ppf(0.5)
 
     def interval(self, confidence: ArrayLike) -> tuple[Floats, Floats]:
-        """The quantiles that leave at most ``(1 - confidence) / 2`` beyond them on each side."""
+        """The quantiles that leave at most ``(1 - confidence) / 2`` beyond them on each side.
+
+        Parameters
+        ----------
+        confidence : array_like
+            In [0, 1].
+
+        Returns
+        -------
+        low, high : float or ndarray
+        """
         share = self._argument(confidence, "confidence")
         if ((share < 0) | (share > 1)).any():
             raise ValueError("confidence must lie in [0, 1]; write 95% as 0.95")
@@ -121,26 +216,50 @@ class Count:
 
         For independent trials they are 0 and the sum of the weights, as in SciPy, even where a
         trial is certain. Under a potential they are the ends of what can occur.
+
+        Returns
+        -------
+        low, high : int or ndarray
         """
         return np.array(self._low)[()], np.array(self._high)[()]
 
     def mean(self) -> Floats:
-        """The mean count."""
+        """The mean count.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return self._step * self._expect(np.arange(self._width))
 
     def var(self) -> Floats:
-        """The variance of the count."""
+        """The variance of the count.
+
+        Returns
+        -------
+        float or ndarray
+        """
         # About the mode first, since the mean's own rounding may exceed a tiny variance.
         gaps = np.arange(self._width, dtype=np.float64) - self._log_pmf.argmax(axis=1)[:, None]
         gaps -= np.reshape(self._expect(gaps), (-1, 1))
         return self._step**2 * self._expect(gaps**2)
 
     def std(self) -> Floats:
-        """The standard deviation of the count."""
+        """The standard deviation of the count.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return np.sqrt(self.var())
 
     def entropy(self) -> Floats:
-        """The entropy of the count, in nats."""
+        """The entropy of the count, in nats.
+
+        Returns
+        -------
+        float or ndarray
+        """
         return self._expect(np.where(self._log_pmf > -np.inf, 0.0 - self._log_pmf, 0.0))
 
     def rvs(self, size: Any = None, random_state: Any = None) -> Integers:

@@ -48,6 +48,12 @@ class Cardinality:
         "chain" is forward-backward over cumulative counts, O(nk). "auto" gives the same answers
         in O(n), and falls back to the chain for any row where it cannot vouch for them.
 
+    References
+    ----------
+    D. Tarlow et al., "Fast exact inference for recursive cardinality models", 2012.
+
+    K. Swersky et al., "Cardinality restricted Boltzmann machines", 2012.
+
     Examples
     --------
     >>> import cardinf as ci
@@ -86,6 +92,10 @@ class Cardinality:
         potential, method
             As for `Cardinality`.
 
+        Returns
+        -------
+        Cardinality
+
         Examples
         --------
         >>> np.exp(Cardinality.from_probabilities([0.1, 0.5, 0.9]).count_log_pmf())
@@ -116,6 +126,10 @@ class Cardinality:
             must be a whole number up to floating-point rounding.
         method
             As for `Cardinality`.
+
+        Returns
+        -------
+        Cardinality
 
         Raises
         ------
@@ -157,15 +171,30 @@ class Cardinality:
         return (self._n,)
 
     def log_partition(self) -> Floats:
-        """log Z, of shape (...). It is -inf for a row with no allowed state."""
+        """log Z, the log of the sum of all states' weights.
+
+        Returns
+        -------
+        ndarray of shape (...)
+            -inf for a row with no allowed state.
+        """
         return self._shaped(self._engine.log_partition())
 
     def marginals(self) -> Floats:
-        """P(h_j = 1), of shape (..., n): the gradient of log Z in the logits."""
+        """P(h_j = 1), which is also the gradient of log Z in the logits.
+
+        Returns
+        -------
+        ndarray of shape (..., n)
+        """
         return self._shaped(self._engine.solve("marginals"))
 
     def log_marginals(self) -> Floats:
-        """log P(h_j = 1), of shape (..., n), with all its digits however small the marginal is.
+        """log P(h_j = 1), with all its digits however small the marginal is.
+
+        Returns
+        -------
+        ndarray of shape (..., n)
 
         Examples
         --------
@@ -176,21 +205,34 @@ class Cardinality:
         return self._shaped(log_marginals(self._engine))
 
     def messages(self) -> Floats:
-        """The log-odds that the potential and the other units send to each unit, (..., n).
+        """The log-odds that the potential and the other units send to each unit.
 
         marginals = expit(logits + messages). A message does not depend on the unit's own logit,
         and is infinite exactly where the rest forces the unit.
+
+        Returns
+        -------
+        ndarray of shape (..., n)
         """
         return self._shaped(self._engine.solve("messages"))
 
     def max_messages(self) -> Floats:
-        """As `messages`, with the best state in place of the sum. O(n log n) at most."""
+        """As `messages`, with the best state in place of the sum. O(n log n) at most.
+
+        Returns
+        -------
+        ndarray of shape (..., n)
+        """
         return self._shaped(self._engine.max_messages())
 
     def count_log_pmf(self) -> Floats:
-        """log P(Σh = c) for c = 0..n, of shape (..., n + 1). O(n^1.5).
+        """log P(Σh = c) for every c from 0 to n. O(n^1.5).
 
         Its exponential is the gradient of log Z in the potential's table.
+
+        Returns
+        -------
+        ndarray of shape (..., n + 1)
         """
         return self._shaped(self._engine.count_log_pmf())
 
@@ -220,6 +262,10 @@ class Cardinality:
         event : Bounds or boolean array_like of shape (..., n + 1)
             The counts. Its batch shape broadcasts with the distribution's.
 
+        Returns
+        -------
+        ndarray of shape (...)
+
         Examples
         --------
         >>> import cardinf as ci
@@ -242,7 +288,7 @@ class Cardinality:
         rng: RngLike = None,
         dtype: DTypeLike | None = None,
     ) -> NDArray[Any]:
-        """Draw exact, independent states of shape ``shape + (..., n)``.
+        """Draw exact, independent states.
 
         Parameters
         ----------
@@ -252,6 +298,10 @@ class Cardinality:
             Anything that `numpy.random.default_rng` takes. One number is drawn from it.
         dtype : dtype, optional
             Of the zeros and ones; by default that of the other results.
+
+        Returns
+        -------
+        ndarray of shape ``shape + (..., n)``
         """
         draws = _checks.check_shape(shape)
         dtype = _checks.check_state_dtype(dtype, self._logits.dtype)
@@ -264,12 +314,16 @@ class Cardinality:
         return states.astype(dtype, copy=False).reshape(*draws, *self._batch_shape, self._n)
 
     def mode(self, *, dtype: DTypeLike | None = None) -> NDArray[Any]:
-        """A most probable state, (..., n). Ties go to the lower count, then the lower index.
+        """A most probable state. Ties go to the lower count, then the lower index.
 
         Parameters
         ----------
         dtype : dtype, optional
             Of the zeros and ones; by default that of the other results.
+
+        Returns
+        -------
+        ndarray of shape (..., n)
         """
         dtype = _checks.check_state_dtype(dtype, self._logits.dtype)
         require_memory(math.prod(self._batch_shape) * self._n * (dtype.itemsize + 1), "the mode")
@@ -283,6 +337,10 @@ class Cardinality:
         ----------
         h : array_like of shape (..., n)
             Zeros and ones. Its batch shape broadcasts with the distribution's.
+
+        Returns
+        -------
+        ndarray of shape (...)
         """
         states = _checks.check_states(h, self._n)
         shape = _checks.broadcast(distribution=self._batch_shape, h=states.shape[:-1])
@@ -294,7 +352,12 @@ class Cardinality:
         return self._shaped(engine.log_prob(anchors, as_rows(states), state_of), shape)
 
     def entropy(self) -> Floats:
-        """The entropy in nats, of shape (...)."""
+        """The entropy of the states, in nats.
+
+        Returns
+        -------
+        ndarray of shape (...)
+        """
         return self._shaped(self._engine.solve("entropies", 1)[:, 0])
 
     @ignoring_float_errors
@@ -307,6 +370,10 @@ class Cardinality:
         ----------
         other : Cardinality
             Over the same units. The batch shapes broadcast.
+
+        Returns
+        -------
+        ndarray of shape (...)
         """
         if not isinstance(other, Cardinality):
             raise ValueError(
@@ -324,12 +391,16 @@ class Cardinality:
         )
 
     def covariance(self, index: ArrayLike | slice | None = None) -> Floats:
-        """The covariance of m units, of shape (..., m, m). O(n + m²).
+        """The covariance of m units. O(n + m²).
 
         Parameters
         ----------
         index : array_like of int, boolean mask or slice, optional
             The units; all by default.
+
+        Returns
+        -------
+        ndarray of shape (..., m, m)
         """
         return self._shaped(self._engine.covariance(_checks.check_index(index, self._n)))
 
@@ -357,6 +428,10 @@ class Cardinality:
             It is approximate, and for the logits only.
         step : float, optional
             ε. By default it is scaled to each row's logits and cotangent.
+
+        Returns
+        -------
+        ndarray of shape (..., n) or (..., n + 1)
 
         Examples
         --------

@@ -127,7 +127,17 @@ PotentialLike: TypeAlias = Bounds | ArrayLike | Callable[[NDArray[np.float64]], 
 
 
 def at_most(k: ArrayLike) -> Bounds:
-    """Allow up to `k` units on; an array gives each row its own `k`."""
+    """Allow up to `k` units on.
+
+    Parameters
+    ----------
+    k : int or array of int
+        An array gives each row its own.
+
+    Returns
+    -------
+    Bounds
+    """
     if is_opaque(k):
         return Bounds(0, k)
     high = _check_bound(k, "k")
@@ -135,18 +145,48 @@ def at_most(k: ArrayLike) -> Bounds:
 
 
 def at_least(k: ArrayLike) -> Bounds:
-    """Require `k` or more units on; an array gives each row its own `k`."""
+    """Require `k` or more units on.
+
+    Parameters
+    ----------
+    k : int or array of int
+        An array gives each row its own.
+
+    Returns
+    -------
+    Bounds
+    """
     return Bounds(_check_bound(k, "k"), _NO_LIMIT)
 
 
 def exactly(k: ArrayLike) -> Bounds:
-    """Require exactly `k` units on; an array gives each row its own `k`."""
+    """Require exactly `k` units on.
+
+    Parameters
+    ----------
+    k : int or array of int
+        An array gives each row its own.
+
+    Returns
+    -------
+    Bounds
+    """
     count = _check_bound(k, "k")
     return Bounds(count, count)
 
 
 def between(low: ArrayLike, high: ArrayLike) -> Bounds:
-    """Allow from `low` to `high` units on, ends included; arrays give each row its own."""
+    """Allow from `low` to `high` units on, ends included.
+
+    Parameters
+    ----------
+    low, high : int or array of int
+        Arrays give each row its own.
+
+    Returns
+    -------
+    Bounds
+    """
     return Bounds(low, high)
 
 

@@ -72,13 +72,35 @@ class Cardinality(ShapedAdapter[Any]):
 
     @classmethod
     def from_probabilities(cls, p: Any, potential: Any = None, *, method: Method = "auto") -> Self:
-        """``Cardinality(logit(p), potential)``; 0 and 1 fix a unit."""
+        """``Cardinality(logit(p), potential)``, for independent units with probabilities `p`.
+
+        Parameters
+        ----------
+        p : array of shape (..., n)
+            In [0, 1]; 0 and 1 fix a unit.
+        potential, method
+            As for `Cardinality`.
+
+        Returns
+        -------
+        Cardinality
+        """
         rows = _as_rows(p, "p")
         meta = np.empty((0,) * rows.ndim, _checks.result_dtype(rows))
         return cls(rows.map_blocks(_logits_of, meta=meta), potential, method=method)
 
     def mode(self, *, dtype: DTypeLike | None = None) -> Any:
-        """A most probable state. Ties go to the lower count, then the lower index."""
+        """A most probable state. Ties go to the lower count, then the lower index.
+
+        Parameters
+        ----------
+        dtype : dtype, optional
+            As for `cardinf.Cardinality.mode`.
+
+        Returns
+        -------
+        dask.array.Array of shape (..., n)
+        """
         return self._ask("mode").astype(_checks.check_state_dtype(dtype, self.logits.dtype))
 
     def sample(
@@ -88,9 +110,18 @@ class Cardinality(ShapedAdapter[Any]):
         rng: RngLike = None,
         dtype: DTypeLike | None = None,
     ) -> Any:
-        """Exact draws of shape ``shape + (..., n)``. One number is drawn from `rng`, at once.
+        """Draw exact, independent states.
 
         A chunk of the result holds all the draws of its rows.
+
+        Parameters
+        ----------
+        shape, rng, dtype
+            As for `cardinf.Cardinality.sample`. One number is drawn from `rng`, at once.
+
+        Returns
+        -------
+        dask.array.Array of shape ``shape + (..., n)``
         """
         draws = _checks.check_shape(shape)
         dtype = _checks.check_state_dtype(dtype, self.logits.dtype)

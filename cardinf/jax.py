@@ -66,27 +66,70 @@ class Cardinality(ShapedAdapter[jax.Array]):
     def from_probabilities(
         cls, p: Any, potential: Any = None, *, method: TensorMethod = "auto"
     ) -> Self:
-        """``Cardinality(logit(p), potential)``, where 0 and 1 fix a unit."""
+        """``Cardinality(logit(p), potential)``, for independent units with probabilities `p`.
+
+        Parameters
+        ----------
+        p : array of shape (..., n)
+            In [0, 1]; 0 and 1 fix a unit.
+        potential, method
+            As for `Cardinality`.
+
+        Returns
+        -------
+        Cardinality
+        """
         logits, odds = edges.logits_and_odds(jnp, _as_floats(p, "p"))
         distribution = cls(logits, potential, method=method)
         distribution._odds = odds
         return distribution
 
     def mode(self) -> jax.Array:
-        """A most probable state. Ties go to the lower count, then the lower index."""
+        """A most probable state. Ties go to the lower count, then the lower index.
+
+        Returns
+        -------
+        jax.Array of shape (..., n)
+        """
         return self._ask("mode")
 
     def sample(
         self, key: jax.Array, shape: SupportsIndex | Iterable[SupportsIndex] = ()
     ) -> jax.Array:
-        """Exact draws of shape ``shape + (..., n)``, fixed by a `jax.random` key."""
+        """Draw exact, independent states.
+
+        Parameters
+        ----------
+        key : jax.Array
+            A `jax.random` key, which fixes the draws.
+        shape : int or tuple of int
+            How many draws of each row.
+
+        Returns
+        -------
+        jax.Array of shape ``shape + (..., n)``
+        """
         draws, seed = _checks.check_shape(shape), jax.random.bits(key, (4,), jnp.uint32)
         return self._shape_draws(self._ask("sample", seed, math.prod(draws)), draws)
 
     def sample_straight_through(
         self, key: jax.Array, shape: SupportsIndex | Iterable[SupportsIndex] = ()
     ) -> jax.Array:
-        """Exact draws whose gradient is that of the marginals: SIMPLE (Ahmed et al. 2023)."""
+        """Exact draws whose gradient is that of the marginals.
+
+        Parameters
+        ----------
+        key, shape
+            As for `sample`.
+
+        Returns
+        -------
+        jax.Array of shape ``shape + (..., n)``
+
+        References
+        ----------
+        K. Ahmed et al., "SIMPLE: a gradient estimator for k-subset sampling", 2023.
+        """
         marginals = self.marginals()
         return self.sample(key, shape) + (marginals - jax.lax.stop_gradient(marginals))
 

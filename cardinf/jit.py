@@ -38,14 +38,42 @@ __all__ = ["log_partition", "marginals", "max_messages", "messages", "sample"]
 
 @guarded
 def log_partition(x: Floats, f: Floats) -> float:
-    """log Z; -inf if no state is allowed."""
+    """The log of the sum of all states' weights.
+
+    Parameters
+    ----------
+    x : ndarray of shape (n,)
+        The logits.
+    f : ndarray of shape (n + 1,)
+        The potential's table.
+
+    Returns
+    -------
+    float
+        log Z, or -inf if no state is allowed.
+    """
     row, padded, potential = clean(x, f)
     return log_partition_of(padded, potential.table, routes.anchor(row, potential))
 
 
 @guarded
 def marginals(x: Floats, f: Floats, out: Floats) -> float:
-    """Write P(h_j = 1) to the n floats of `out`, and return log Z."""
+    """Write P(h_j = 1) to `out`.
+
+    Parameters
+    ----------
+    x : ndarray of shape (n,)
+        The logits.
+    f : ndarray of shape (n + 1,)
+        The potential's table.
+    out : ndarray of shape (n,)
+        Of floats.
+
+    Returns
+    -------
+    float
+        log Z.
+    """
     row, padded, potential = clean(x, f)
     check_output(out, row.size, True)
     result = np.empty(row.size)
@@ -55,7 +83,22 @@ def marginals(x: Floats, f: Floats, out: Floats) -> float:
 
 @guarded
 def messages(x: Floats, f: Floats, out: Floats) -> float:
-    """Write the log-odds that the rest sends to each unit to `out`, and return log Z."""
+    """Write the log-odds that the rest sends to each unit to `out`.
+
+    Parameters
+    ----------
+    x : ndarray of shape (n,)
+        The logits.
+    f : ndarray of shape (n + 1,)
+        The potential's table.
+    out : ndarray of shape (n,)
+        Of floats.
+
+    Returns
+    -------
+    float
+        log Z.
+    """
     row, padded, potential = clean(x, f)
     check_output(out, row.size, True)
     result = np.empty(row.size)
@@ -65,7 +108,22 @@ def messages(x: Floats, f: Floats, out: Floats) -> float:
 
 @guarded
 def max_messages(x: Floats, f: Floats, out: Floats) -> float:
-    """Write the max-product messages to `out`, and return the score of the best state."""
+    """Write the max-product messages to `out`.
+
+    Parameters
+    ----------
+    x : ndarray of shape (n,)
+        The logits.
+    f : ndarray of shape (n + 1,)
+        The potential's table.
+    out : ndarray of shape (n,)
+        Of floats.
+
+    Returns
+    -------
+    float
+        The score of the best state.
+    """
     row, padded, potential = clean(x, f)
     check_output(out, row.size, True)
     result = np.empty(row.size)
@@ -75,9 +133,23 @@ def max_messages(x: Floats, f: Floats, out: Floats) -> float:
 
 @guarded
 def sample(x: Floats, f: Floats, rng: np.random.Generator, out: NDArray[Any]) -> float:
-    """Write an exact draw of zeros and ones to `out`, of any real dtype, and return log Z.
+    """Write an exact draw of zeros and ones to `out`.
 
-    One number is drawn from `rng`, a `numpy.random.Generator`.
+    Parameters
+    ----------
+    x : ndarray of shape (n,)
+        The logits.
+    f : ndarray of shape (n + 1,)
+        The potential's table.
+    rng : numpy.random.Generator
+        One number is drawn from it.
+    out : ndarray of shape (n,)
+        Of any real dtype.
+
+    Returns
+    -------
+    float
+        log Z.
     """
     row, padded, potential = clean(x, f)
     check_output(out, row.size, False)

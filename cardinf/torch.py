@@ -112,7 +112,19 @@ class Cardinality(Distribution, Adapter[Tensor]):
 
     @classmethod
     def from_probabilities(cls, p: Any, potential: Any = None, **options: Any) -> Self:
-        """``Cardinality(logit(p), potential, **options)``, where 0 and 1 fix a unit."""
+        """``Cardinality(logit(p), potential)``, for independent units with probabilities `p`.
+
+        Parameters
+        ----------
+        p : Tensor of shape (..., n)
+            In [0, 1]; 0 and 1 fix a unit.
+        potential, **options
+            As for `Cardinality`.
+
+        Returns
+        -------
+        Cardinality
+        """
         logits, odds = edges.logits_and_odds(torch, p := _as_floats(p, "p"))
         distribution = cls(logits, potential, **options)
         is_varied = p.requires_grad or forward_ad._current_level >= 0
@@ -137,23 +149,69 @@ class Cardinality(Distribution, Adapter[Tensor]):
         return self._ask("mode")
 
     def log_prob(self, value: Any) -> Tensor:
-        """log p(value) for zeros and ones of shape (..., n); -inf for a forbidden state."""
+        """log p(value); -inf for a forbidden state.
+
+        Parameters
+        ----------
+        value : Tensor of shape (..., n)
+            Zeros and ones.
+
+        Returns
+        -------
+        Tensor of shape (...)
+        """
         return Adapter.log_prob(self, value)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Exact draws of shape ``sample_shape + (..., n)``, which follow `torch.manual_seed`."""
+        """Draw exact, independent states, which follow `torch.manual_seed`.
+
+        Parameters
+        ----------
+        sample_shape : tuple of int
+            How many draws of each row.
+
+        Returns
+        -------
+        Tensor of shape ``sample_shape + (..., n)``
+        """
         shape = tuple(sample_shape) if isinstance(sample_shape, Sequence) else (sample_shape,)
         if any(length < 0 for length in shape):
             raise ValueError(f"sample_shape must hold counts of draws, not {sample_shape!r}")
         return self._shape_draws(self._ask("sample", None, math.prod(shape)), shape)
 
     def sample_straight_through(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Exact draws whose gradient is that of the marginals: SIMPLE (Ahmed et al. 2023)."""
+        """Exact draws whose gradient is that of the marginals.
+
+        Parameters
+        ----------
+        sample_shape : tuple of int
+            How many draws of each row.
+
+        Returns
+        -------
+        Tensor of shape ``sample_shape + (..., n)``
+
+        References
+        ----------
+        K. Ahmed et al., "SIMPLE: a gradient estimator for k-subset sampling", 2023.
+        """
         marginals = self.marginals()
         return self.sample(sample_shape) + (marginals - marginals.detach())
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
-        """The same distribution over a larger batch, without copying."""
+        """The same distribution over a larger batch, without copying.
+
+        Parameters
+        ----------
+        batch_shape : tuple of int
+            The present one must broadcast to it.
+        _instance : Cardinality, optional
+            For subclasses, as in `torch.distributions`.
+
+        Returns
+        -------
+        Cardinality
+        """
         expanded: Self = copy.copy(self) if _instance is None else _instance
         expanded.__dict__ = self.__dict__ | expanded.__dict__
         logits = self.logits.expand(*batch_shape, self._n)
@@ -235,6 +293,12 @@ class CardinalityLayer(torch.nn.Module):
     method, validate_args
         As for `Cardinality`.
 
+    References
+    ----------
+    K. Swersky et al., "Cardinality restricted Boltzmann machines", 2012.
+
+    K. Ahmed et al., "SIMPLE: a gradient estimator for k-subset sampling", 2023.
+
     Examples
     --------
     >>> import cardinf as ci
@@ -265,7 +329,20 @@ class CardinalityLayer(torch.nn.Module):
             self.potential: Any = potential
 
     def forward(self, logits: Tensor, potential: Any = None) -> Tensor:
-        """The output, under `potential` if it is given and else under the layer's own."""
+        """The marginals, or with `hard` a state.
+
+        Parameters
+        ----------
+        logits : Tensor
+            With the units along `dim`.
+        potential : optional
+            In place of the layer's own, for this call.
+
+        Returns
+        -------
+        Tensor
+            Of the same shape as `logits`.
+        """
         potential = self.potential if potential is None else potential
         options: dict[str, Any] = {"method": self.method, "validate_args": self.validate_args}
         d = Cardinality(_moved(_as_floats(logits, "logits"), self.dim, -1), potential, **options)

@@ -7,6 +7,7 @@ from ._estimators.loading import load
 from ._estimators.presets import MSRRBM, CaRBM, SpRBM
 from ._estimators.rbm import RBM
 from ._estimators.topics import TopicModel
+from ._model.ais import LogPartition
 
 __all__ = [
     "DBN",
@@ -14,6 +15,7 @@ __all__ = [
     "RBM",
     "CaRBM",
     "DBNClassifier",
+    "LogPartition",
     "SpRBM",
     "TopicModel",
     "datasets",

@@ -33,4 +33,10 @@ def test_the_public_surface():
     functions = {"conditional_logit", "inclusion_probabilities", "poisson_binomial"}
     assert set(cardinf.stats.__all__) == functions | {"ConditionalLogitResult", "Count"}
     estimators = {"RBM", "SpRBM", "MSRRBM", "CaRBM", "DBN", "DBNClassifier", "TopicModel"}
-    assert set(rbm.__all__) == estimators | {"datasets", "inspection", "load", "plots"}
+    assert set(rbm.__all__) == estimators | {
+        "LogPartition",
+        "datasets",
+        "inspection",
+        "load",
+        "plots",
+    }

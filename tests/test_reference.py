@@ -15,6 +15,7 @@ MODULES = [
     *(["cardinf.torch"] if find_spec("torch") else []),
     *("rbm", "rbm.datasets", "rbm.inspection", "rbm.plots"),
 ]
+HOOKS = "tree_flatten", "tree_unflatten", "extra_repr"  # which only JAX and torch call
 
 
 def public_names(module_name):
@@ -66,3 +67,13 @@ def test_docstrings_agree_with_signatures(module):
         for parameter, text in types.items():
             if default := re.search(r"default=(.+)", text):
                 assert eval(default[1]) == parameters[parameter].default, (name, parameter)
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_functions_document_their_parameters_and_results(module):
+    for name, value in public_objects(module):
+        if isinstance(value, property) or inspect.isclass(value) or name.endswith(HOOKS):
+            continue
+        sections, signature = NumpyDocString(inspect.getdoc(value)), inspect.signature(value)
+        assert sections["Parameters"] or set(signature.parameters) <= {"self"}, name
+        assert sections["Returns"] or signature.return_annotation is None, name

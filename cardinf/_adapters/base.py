@@ -138,31 +138,74 @@ class Adapter(Generic[Array]):
         return logits
 
     def log_partition(self) -> Array:
-        """log Z, of shape (...). It is -inf for a row with no allowed state."""
+        """log Z, the log of the sum of all states' weights.
+
+        Returns
+        -------
+        array of shape (...)
+            -inf for a row with no allowed state.
+        """
         return self._ask("log_partition")
 
     def marginals(self) -> Array:
-        """P(h_j = 1), of shape (..., n). For a loss on their logs, use `log_marginals`."""
+        """P(h_j = 1). For a loss on their logs, use `log_marginals`.
+
+        Returns
+        -------
+        array of shape (..., n)
+        """
         return self._ask("marginals")
 
     def log_marginals(self) -> Array:
-        """log P(h_j = 1), (..., n). It and its gradient are right however small the marginal."""
+        """log P(h_j = 1). It and its gradient are right however small the marginal is.
+
+        Returns
+        -------
+        array of shape (..., n)
+        """
         return self._ask("log_marginals")
 
     def messages(self) -> Array:
-        """The log-odds that the rest sends to each unit, (..., n). It has no gradient."""
+        """The log-odds that the potential and the other units send to each unit.
+
+        Returns
+        -------
+        array of shape (..., n)
+            It has no gradient.
+        """
         return self._ask("messages")
 
     def max_messages(self) -> Array:
-        """As `messages`, for max-product. It has no gradient."""
+        """As `messages`, with the best state in place of the sum.
+
+        Returns
+        -------
+        array of shape (..., n)
+            It has no gradient.
+        """
         return self._ask("max_messages")
 
     def count_log_pmf(self) -> Array:
-        """log P(Σh = c) for c = 0..n, of shape (..., n + 1)."""
+        """log P(Σh = c) for every c from 0 to n.
+
+        Returns
+        -------
+        array of shape (..., n + 1)
+        """
         return self._ask("count_log_pmf")
 
     def count_log_prob(self, event: Any) -> Array:
-        """log P(Σh in event), for `Bounds` or a boolean table of shape (..., n + 1)."""
+        """log P(Σh in event), however deep in a tail; -inf if it is impossible.
+
+        Parameters
+        ----------
+        event : Bounds or boolean array of shape (..., n + 1)
+            The counts. Its batch shape broadcasts with the distribution's.
+
+        Returns
+        -------
+        array of shape (...)
+        """
         if isinstance(event, Bounds):
             self._batch_shape_with(event=(pairs := self._convert_bounds(event)))
             return self._ask("bounds_log_prob", pairs)
@@ -176,15 +219,40 @@ class Adapter(Generic[Array]):
         return self._ask("count_log_prob", event)
 
     def log_prob(self, h: Any) -> Array:
-        """log p(h) for zeros and ones of shape (..., n); -inf for a forbidden state."""
+        """log p(h); -inf for a forbidden state.
+
+        Parameters
+        ----------
+        h : array of shape (..., n)
+            Zeros and ones. Its batch shape broadcasts with the distribution's.
+
+        Returns
+        -------
+        array of shape (...)
+        """
         return self._ask("log_prob", self._per_unit(h, "h"))
 
     def entropy(self) -> Array:
-        """The entropy in nats, of shape (...)."""
+        """The entropy of the states, in nats.
+
+        Returns
+        -------
+        array of shape (...)
+        """
         return self._ask("entropy")
 
     def kl_divergence(self, other: Self) -> Array:
-        """KL(self ‖ other) in nats; inf exactly when self allows a state that other forbids."""
+        """KL(self ‖ other) in nats; inf exactly when self allows a state that other forbids.
+
+        Parameters
+        ----------
+        other : Cardinality
+            Of the same class, and over the same units. The batch shapes broadcast.
+
+        Returns
+        -------
+        array of shape (...)
+        """
         if not isinstance(other, Adapter) or other._backend.xp is not self._backend.xp:
             raise ValueError(
                 f"other must be a {type(self).__module__}.Cardinality too; wrap its logits in one"
@@ -196,7 +264,17 @@ class Adapter(Generic[Array]):
         return self._ask("kl_divergence", packed)
 
     def covariance(self, index: ArrayLike | slice | None = None) -> Array:
-        """The covariance of the m indexed units, or all, (..., m, m). It has no gradient."""
+        """The covariance of m units. It has no gradient.
+
+        Parameters
+        ----------
+        index : array_like of int, boolean mask or slice, optional
+            The units; all by default.
+
+        Returns
+        -------
+        array of shape (..., m, m)
+        """
         return self._ask("covariance", self._convert_index(index))
 
     def _convert_index(self, index: Any) -> Any:
@@ -205,7 +283,19 @@ class Adapter(Generic[Array]):
     def marginals_vjp(
         self, cotangent: Any, *, wrt: Literal["logits", "potential"] = "logits"
     ) -> Array:
-        """For each row, the gradient of Σ cotangent·marginals in the logits or the table."""
+        """For each row, the gradient of Σ cotangent·marginals in the logits or the table.
+
+        Parameters
+        ----------
+        cotangent : array of shape (..., n)
+            It broadcasts with the marginals.
+        wrt : {"logits", "potential"}
+            The result's last axis is n for the logits, and n + 1 for the potential's table.
+
+        Returns
+        -------
+        array of shape (..., n) or (..., n + 1)
+        """
         _checks.check_choice(wrt, "wrt", "logits", "potential")
         name = "vjp_in_logits" if wrt == "logits" else "vjp_in_table"
         return self._ask(name, self._per_unit(cotangent, "cotangent"))

@@ -63,7 +63,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def get_num_threads() -> int:
-    """The number of threads that share the rows of a batch."""
+    """The number of threads that share the rows of a batch.
+
+    Returns
+    -------
+    int
+    """
     return _pool.n_threads
 
 

@@ -40,6 +40,12 @@ class FactorGraph:
     Arguments are copied, and a call that is refused adds nothing. Results are float64. Queries may
     run in several threads at once, but not while the graph is being added to.
 
+    References
+    ----------
+    F. Kschischang, B. Frey and H. Loeliger, "Factor graphs and the sum-product algorithm", 2001.
+
+    D. Tarlow et al., "Fast exact inference for recursive cardinality models", 2012.
+
     Examples
     --------
     >>> import cardinf as ci
@@ -77,6 +83,11 @@ class FactorGraph:
         logits : array_like
             One for each name, or one for all. -inf fixes a variable off and +inf on; it then
             adds nothing to log p.
+
+        Returns
+        -------
+        Handle
+            For `Inference.belief`, and for ``parameters=``.
         """
         return self._add(Binary.add(self._names, names, logits))
 
@@ -97,6 +108,11 @@ class FactorGraph:
             A row for each name, or one for all. -inf forbids a state.
         states : iterable of S hashables, optional
             Labels, which evidence and ``state=`` then take in place of 0 to S - 1.
+
+        Returns
+        -------
+        Handle
+            For `Inference.belief`, and for ``parameters=``.
         """
         return self._add(Categorical.add(self._names, names, logits, states))
 
@@ -108,6 +124,11 @@ class FactorGraph:
         pairs : iterable of pairs of names, or array of shape (..., 2)
         weights : array_like of shape (...)
             One for each pair, or one for all. -inf forbids both ends being on.
+
+        Returns
+        -------
+        Handle
+            For `Inference.belief`, and for ``parameters=``.
         """
         return self._add(Edges.add(self._names, pairs, weights))
 
@@ -120,6 +141,11 @@ class FactorGraph:
             Up to 26 variables, one for each axis.
         log_table : array_like
             Each axis has an entry for each state of its variable. -inf forbids a state.
+
+        Returns
+        -------
+        Handle
+            For `Inference.belief`, and for ``parameters=``.
         """
         return self._add(Tables.add_one(self._names, names, log_table))
 
@@ -132,6 +158,11 @@ class FactorGraph:
             The k variables of each factor.
         log_tables : array_like
             With k axes, one table that all the factors share. With k + 1, a table for each.
+
+        Returns
+        -------
+        Handle
+            For `Inference.belief`, and for ``parameters=``.
         """
         return self._add(Tables.add(self._names, scopes, log_tables))
 
@@ -156,6 +187,11 @@ class FactorGraph:
         state : hashable, optional
             If given, a variable's value counts as 1 in this state and as 0 in the others.
             Otherwise a categorical variable's value is the index of its state.
+
+        Returns
+        -------
+        Handle
+            For `Inference.belief`, and for ``parameters=``.
         """
         return self._add(Count.add(self._names, names, potential, weights, state))
 
@@ -191,6 +227,10 @@ class FactorGraph:
             They stop when no message would move by more than this, in log-odds.
         damping : float in [0, 1), optional
             The share of each old message that is kept. By default the steps adapt.
+
+        Returns
+        -------
+        Inference
 
         Raises
         ------
@@ -230,6 +270,10 @@ class FactorGraph:
             As for `infer`.
         dtype : dtype, optional
             Of the result; float64 by default.
+
+        Returns
+        -------
+        ndarray of shape (..., n_variables)
 
         Raises
         ------
@@ -277,6 +321,10 @@ class FactorGraph:
         dtype : dtype, optional
             Of the result; float64 by default.
 
+        Returns
+        -------
+        ndarray of shape ``shape + (..., n_variables)``
+
         Raises
         ------
         InfeasibleError, SearchError, IntractableError
@@ -305,6 +353,10 @@ class FactorGraph:
         ----------
         evidence : mapping from names to values, optional
             As for `infer`.
+
+        Returns
+        -------
+        bool
         """
         planner = self._planner
         return planner.plan(Problem(planner.layout, evidence, None), "auto").is_exact
@@ -337,6 +389,10 @@ class FactorGraph:
         Parameters
         ----------
         path : str or path-like
+
+        Returns
+        -------
+        FactorGraph
         """
         from ._io.uai import read
 
@@ -352,6 +408,10 @@ class FactorGraph:
         Parameters
         ----------
         model : pgmpy.models.DiscreteBayesianNetwork or DiscreteMarkovNetwork
+
+        Returns
+        -------
+        FactorGraph
         """
         from ._io.pgmpy import read
 
@@ -365,6 +425,14 @@ class FactorGraph:
         A variable's `logit` is 0 by default. Each run of variables with the same states is added
         in one call, then the edges, then each factor node, all in the graph's order, which
         `handles` follows.
+
+        Parameters
+        ----------
+        graph : networkx.Graph
+
+        Returns
+        -------
+        FactorGraph
         """
         from ._io.networkx import read  # networkx is slow to import
 
@@ -378,6 +446,10 @@ class FactorGraph:
         and edges have a `weight`. Every other factor is a node with ``kind="factor"``, and a
         `log_table` or a `potential` with any `weights` and `state`. The edge from it to each of
         its variables has an `axis`, that variable's position.
+
+        Returns
+        -------
+        networkx.Graph
         """
         from ._io.networkx import write
 

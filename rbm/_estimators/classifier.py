@@ -111,6 +111,14 @@ class DBNClassifier(ClassifierMixin, Stack):
     feature_names_in_ : ndarray of str
         Their names, if the data had any.
 
+    References
+    ----------
+    G. Hinton and R. Salakhutdinov, "Reducing the dimensionality of data with neural networks",
+    2006.
+
+    J. Mansanet, A. Albiol, R. Paredes and A. Albiol, "Mask selective regularization for restricted
+    Boltzmann machines", 2015.
+
     Examples
     --------
     >>> X, y = np.repeat(np.eye(3), 3, axis=1), ["left", "middle", "right"]
@@ -251,7 +259,17 @@ class DBNClassifier(ClassifierMixin, Stack):
         return self
 
     def predict_log_proba(self, X: Any) -> Array:
-        """log P(class | row) for each row of `X`, with a column for each of `classes_`."""
+        """log P(class | row).
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            With a column for each of `classes_`.
+        """
         if not hasattr(self, "coef_"):
             raise NotFittedError(
                 "this DBNClassifier has not been fine-tuned; call fit, with warm_start=True to "
@@ -261,12 +279,31 @@ class DBNClassifier(ClassifierMixin, Stack):
 
     @ignoring_float_errors
     def predict_proba(self, X: Any) -> Array:
-        """P(class | row) for each row of `X`, with a column for each of `classes_`."""
+        """P(class | row).
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            With a column for each of `classes_`.
+        """
         log_probabilities = self.predict_log_proba(X)
         return np.exp(log_probabilities, out=log_probabilities)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The most probable label of each row of `X`."""
+        """The most probable label of each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         best = self.predict_log_proba(X).argmax(axis=1)
         labels: NDArray[Any] = self.classes_[best]
         return labels

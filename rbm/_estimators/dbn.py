@@ -41,6 +41,10 @@ class DBN(Stack):
     feature_names_in_ : ndarray of str
         Their names, if the data had any.
 
+    References
+    ----------
+    G. Hinton, S. Osindero and Y. Teh, "A fast learning algorithm for deep belief nets", 2006.
+
     Examples
     --------
     >>> X = np.repeat(np.eye(4), 3, axis=1)

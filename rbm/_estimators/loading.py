@@ -16,6 +16,15 @@ from .topics import TopicModel
 def load(path: PathLike) -> RBM | DBN | DBNClassifier | TopicModel:
     """Read a model that `save` wrote, in this release or any earlier one. No pickle is loaded.
 
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    RBM, DBN, DBNClassifier or TopicModel
+        Of the class that was saved.
+
     Raises
     ------
     ValueError

@@ -13,10 +13,14 @@ from .rbm import RBM
 
 
 class SpRBM(RBM):
-    """An RBM whose hidden units are each on for few examples (Lee et al. 2007).
+    """An RBM whose hidden units are each on for few examples.
 
     It has the arguments and methods of `RBM`, with a default of ``sparsity_target=0.1``. Nothing
     bounds the units that one example turns on.
+
+    References
+    ----------
+    H. Lee, C. Ekanadham and A. Ng, "Sparse deep belief net model for visual area V2", 2007.
 
     Examples
     --------
@@ -32,12 +36,17 @@ class SpRBM(RBM):
 
 
 class MSRRBM(RBM):
-    """An RBM with mask selective regularisation (Mansanet et al. 2015).
+    """An RBM with mask selective regularisation, which keeps each feature local.
 
     It has the arguments and methods of `RBM`, with defaults of ``mask_alpha=0.7, l1=1e-4``. Each
     hidden unit chooses the mask that best covers its weights: before the first epoch, and before
     epoch e with chance 1 - e / (n_iter - 1). The correlations take O(n_features²) memory, and at
     most 20,000 features are allowed.
+
+    References
+    ----------
+    J. Mansanet, A. Albiol, R. Paredes and A. Albiol, "Mask selective regularization for restricted
+    Boltzmann machines", 2015.
 
     Examples
     --------
@@ -52,7 +61,7 @@ class MSRRBM(RBM):
 
 
 class CaRBM(RBM):
-    """An RBM whose hidden units compete (Swersky et al. 2012).
+    """An RBM whose hidden units compete: the cardinality RBM.
 
     A potential f(Σh) joins the exponent, and by default allows at most k hidden units on. Hidden
     marginals and samples are exact. It has all the arguments and methods of `RBM`, and the two
@@ -64,6 +73,10 @@ class CaRBM(RBM):
         The most hidden units on at once; by default ``max(1, n_components // 10)``.
     potential : cardinf potential, optional
         Any unbatched potential, in place of `k`.
+
+    References
+    ----------
+    K. Swersky et al., "Cardinality restricted Boltzmann machines", 2012.
 
     Examples
     --------

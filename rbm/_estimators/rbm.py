@@ -361,6 +361,11 @@ class RBM(FeatureMixin, Saveable):
             The visible biases a.
         **params
             The constructor's arguments, such as `visible` or `k`.
+
+        Returns
+        -------
+        RBM
+            Or the subclass on which it is called.
         """
         weights = Rows.check(components, cls.__name__, "components")
         parameters = Parameters(
@@ -408,9 +413,18 @@ class RBM(FeatureMixin, Saveable):
         return self._features(data, self._machine_for(data).encode)
 
     def inverse_transform(self, H: Any) -> Array:
-        """E[v | h], for hidden states or means `H` of shape (n_samples, n_components).
+        """E[v | h], the mean of the visible units given the hidden ones.
 
         For multinomial units it is the chance of each word.
+
+        Parameters
+        ----------
+        H : array-like of shape (n_samples, n_components)
+            Hidden states or means.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
         """
         check_is_fitted(self)
         data = Rows.check(H, self, "H")
@@ -559,6 +573,14 @@ class RBM(FeatureMixin, Saveable):
         It is -a·v, or ‖v - a‖² / 2 for Gaussian units, less log Σ_h exp(h·(b + Wv) + f(Σh)).
         For multinomial units b counts once for each word, and the log of the number of orders
         that the words can come in is subtracted too.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
         """
         return self._read(X).map(self._machine(np.float64).free_energy)
 
@@ -576,13 +598,28 @@ class RBM(FeatureMixin, Saveable):
             With more features than this, the score is an unbiased estimate from so many of them,
             which the row's own values pick. None sums them all, in O(n_features · n_components)
             exponentials a row.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
         """
         n_terms = None if n_terms is None else check_count(n_terms, "n_terms", 1)
         return self._read(X).map(scorer(self._machine(np.float64), n_terms))
 
     @ignoring_float_errors
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean of `score_samples`; higher is better. `y` is ignored."""
+        """The mean of `score_samples`; higher is better.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+        """
         return float(self.score_samples(X).mean(dtype=np.float64))
 
     @ignoring_float_errors

@@ -42,7 +42,17 @@ class Stack(FeatureMixin, Saveable):
         return self._features(hidden_rows(self, X), np.asarray)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The arguments, and if `deep` each layer's too, as ``layers__0__n_components``."""
+        """The arguments.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to add each layer's, as ``layers__0__n_components``.
+
+        Returns
+        -------
+        dict
+        """
         params: dict[str, Any] = super().get_params(deep=False)
         if deep and _is_stack(self.layers):
             for i, layer in enumerate(self.layers):
@@ -51,7 +61,17 @@ class Stack(FeatureMixin, Saveable):
         return params
 
     def set_params(self, **params: Any) -> Self:
-        """Set arguments. ``layers__0=`` replaces a layer, and ``layers__0__k=`` changes one."""
+        """Set arguments.
+
+        Parameters
+        ----------
+        **params
+            ``layers__0=`` replaces a layer, and ``layers__0__k=`` changes one.
+
+        Returns
+        -------
+        self
+        """
         nested = {key: params.pop(key) for key in sorted(params) if key.startswith("layers__")}
         super().set_params(**params)
         if nested:

@@ -188,7 +188,19 @@ class TopicModel(FeatureMixin, Saveable):
 
     @ignoring_float_errors
     def score(self, X: Any, y: Any = None) -> float:
-        """Minus the log of `perplexity`; higher is better. `y` is ignored."""
+        """Minus the log of `perplexity`; higher is better.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Word counts.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+        """
         data = replace(check_new_rows(self, X), dtype=np.float64)
         machine = Layer(self.machine_).machine(data)
         mixture = topics.Mixture.of(machine, self._together[:, 0])

@@ -40,6 +40,10 @@ class Saveable(BaseEstimator):
         The file appears whole or not at all, and holds no pickle. A callable argument is stored
         as its values. What cannot be stored, or would not load again, raises a ValueError before
         anything is written.
+
+        Parameters
+        ----------
+        path : str or path-like
         """
         check_is_fitted(self)
         arrays: Arrays = {}

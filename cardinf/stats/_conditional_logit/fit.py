@@ -51,8 +51,8 @@ def conditional_logit(
 
     References
     ----------
-    Gail, Lubin and Rubinstein (1981). Likelihood calculations for matched case-control studies and
-    survival studies with tied death times. Biometrika 68.
+    M. Gail, J. Lubin and L. Rubinstein, "Likelihood calculations for matched case-control studies
+    and survival studies with tied death times", 1981.
 
     Examples
     --------

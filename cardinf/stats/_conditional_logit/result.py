@@ -59,16 +59,25 @@ class ConditionalLogitResult:
         self.params, self.bse, self.tvalues, self.pvalues = map(self._labelled, columns)
 
     def cov_params(self) -> Any:
-        """The covariance of the estimates, of shape (n_columns, n_columns)."""
+        """The covariance of the estimates.
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (n_columns, n_columns)
+        """
         return self._labelled(self._covariance.copy(), self._names)
 
     def conf_int(self, alpha: float = 0.05) -> Any:
-        """The ends of each estimate's confidence interval, of shape (n_columns, 2).
+        """The lower and the upper end of each estimate's confidence interval.
 
         Parameters
         ----------
         alpha : float
             The chance of missing the true value; 0.05 gives 95% intervals.
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (n_columns, 2)
         """
         if not 0 < alpha < 1:
             raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does, but is {alpha!r}")
@@ -82,6 +91,10 @@ class ConditionalLogitResult:
         ----------
         alpha : float
             As for `conf_int`.
+
+        Returns
+        -------
+        str
         """
         titles = "coef", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
         numbers = self.params, self.bse, self.tvalues, self.pvalues, self.conf_int(alpha)
