@@ -1,6 +1,6 @@
 """Set up a virtual environment for this checkout if need be, and run a task in it.
 
-    python3 run.py demo | test | lint | docs | benchmark | tables [arguments for the task]
+    python3 run.py demo | notebooks | test | lint | docs | benchmark | tables [the task's arguments]
 
 The environment is `.venv`, or the folder named by CARDINF_VENV.
 """
@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parent
 # Each task's extras, and its commands. Arguments go to the last of them.
 TASKS = {
     "demo": ("plot", ["python -m rbm demo"]),
+    "notebooks": ("notebooks", ["jupyter lab --notebook-dir=. notebooks"]),
     "test": ("test", ["python -m pytest"]),
     "lint": ("lint,plot", ["ruff check", "ruff format --check", "lint-imports --no-logo", "mypy"]),
     "docs": ("docs", ["python -m sphinx --fail-on-warning --fresh-env --quiet docs build/docs"]),

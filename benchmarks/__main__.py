@@ -22,7 +22,7 @@ from benchmarks import (
 )
 from benchmarks.graphs import applications, chains, errors, loopy, nltcs, uai
 from benchmarks.inputs import MissingDataError
-from benchmarks.pages import DOCS, update_page
+from benchmarks.pages import DOCS, update_headlines, update_page
 
 
 def inference() -> list[str]:
@@ -105,6 +105,7 @@ def main() -> None:
             continue
         print(*sections, sep="\n\n", flush=True)
         update_page(DOCS / page, name, sections)
+        update_headlines()
 
 
 if __name__ == "__main__":

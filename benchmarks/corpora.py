@@ -17,6 +17,7 @@ class Corpus(NamedTuple):
     test: sparse.csr_matrix
     train_labels: Any = None
     test_labels: Any = None
+    vocabulary: Any = None
 
 
 def newsgroups(n_words: int, left_out: Collection[str] = ()) -> Corpus:
@@ -26,7 +27,9 @@ def newsgroups(n_words: int, left_out: Collection[str] = ()) -> Corpus:
     train, test = (sparse.csr_matrix(X, dtype=np.float32) for X in (data.X_train, data.X_test))
     uses = train.getnnz(axis=0) * ~np.isin(data.vocabulary, list(left_out))
     words = np.sort(np.argsort(-uses, kind="stable")[:n_words])
-    return Corpus(train[:, words], test[:, words], data.y_train, data.y_test)
+    return Corpus(
+        train[:, words], test[:, words], data.y_train, data.y_test, data.vocabulary[words]
+    )
 
 
 def nips(n_words: int, n_test: int) -> Corpus:

@@ -117,29 +117,25 @@ def _measure(cell: Cell) -> Iterator[tuple[str, type, float, float]]:
             yield name, dtype, time / unit, errors.get((name, dtype), np.nan)
 
 
-def _save_plot(ratios: dict[tuple[str, type], dict[Cell, float]], path: Path) -> None:
+def _save_plot(ratios: dict[tuple[str, type], dict[Cell, float]], dtype: type, path: Path) -> None:
     """The dearest of each shape's deviations and bounds."""
-    figure = Figure(figsize=(12, 13), layout="constrained")
-    halves = figure.subfigures(2)
-    for dtype, half in zip(_DTYPES, halves, strict=True):
-        half.suptitle(f"{dtype.__name__}: time as a multiple of expit", fontweight="bold")
-        panels = half.subplots(2, 4, sharex=True, sharey=True)
-        for name, axes in zip((*_QUERIES, _FLOOR), panels.flat, strict=True):
-            grid = np.full((len(_LENGTHS), len(_COUNTS)), np.nan)
-            for (i, n), (j, k) in itertools.product(enumerate(_LENGTHS), enumerate(_COUNTS)):
-                own = [
-                    r for cell, r in ratios[name, dtype].items() if cell[:2] == (n, _count(n, k))
-                ]
-                if own:
-                    grid[i, j] = max(own)
-                    colour = "white" if max(own) > 2.5 else "black"
-                    axes.text(j, i, f"{max(own):.1f}", ha="center", va="center", color=colour)
-            axes.imshow(grid, cmap="YlGnBu", norm=LogNorm(0.25, 10), aspect="auto")
-            axes.set_title(f"{name}, the floor" if name == _FLOOR else name)
-            axes.set_xticks(range(len(_COUNTS)), _COUNTS)
-            axes.set_yticks(range(len(_LENGTHS)), [f"{n:,}" for n in _LENGTHS])
-        half.supxlabel("k, the bound on the count")
-        half.supylabel("n, the units in a row")
+    figure = Figure(figsize=(12, 6), layout="constrained")
+    figure.suptitle(f"{dtype.__name__}: time as a multiple of expit", fontweight="bold")
+    panels = figure.subplots(2, 4, sharex=True, sharey=True)
+    for name, axes in zip((*_QUERIES, _FLOOR), panels.flat, strict=True):
+        grid = np.full((len(_LENGTHS), len(_COUNTS)), np.nan)
+        for (i, n), (j, k) in itertools.product(enumerate(_LENGTHS), enumerate(_COUNTS)):
+            own = [r for cell, r in ratios[name, dtype].items() if cell[:2] == (n, _count(n, k))]
+            if own:
+                grid[i, j] = max(own)
+                colour = "white" if max(own) > 2.5 else "black"
+                axes.text(j, i, f"{max(own):.1f}", ha="center", va="center", color=colour)
+        axes.imshow(grid, cmap="YlGnBu", norm=LogNorm(0.25, 10), aspect="auto")
+        axes.set_title(f"{name}, the floor" if name == _FLOOR else name)
+        axes.set_xticks(range(len(_COUNTS)), _COUNTS)
+        axes.set_yticks(range(len(_LENGTHS)), [f"{n:,}" for n in _LENGTHS])
+    figure.supxlabel("k, the bound on the count")
+    figure.supylabel("n, the units in a row")
     figure.savefig(path, dpi=80)
 
 
@@ -153,7 +149,8 @@ def speed_map() -> list[str]:
             for name, dtype, ratio, error in _measure(cell):
                 ratios.setdefault((name, dtype), {})[cell] = ratio
                 errors.setdefault((name, dtype), []).append(error)
-    _save_plot(ratios, DOCS / "speed-map.png")
+    for dtype in _DTYPES:
+        _save_plot(ratios, dtype, DOCS / f"speed-map-{dtype.__name__}.png")
 
     def row(name: str, dtype: type) -> tuple[str, ...]:
         own, error = ratios[name, dtype], max(errors[name, dtype])

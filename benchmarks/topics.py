@@ -15,9 +15,11 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from benchmarks.corpora import Corpus, newsgroups, nips
 from benchmarks.measure import timed
+from benchmarks.pages import DOCS
 from rbm import TopicModel
 from rbm._experiments.runner.tables import table
 from rbm.inspection import coherence, top_words
+from rbm.plots import plot_topics
 
 _COLUMNS = {
     "NPMI": "{:.3f}",
@@ -59,6 +61,12 @@ def _measure(model: Any, corpus: Corpus) -> list[float]:
     return [*scores, len(set(words)) / len(words), accuracy, _perplexity(model, test), seconds]
 
 
+def _save_plot(posts: Corpus) -> None:
+    model = TopicModel(20, random_state=0).fit(posts.train)
+    axes = plot_topics(model, posts.vocabulary, n_words=5, topics=slice(10))
+    axes.figure.savefig(DOCS / "topics.png", dpi=100)
+
+
 def topics() -> list[str]:
     """Each model's means over its seeds."""
     posts, tables = newsgroups(3000, ENGLISH_STOP_WORDS), []
@@ -79,4 +87,5 @@ def topics() -> list[str]:
             cells = zip(_COLUMNS.values(), means, strict=True)
             rows.append((name, *("" if np.isnan(x) else form.format(x) for form, x in cells)))
         tables.append(table((title, *_COLUMNS), rows))
+    _save_plot(posts)
     return tables

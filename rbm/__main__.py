@@ -33,8 +33,13 @@ def _parser() -> argparse.ArgumentParser:
         "reproduce",
         help="rerun a table of the CaRBM poster or the MSR paper",
         description="Rerun an experiment. After a kill, the same command carries on.",
+        epilog="names, and their time on one core; with --quick each takes seconds:\n"
+        + "\n".join(
+            f"  {name:21}{minutes:4} min  {what}" for name, (what, minutes) in NAMES.items()
+        ),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    rerun.add_argument("name", choices=NAMES, metavar="NAME", help=f"one of {', '.join(NAMES)}")
+    rerun.add_argument("name", choices=NAMES, metavar="NAME", help="one of the names below")
     rerun.add_argument("--quick", action="store_true", help="small models on 1,000 rows")
     rerun.add_argument(
         "--out",

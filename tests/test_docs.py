@@ -11,6 +11,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+from benchmarks.headlines import headlines
+
 ROOT = Path(__file__).parent.parent
 EXAMPLES = {
     page: "\n".join(blocks)
@@ -32,3 +34,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         assert sorted(shown) == sorted(picture.name for picture in tmp_path.glob("*.png"))
         for name in shown if os.environ.get("CARDINF_REDRAW") else []:
             shutil.copy(name, page.parent)
+
+
+def test_the_headlines_are_the_benchmarks():
+    assert headlines(ROOT / "docs") in (ROOT / "README.md").read_text("utf-8")

@@ -6,7 +6,8 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+FOLDER = Path(__file__).parent.parent / "notebooks"
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 
 
 @pytest.fixture(params=NOTEBOOKS, ids=lambda path: path.stem)
@@ -35,5 +36,12 @@ def test_the_quick_setting_draws_as_many_pictures(notebook, tmp_path, monkeypatc
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.delenv("MPLBACKEND", raising=False)
     committed = count_pictures(notebook)
-    NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
+    NotebookClient(notebook, timeout=600).execute(cwd=FOLDER)
     assert count_pictures(notebook) == committed
+
+
+def test_the_recorded_tables_are_the_manuals(notebook):
+    page = (FOLDER.parent / "docs/results.md").read_text("utf-8")
+    for cell in code_cells(notebook):
+        if 'recorded("' in cell.source:
+            assert cell.outputs[0].data["text/markdown"] in page

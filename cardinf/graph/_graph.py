@@ -42,8 +42,6 @@ class FactorGraph:
 
     References
     ----------
-    F. Kschischang, B. Frey and H. Loeliger, "Factor graphs and the sum-product algorithm", 2001.
-
     D. Tarlow et al., "Fast exact inference for recursive cardinality models", 2012.
 
     Examples

@@ -11,7 +11,7 @@ import numpy as np
 from .._data.rows import Average, Rows
 from .._linalg.arrays import Array
 from .._model.machine import Machine
-from .._model.units import MultinomialUnits, VisibleUnits
+from .._model.units import BernoulliUnits, MultinomialUnits, VisibleUnits
 from .cd import Step, Trainer, mean_length
 
 _MOMENTUM, _RATE = 0.9, 0.05
@@ -20,6 +20,7 @@ _LEAST_BATCH, _PERSISTENT_BATCHES, _WORD_BATCHES = 10, 160, 80  # the last two, 
 _VARIANCE_FLOOR = 0.3  # as a share of the mean, so that rare features are not blown up
 # The data's variance over the units' own: from where the hidden states keep no noise, to all.
 _DISPERSIONS = 0.3, 0.6
+_BINARY_DISPERSION = 0.95
 
 _START_ROWS = 128, 384
 _START_SPREAD = 1.5  # the most that the start makes a hidden input vary, in standard deviations
@@ -52,10 +53,14 @@ def automatic_step(
             hidden_gain=mean_length(units, seen) ** -2,
         )
         mean_square = len(variances)
-    elif trainer.gibbs_steps == 1 and not trainer.persistent:
-        # Grey values vary less than the units do, and noise would drown what they tell.
+    elif not trainer.persistent:
         dispersion = seen.total_variance / (variances.sum() or 1)
-        step = step._replace(noise=float(np.interp(dispersion, _DISPERSIONS, (0, 1))))
+        if trainer.gibbs_steps == 1:
+            # Grey values vary less than the units do, and noise would drown what they tell.
+            step = step._replace(noise=float(np.interp(dispersion, _DISPERSIONS, (0, 1))))
+        # Means vary less than binary data, and the weights would grow to make up for it.
+        is_binary = isinstance(units, BernoulliUnits) and dispersion > _BINARY_DISPERSION
+        step = step._replace(draws_visible=bool(is_binary))
     most_rate = units.most_rate(n_hidden, mean_square)
     if not trainer.persistent:
         return step._replace(rate=min(step.rate, most_rate))

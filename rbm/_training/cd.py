@@ -62,6 +62,7 @@ class Step(NamedTuple):
     centres_hidden: bool = False
     visible_gains: Array | float = 1.0  # of the rate, for each visible unit's weights and bias
     hidden_gain: float = 1.0  # and for the hidden biases
+    draws_visible: bool = False  # at the end of a chain from the data; otherwise it takes means
 
 
 @dataclass(frozen=True)
@@ -127,15 +128,16 @@ class _Epoch:
             means, states = self._infer(parameters.hidden_input(factor, units.length))
             if trainer.persistent:
                 negative = self._advance_chains(states, batch)
-                visible_gradient: Array = _column_means(batch) - _column_means(negative.visible)
                 if number % _BATCHES_PER_PROBE == 0:
                     reconstruction = units.mean(parameters.visible_input(states))
                     squared_error += _compare(batch, reconstruction)[0]
                     n_probed += batch.size
             else:
-                negative = self._reconstruct(states, units)
-                error, visible_gradient = _compare(batch, negative.visible)
+                reconstruction, negative = self._reconstruct(states, units)
+                error, visible_gradient = _compare(batch, reconstruction)
                 squared_error, n_probed = squared_error + error, n_probed + batch.size
+            if trainer.persistent or self.step.draws_visible:
+                visible_gradient = _column_means(batch) - _column_means(negative.visible)
             activity += self._update(
                 _Phase(batch, factor, units.length, means), negative, visible_gradient
             )
@@ -158,12 +160,18 @@ class _Epoch:
             states = self.trainer.hidden.sample(parameters.hidden_input(visible, units.length), rng)
         return parameters.visible_input(states)
 
-    def _reconstruct(self, states: Array, units: VisibleUnits) -> _Phase:
-        """The chains end here, and a mean has less noise than a draw."""
-        visible = units.mean(self._sweep(states, units))
-        inputs = multiply_dense(visible, self.parameters.weights)
-        inputs += units.length * self.parameters.hidden_bias
-        return _Phase(visible, visible, units.length, self.trainer.hidden.mean(inputs))
+    def _reconstruct(self, states: Array, units: VisibleUnits) -> tuple[Array, _Phase]:
+        """The visible means at the chains' ends, and the phase that the step takes from there."""
+        parameters, inputs = self.parameters, self._sweep(states, units)
+        if self.step.draws_visible:
+            visible = units.sample(inputs.copy(), self.state.rng)
+            means, factor = units.mean(inputs), compact(visible, parameters.weights)
+            inputs = parameters.hidden_input(factor, units.length)
+        else:
+            means = visible = factor = units.mean(inputs)
+            inputs = multiply_dense(visible, parameters.weights)
+            inputs += units.length * parameters.hidden_bias
+        return means, _Phase(visible, factor, units.length, self.trainer.hidden.mean(inputs))
 
     def _advance_chains(self, starts: Array, batch: Array) -> _Phase:
         """New chains, where there are too few, take their hidden states from `starts`."""

@@ -45,4 +45,5 @@ command._main(["reproduce", "msr-usps"])
 """
     printed = python(code, PYTHONIOENCODING=encoding)
     assert "--search" in printed
+    assert re.search(r"msr-usps +\d+ min", printed)
     assert printed.endswith("the report holds \\u03bb\n")
