@@ -164,8 +164,8 @@ class _Epoch:
         """The visible means at the chains' ends, and the phase that the step takes from there."""
         parameters, inputs = self.parameters, self._sweep(states, units)
         if self.step.draws_visible:
-            visible = units.sample(inputs.copy(), self.state.rng)
-            means, factor = units.mean(inputs), compact(visible, parameters.weights)
+            means, visible = units.mean_and_sample(inputs, self.state.rng)
+            factor = compact(visible, parameters.weights)
             inputs = parameters.hidden_input(factor, units.length)
         else:
             means = visible = factor = units.mean(inputs)

@@ -30,6 +30,10 @@ class Units(ABC):
     def sample(self, inputs: Array, rng: np.random.Generator) -> Array:
         """An exact draw."""
 
+    def mean_and_sample(self, inputs: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Both, sharing what work they can."""
+        return self.mean(inputs), self.sample(inputs, rng)
+
     @abstractmethod
     def energy(self, states: Array, bias: Array) -> Array:
         """The layer's own term of the energy."""
@@ -104,10 +108,6 @@ class IndependentUnits(VisibleUnits):
 
 class HiddenUnits(Units):
     """Binary units that describe the data."""
-
-    def mean_and_sample(self, inputs: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Both, sharing what work they can."""
-        return self.mean(inputs), self.sample(inputs, rng)
 
     def mode(self, inputs: Array) -> Array:
         """A most probable state."""

@@ -57,6 +57,16 @@ def test_narrow_and_wide_layers_reconstruct(visible, n_components):
     assert np.mean((model.inverse_transform(model.transform(X)) - X) ** 2) < 0.7 * X.var(0).mean()
 
 
+def test_a_default_machine_is_not_too_sure_of_noisy_bits():
+    r = np.random.default_rng(0)
+    chances = r.beta(1, 3, (8, 60))[r.integers(8, size=4300)]
+    rows, is_hidden = r.random(chances.shape) < chances, r.random((300, 60)) < 0.2
+    model = RBM(32, n_iter=20, random_state=0).fit(rows[300:])
+    filled = model.impute(np.where(is_hidden, np.nan, rows[:300]), n_steps=100)
+    errors = [np.mean((guess - chances[:300])[is_hidden] ** 2) for guess in (filled, rows.mean(0))]
+    assert errors[0] < errors[1] / 2
+
+
 def test_large_initial_weights_are_left_as_they_are():
     options = {"n_components": 20, "init_scale": 3, "random_state": 0}
     start = RBM(n_iter=0, **options).fit(FEW).components_
