@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from numpy.testing import assert_allclose
@@ -40,6 +42,18 @@ compiling.wait()
 with multiprocessing.get_context("fork").Pool(1) as pool:
     print(pool.apply(ask))
 """
+REPEAT_THE_WARM_UP = """
+import importlib, json, warnings
+from numba.core import event
+from cardinf._warmup import PARTS
+
+warnings.simplefilter("ignore")
+with event.install_recorder("numba:compile") as compilations:
+    for part in PARTS.values():
+        for task in importlib.import_module(part).TASKS:
+            task()
+print(json.dumps([str(step.data["dispatcher"]) for _, step in compilations.buffer]))
+"""
 # Permissions bind root only once it has given up the right to override them.
 OBEYING_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
 
@@ -59,6 +73,12 @@ def test_two_cold_processes_fill_one_cache_for_a_third(tmp_path):
         assert had_to_compile(second, "marginals")
     with start() as third:
         assert not had_to_compile(third, "marginals")
+
+
+def test_all_that_the_compile_command_compiles_is_kept():
+    subprocess.run([sys.executable, "-m", "cardinf", "compile"], check=True, timeout=1200)
+    with child(REPEAT_THE_WARM_UP) as process:
+        assert json.loads(output_of(process)) == []
 
 
 def test_a_child_forked_while_another_thread_compiles(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...._kernels.numerics.arrays import Floats, Integers
 from ...._kernels.numerics.compensated import LARGEST_FLOAT, SHRINK
+from ...._runtime.compiler import allocating
 from ...._runtime.memory import allocate
 from ...._runtime.simd import WIDTH, aligned, padded
 from ..._model.problem import Problem
@@ -21,6 +22,13 @@ from .terms import new_pattern
 
 _TERMS_AT_ONCE = 30_000_000
 _PICKS_AT_ONCE = 1 << 22
+
+
+@allocating
+def _aligned(block: Floats) -> Floats:
+    """Called from Python, the macro itself would compile in every process."""
+    view: Floats = aligned(block)
+    return view
 
 
 class Cells:
@@ -46,7 +54,7 @@ class Cells:
         self._program, self._problem, self._advance = program, problem, advance
         shape = n_groups, POSTERIORS + has_posteriors, padded(p.n_cells(program)), n_lanes
         block = allocate((math.prod(shape) + WIDTH,), np.float64, "exact inference")
-        self._room: Floats = aligned(block)[: block.size - WIDTH].reshape(shape)
+        self._room: Floats = _aligned(block)[: block.size - WIDTH].reshape(shape)
         self.array = self._room
         self.scales = np.empty((n_groups * n_lanes, 2))
         self._entries = np.empty(program.most_leaf_cells, np.int64)
