@@ -16,8 +16,8 @@ collect_ignore_glob = [] if find_spec("torch") else ["*/*torch*.py"]
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes() -> None:
-    """Give each worker one BLAS thread, since idle ones spin and would starve the other workers."""
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    """Give each worker one thread for BLAS and torch, whose idle ones spin and starve the rest."""
+    os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 
 def pytest_report_header() -> list[str]:

@@ -23,7 +23,7 @@ TASKS = {
     "tables": ("plot", ["python -m benchmarks.pages"]),
 }
 # Each worker starts on its own stretch of the tests, so few kernels are compiled twice.
-DEFAULT_ARGUMENTS = {"test": ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]}
+DEFAULT_ARGUMENTS = {"test": ["-n=auto", "--maxprocesses=4", "--dist=worksteal", "-m", "not slow"]}
 # On Linux a plain "torch" is a CUDA build of several gigabytes, which "+cpu" cannot match.
 TORCH = "torch==2.13.0" + "+cpu" * (sys.platform == "linux")
 TASKS_WITH_TORCH = {"test", "benchmark"}

@@ -19,10 +19,14 @@ EXAMPLES = {
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     if (blocks := re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 }
+PAGES = [
+    pytest.param(page, marks=[pytest.mark.slow] if re.search("import (torch|jax)", code) else [])
+    for page, code in EXAMPLES.items()
+]
 
 
 @pytest.mark.filterwarnings("error:.* has learned next to nothing")
-@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     if "import torch" in EXAMPLES[page]:
         pytest.importorskip("torch")

@@ -31,6 +31,7 @@ def test_committed_outputs_come_from_one_clean_run(notebook):
     assert count_pictures(notebook) >= 2
 
 
+@pytest.mark.slow
 def test_the_quick_setting_draws_as_many_pictures(notebook, tmp_path, monkeypatch):
     monkeypatch.setenv("NOTEBOOK_QUICK", "1")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))

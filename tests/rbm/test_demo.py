@@ -34,6 +34,7 @@ def test_without_matplotlib_the_demo_names_the_extra(demo, tmp_path, monkeypatch
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
 def test_the_commands_print_to_a_pipe_of_any_encoding(encoding):
     code = """

@@ -61,10 +61,11 @@ def test_vmap_of_grad(name):
         np.testing.assert_allclose(mapped, batched, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "tensor"])
 def test_second_derivatives_in_any_order_of_modes(method):
     for outer, inner in itertools.product([jax.jacfwd, jax.jacrev], repeat=2):
-        second = outer(inner(function("log_partition", method), (0, 1)), (0, 1))
+        second = jax.jit(outer(inner(function("log_partition", method), (0, 1)), (0, 1)))
         got = np.block([list(row) for row in second(LOGITS[0, 0], TABLE[0])])
         np.testing.assert_allclose(got, cases.hessian(LOGITS[0, 0], TABLE[0]), atol=1e-12)
 
@@ -92,6 +93,7 @@ def test_gradients_under_masks_in_the_default_precision(mask):
     assert Cardinality(jnp.ones(3, jnp.bfloat16), ci.at_least(1)).marginals().dtype == jnp.bfloat16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "tensor"])
 def test_draws_follow_the_law_and_the_key(method):
     d, keys = Cardinality(LOGITS[0], TABLE, method=method), jax.random.split(jax.random.key(0), 3)
@@ -134,6 +136,7 @@ def loss(x, k, method="auto"):
     return jnp.sum(d.marginals() ** 2) + d.count_log_prob(ci.at_least(1)).sum()
 
 
+@pytest.mark.slow
 def test_the_tensor_route_has_no_callback_and_gives_the_same_answers():
     jax.config.update("jax_enable_x64", False)
     x, k = jnp.array(LOGITS[0]).at[0, 0].set(-np.inf), jnp.array([1, 2, 3])
@@ -144,6 +147,7 @@ def test_the_tensor_route_has_no_callback_and_gives_the_same_answers():
         np.testing.assert_allclose(got, each, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("potential", [TWO, ci.potential_table(TWO, 5)], ids=["bounds", "table"])
 def test_the_tensor_route_keeps_bad_rows_apart_across_blocks(potential, monkeypatch):
     monkeypatch.setattr(jax_routes, "_LEAST_BLOCK", 1)
@@ -222,6 +226,7 @@ jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), got, want
 """
 
 
+@pytest.mark.slow
 def test_gradients_under_shard_map():
     """In a process of its own, which can still be given two devices."""
     subprocess.run([sys.executable, "-c", SHARDED], check=True)

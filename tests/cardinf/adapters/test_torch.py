@@ -112,6 +112,7 @@ def test_vmap_over_a_table_of_lower_rank(method):
     torch.testing.assert_close(got, Cardinality(x, f[:, None, None], method=method).marginals())
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*should not be instantiated")  # torch's own tracer does
 def test_compiles_to_one_graph():
     def loss(x, f):

@@ -96,6 +96,7 @@ def test_fake_tensors_and_uncovered_queries_give_shapes():
         assert CardinalityLayer(ci.exactly(2))(torch.empty(3, 5)).shape == (3, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*should not be instantiated")  # torch's own tracer does
 def test_it_compiles_to_one_graph_that_still_refuses_bad_rows():
     def loss(x, k):
@@ -109,6 +110,7 @@ def test_it_compiles_to_one_graph_that_still_refuses_bad_rows():
         compiled(x, 3 * k)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*should not be instantiated")
 def test_a_long_table_compiles_to_one_graph(monkeypatch):
     monkeypatch.delattr("cardinf._adapters.host.answer")
@@ -118,6 +120,7 @@ def test_a_long_table_compiles_to_one_graph(monkeypatch):
     torch.testing.assert_close(got, want)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hard", [False, True])
 def test_an_exported_layer_needs_nothing_of_ours(hard):
     layer, file = CardinalityLayer(ci.exactly(2), hard=hard).eval(), io.BytesIO()

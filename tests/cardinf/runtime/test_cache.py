@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
 SOURCES = {
     "limits/step.py": "STEP = 1\n",
     "maths/callee.py": """

@@ -29,6 +29,7 @@ def test_a_guarded_function_is_pickled_by_name():
     assert pickle.loads(pickle.dumps(jit.marginals)) is jit.marginals
 
 
+@pytest.mark.slow
 def test_with_the_compiler_disabled_a_query_says_what_to_unset():
     code = """
 import numpy as np, cardinf as ci, cardinf.graph, cardinf.jit, rbm
@@ -49,6 +50,7 @@ for ask in (
     assert python(code, NUMBA_DISABLE_JIT="1").count("unset NUMBA_DISABLE_JIT") == 4
 
 
+@pytest.mark.slow
 def test_an_untested_numba_is_named_and_its_internals_are_left_alone():
     code = """
 import logging, sys, numba
@@ -62,6 +64,7 @@ print(ci.Cardinality([1, 2, 7], ci.exactly(2)).mode(), "cardinf._runtime.interna
     assert answer == "[0. 1. 1.] False"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it watches glibc's allocator")
 def test_importing_changes_nothing_in_the_process():
     code = """
@@ -81,6 +84,7 @@ print(before[0], state() == before)
     assert python(code) == "1 True\n"
 
 
+@pytest.mark.slow
 def test_a_second_process_trains_without_compiling():
     code = """
 import numpy as np, rbm

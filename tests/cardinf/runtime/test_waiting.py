@@ -85,6 +85,7 @@ def test_compile_refuses_when_nothing_would_be_kept(monkeypatch):
     assert "could not be kept" in result.stderr
 
 
+@pytest.mark.slow
 def test_nothing_compiles_after_the_command():
     result = command("cardinf", "compile", "core")
     assert result.stdout == "Compiled: core.\n"

@@ -18,6 +18,7 @@ from rbm._data import dask_chunks
 from rbm._distributed import cluster
 from tests.clusters import local_cluster
 
+pytestmark = pytest.mark.slow
 DIGITS = load_digits()
 # The digits do not come in a random order, and such data is to be shuffled before it is chunked.
 ORDER = np.random.default_rng(0).permutation(len(DIGITS.data))

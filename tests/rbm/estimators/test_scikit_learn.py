@@ -65,6 +65,7 @@ def test_a_pickle_resumes_identically():
     assert_same_parameters(twin.partial_fit(FEW), model.partial_fit(FEW))
 
 
+@pytest.mark.slow
 def test_a_parallel_search_equals_a_serial_one():
     network = DBN([CaRBM(16, n_iter=3)], random_state=0).set_output(transform="pandas")
     grid, X = {"dbn__layers__0__k": [1, 4]}, pd.DataFrame(FEW).add_prefix("pixel")

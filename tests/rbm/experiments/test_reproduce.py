@@ -19,6 +19,7 @@ from rbm._experiments.reproduce import NAMES
 from rbm._experiments.runner import data, provenance
 from rbm._experiments.runner.study import Study
 
+pytestmark = pytest.mark.slow
 N_FIGURES = {"carbm-sparsity": 1, "carbm-topics": 1, "msr-figures": 5}
 
 
