@@ -1,4 +1,4 @@
-"""What a plain run leaves out: the stress suite, downloads, and torch where it is missing."""
+"""What a plain run leaves out: the stress suite, downloads, and libraries that are missing."""
 
 import os
 from importlib.util import find_spec
@@ -11,7 +11,9 @@ os.environ["RBM_DATA"] = str(Path(__file__, "no-data"))
 
 # pytest collects an ignored folder all the same when it is named on the command line.
 collect_ignore = ["tests/stress"]
-collect_ignore_glob = [] if find_spec("torch") else ["*/*torch*.py"]
+# torch may have no CPU build to install, and pgmpy none for the newest Python.
+_MISSING = [name for name in ("torch", "pgmpy") if not find_spec(name)]
+collect_ignore_glob = [f"*/*{name}*.py" for name in _MISSING]
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -21,5 +23,5 @@ def pytest_xdist_setupnodes() -> None:
 
 
 def pytest_report_header() -> list[str]:
-    """A line about the tests that are left out for want of torch, which CI requires."""
-    return ["torch is not installed, so its tests are left out"] if collect_ignore_glob else []
+    """A line about each missing library. CI requires them."""
+    return [f"{name} is not installed, so its tests are left out" for name in _MISSING]

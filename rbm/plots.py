@@ -325,7 +325,7 @@ def _label(ax: "Axes", x: str, y: str) -> "Axes":
 
 
 def _new_axes(width: float, height: float) -> "Axes":
-    ax: Axes = _pyplot().figure(figsize=(width, height), layout="constrained").add_subplot()
+    ax: Axes = _pyplot().figure(figsize=(width, height), layout="compressed").add_subplot()
     return ax
 
 

@@ -28,8 +28,8 @@ PAGES = [
 @pytest.mark.filterwarnings("error:.* has learned next to nothing")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
-    if "import torch" in EXAMPLES[page]:
-        pytest.importorskip("torch")
+    for library in re.findall("(?:import|from) (torch|pgmpy)", EXAMPLES[page]):
+        pytest.importorskip(library)
     monkeypatch.chdir(tmp_path)
     exec(compile(EXAMPLES[page], page.name, "exec"), {})
     plt.close("all")

@@ -27,6 +27,7 @@ def g():
 def test_marginals_match_pgmpy():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # it announces its own future
+        pytest.importorskip("pgmpy")
         from pgmpy.factors.discrete import DiscreteFactor
         from pgmpy.inference import VariableElimination
         from pgmpy.models import DiscreteMarkovNetwork
