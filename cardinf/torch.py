@@ -90,7 +90,7 @@ class Cardinality(Distribution, Adapter[Tensor]):
 
     arg_constraints: ClassVar[dict[str, Any]] = {"logits": constraints.real_vector}
     support = constraints.independent(constraints.boolean, 1)
-    _odds: Tensor | None = None  # see `edges`
+    _odds: "Tensor | None" = None  # see `edges`
     # `Distribution` comes first among the bases, or Pyro's mixin would hide its shapes.
     entropy, __repr__ = Adapter.entropy, Adapter.__repr__
 
