@@ -19,8 +19,9 @@ EXAMPLES = {
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     if (blocks := re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 }
+COMPILER = re.compile("import (torch|jax|numba)")
 PAGES = [
-    pytest.param(page, marks=[pytest.mark.slow] if re.search("import (torch|jax)", code) else [])
+    pytest.param(page, marks=[pytest.mark.slow] if COMPILER.search(code) else [])
     for page, code in EXAMPLES.items()
 ]
 

@@ -12,6 +12,7 @@ from tests.cardinf.engine.test_routes import by_route
 from tests.checks import assert_follows, assert_logs, assert_probabilities
 from tests.oracle import Enumeration
 
+pytestmark = pytest.mark.slow
 UNTOUCHED = 7.0
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from tests.processes import python
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def demo(tmp_path, monkeypatch, capsys):
@@ -34,7 +36,6 @@ def test_without_matplotlib_the_demo_names_the_extra(demo, tmp_path, monkeypatch
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
 def test_the_commands_print_to_a_pipe_of_any_encoding(encoding):
     code = """

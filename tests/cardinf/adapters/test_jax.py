@@ -25,6 +25,7 @@ from tests.cardinf.adapters.cases import (
 from tests.checks import assert_follows, assert_logs, assert_probabilities
 from tests.oracle import Enumeration
 
+pytestmark = pytest.mark.slow
 TWO = ci.exactly(2)
 
 
@@ -61,7 +62,6 @@ def test_vmap_of_grad(name):
         np.testing.assert_allclose(mapped, batched, atol=1e-12)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "tensor"])
 def test_second_derivatives_in_any_order_of_modes(method):
     for outer, inner in itertools.product([jax.jacfwd, jax.jacrev], repeat=2):
@@ -93,7 +93,6 @@ def test_gradients_under_masks_in_the_default_precision(mask):
     assert Cardinality(jnp.ones(3, jnp.bfloat16), ci.at_least(1)).marginals().dtype == jnp.bfloat16
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "tensor"])
 def test_draws_follow_the_law_and_the_key(method):
     d, keys = Cardinality(LOGITS[0], TABLE, method=method), jax.random.split(jax.random.key(0), 3)
@@ -136,7 +135,6 @@ def loss(x, k, method="auto"):
     return jnp.sum(d.marginals() ** 2) + d.count_log_prob(ci.at_least(1)).sum()
 
 
-@pytest.mark.slow
 def test_the_tensor_route_has_no_callback_and_gives_the_same_answers():
     jax.config.update("jax_enable_x64", False)
     x, k = jnp.array(LOGITS[0]).at[0, 0].set(-np.inf), jnp.array([1, 2, 3])
@@ -147,7 +145,6 @@ def test_the_tensor_route_has_no_callback_and_gives_the_same_answers():
         np.testing.assert_allclose(got, each, atol=1e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("potential", [TWO, ci.potential_table(TWO, 5)], ids=["bounds", "table"])
 def test_the_tensor_route_keeps_bad_rows_apart_across_blocks(potential, monkeypatch):
     monkeypatch.setattr(jax_routes, "_LEAST_BLOCK", 1)
@@ -226,7 +223,6 @@ jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), got, want
 """
 
 
-@pytest.mark.slow
 def test_gradients_under_shard_map():
     """In a process of its own, which can still be given two devices."""
     subprocess.run([sys.executable, "-c", SHARDED], check=True)

@@ -40,6 +40,7 @@ def with_gradient(f):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
 @pytest.mark.parametrize("case", SHAPES)
 def test_values_and_gradients(case, wrap):

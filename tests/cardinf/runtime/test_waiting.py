@@ -67,6 +67,7 @@ def command(*arguments):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", ["cardinf", "rbm"])
 def test_version(package):
     assert command(package, "--version").stdout == f"cardinf {ci.__version__}\n"

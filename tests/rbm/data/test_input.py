@@ -198,6 +198,7 @@ def test_gaussian_units_ask_for_standardised_data():
         RBM(8, visible="gaussian").fit(FEW * 1e300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["memmap", "sparse"])
 def test_memory_does_not_grow_with_the_rows(kind, tmp_path):
     X = np.random.default_rng(0).random((280_000, 40)) < 0.2
@@ -215,6 +216,7 @@ def accuracy_on_features(model, X, y):
     return cross_val_score(LogisticRegression(max_iter=1000), features, y, cv=3).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", MODELS)
 def test_defaults_work_on_digits_and_measurements(cls):
     assert accuracy_on_features(cls(random_state=0), DIGITS.astype(np.float32), LABELS) > 0.92
@@ -224,6 +226,7 @@ def test_defaults_work_on_digits_and_measurements(cls):
     assert model.history_["reconstruction_error"][-1] < 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [RBM, CaRBM])
 def test_defaults_work_on_very_sparse_text(cls):
     """Generated documents: 1,000 × 5,000 at density 0.005, each drawing on one of five topics."""

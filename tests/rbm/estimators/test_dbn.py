@@ -126,6 +126,7 @@ def test_adam_against_scikit_learn():
     assert_allclose(ours, theirs, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -168,6 +169,7 @@ def test_early_stopping_keeps_the_best_epoch():
     assert_array_equal(model.coef_, classifier(n_iter=model.n_iter_, **options).fit(X, noisy).coef_)
 
 
+@pytest.mark.slow
 def test_the_cross_entropy_rule_retrains_on_all_rows_to_the_noted_loss(monkeypatch):
     train = np.arange(600) < 500
     monkeypatch.setattr(

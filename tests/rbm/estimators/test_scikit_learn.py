@@ -36,6 +36,7 @@ UNEQUAL = {
 }
 
 
+@pytest.mark.slow
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=lambda _: UNEQUAL)
 @pytest.mark.filterwarnings("ignore:X has a standard deviation of")
 def test_conventions(estimator, check, monkeypatch):

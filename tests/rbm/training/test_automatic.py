@@ -41,6 +41,7 @@ def test_three_clear_clusters(layers):
     assert DBNClassifier(layers, random_state=0).fit(X := minmax_scale(X), y).score(X, y) == 1
 
 
+@pytest.mark.slow
 def test_the_default_classifier_takes_any_range():
     model = DBNClassifier(random_state=0)
     raw = model.fit(WINE, GRAPES).predict_proba(WINE)

@@ -92,6 +92,7 @@ def test_persistent_chains_carry_on_between_calls():
     assert errors[0] < 0.012 < errors[1] / 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"gibbs_steps": 3}, {"persistent": True, "n_iter": 200}])
 def test_training_raises_the_exact_likelihood(options):
     """The data are three patterns with noise, which four competing units can model exactly."""
