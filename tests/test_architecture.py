@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 import cardinf
 import cardinf.graph
 import cardinf.jit
