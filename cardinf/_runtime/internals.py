@@ -56,6 +56,9 @@ def _dispatcher(function: Callable[..., Any], allocates: bool, pipeline: type, *
 class _Library(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         """numba also builds a pipeline for each mere declaration, which takes as long again."""
+        if numba.version_info.short < (0, 64):  # these may hand the module itself to LLVM
+            super()._optimize_functions(module)
+            return
         defined = [function for function in module.functions if not function.is_declaration]
         module.data_layout = self._codegen._data_layout
         super()._optimize_functions(SimpleNamespace(functions=defined))
