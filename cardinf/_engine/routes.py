@@ -19,6 +19,7 @@ from .._kernels.lockstep import counts as lockstep_counts
 from .._kernels.lockstep import queries as lockstep
 from .._kernels.lockstep import sampling as lockstep_sampling
 from .._kernels.lockstep import single as single_lockstep
+from .._kernels.lockstep import single_totals
 from .._kernels.numerics.arrays import Flags, Integers
 from .._kernels.rejection import queries as rejection
 from .._kernels.selection import queries as selection
@@ -41,6 +42,7 @@ def _route(
 
 ROUTES = (
     _route("single lockstep", single_lockstep, takes_one_row=False, scratch=np.float32),
+    _route("single lockstep totals", single_totals, takes_one_row=False, scratch=np.float32),
     _route("lockstep", lockstep, lockstep_sampling),
     _route("lockstep counts", lockstep_counts),
     _route("flips", flips, takes_one_row=False),

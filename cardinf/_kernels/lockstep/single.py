@@ -6,10 +6,10 @@ from ..._runtime.compiler import shared
 from ..._runtime.simd import WIDTH
 from ..common.route import Traits
 from . import queries
-from .queries import anchors, logit_gradients, marginals, messages
+from .queries import logit_gradients, marginals, messages
 from .tiles import STRAND_STEPS
 
-__all__ = ["anchors", "applies", "cost", "logit_gradients", "marginals", "messages"]
+__all__ = ["applies", "cost", "logit_gradients", "marginals", "messages"]
 
 # The product of more odds could round by more than what tells a forced unit from the others.
 _HIGHEST_COUNT = 12

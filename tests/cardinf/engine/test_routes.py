@@ -153,6 +153,18 @@ def test_a_row_alone_takes_sixteen_strands(n, k):
     assert_anchors(anchors, x, table)
 
 
+@pytest.mark.parametrize("n", [128, 500, 1000])
+@pytest.mark.parametrize("k", [2, 4, 12])
+def test_the_rounding_of_tied_units_does_not_add_up_in_log_z(n, k):
+    rng = np.random.default_rng(0)
+    is_on = rng.permuted(np.tile(np.arange(n) < k, (100, 1)), axis=1)
+    x = np.where(is_on, 0, -rng.uniform(4, 20, (100, 1))).astype(np.float32)
+    d, exact = ci.Cardinality(x, ci.exactly(k)), chain(x, ci.exactly(k))
+    assert_logs(d.log_partition(), exact.log_partition())
+    assert_logs(d.log_prob(is_on), exact.log_prob(is_on))
+    assert_probabilities(d.marginals(), exact.marginals())
+
+
 def test_lockstep_leaves_a_message_that_underflow_would_spoil():
     x = normal((2, 8))
     x[1, 0] += 700
