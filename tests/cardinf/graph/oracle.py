@@ -44,7 +44,7 @@ class Joint:
             distinct, places = np.unique(huge, axis=0, return_inverse=True)
             sums = [sum(map(Fraction, row[row != 0]), Fraction(0)) for row in distinct]
             top = max(sums)
-            scores += np.array([float(max(total - top, _LOWEST)) for total in sums])[places]
+            scores += np.array([float(max(total - top, _LOWEST)) for total in sums])[places.ravel()]
         gaps[self.is_allowed] = scores - scores.max()
         return float(max(top, _LOWEST)) + scores.max(), gaps
 
