@@ -264,10 +264,10 @@ def overflowing(_, arrays):
         (setting("fitted", potential={"bounds": [1, 2]}), "potential is not a table"),
         (generator("PCG64", {"state": 0, "inc": 0}), "could never reach"),
         (generator("MT19937", {"key": [0] * 624, "pos": 0}), "could never reach"),
-        (generator("MT19937", {"key": [1] * 624, "pos": 10**9}), "could never reach"),
+        (generator("MT19937", {"key": [1] * 624, "pos": 10**9}), "never reach|position"),
         (
             generator("Philox", {"counter": [0] * 4, "key": [0, 0]}, buffer=[0] * 4, buffer_pos=-9),
-            "could never reach",
+            "never reach|buffer_pos",  # NumPy 2.5 refuses it first
         ),
     ],
 )
@@ -381,7 +381,7 @@ def test_a_step_is_read_with_or_without_its_checksum(step):
     [
         ("0.25", "0.35", "has changed"),
         ("seconds", "secunds", "lacks a field"),
-        ("0.25", "[" * 10**5, "recursion"),
+        ("0.25", "[" * 10**5, "(recursion|Stack overflow)"),
         ("0.25", "0.25" + " " * (1 << 22), "more than 4,194,304 bytes"),
     ],
     ids=["digit", "field", "deep", "long"],
