@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +16,7 @@ MODULES = [
     *(["cardinf.torch"] if find_spec("torch") else []),
     *("rbm", "rbm.datasets", "rbm.inspection", "rbm.plots"),
 ]
+PROPERTIES = property, cached_property
 HOOKS = "tree_flatten", "tree_unflatten", "extra_repr"  # which only JAX and torch call
 
 
@@ -58,7 +60,7 @@ def test_the_reference_lists_every_public_name(module):
 def test_docstrings_agree_with_signatures(module):
     for name, value in public_objects(module):
         assert value.__doc__, f"{name} has no docstring"
-        if isinstance(value, property) or not (types := documented_parameters(value)):
+        if isinstance(value, PROPERTIES) or not (types := documented_parameters(value)):
             continue
         parameters = inspect.signature(value).parameters
         base = value.__base__ if inspect.isclass(value) else None
@@ -72,7 +74,7 @@ def test_docstrings_agree_with_signatures(module):
 @pytest.mark.parametrize("module", MODULES)
 def test_functions_document_their_parameters_and_results(module):
     for name, value in public_objects(module):
-        if isinstance(value, property) or inspect.isclass(value) or name.endswith(HOOKS):
+        if isinstance(value, PROPERTIES) or inspect.isclass(value) or name.endswith(HOOKS):
             continue
         sections, signature = NumpyDocString(inspect.getdoc(value)), inspect.signature(value)
         assert sections["Parameters"] or set(signature.parameters) <= {"self"}, name
