@@ -39,9 +39,12 @@ def run_demo(picture: Path) -> None:
     model = CaRBM(_N_UNITS, k=_K, persistent=True, n_iter=_N_EPOCHS, verbose=1, random_state=0)
     train_features, features = model.fit_transform(train), model.transform(test)
 
-    classifier = LogisticRegression(C=10, max_iter=2000)
-    on_features = classifier.fit(train_features, train_labels).score(features, test_labels)
-    on_pixels = classifier.fit(train, train_labels).score(test, test_labels)
+    # Larger inputs mean a tenth of the penalty, whose argument scikit-learn 1.10 renames.
+    classifier, scale = LogisticRegression(max_iter=2000), 10**0.5
+    on_features, on_pixels = (
+        classifier.fit(scale * seen, train_labels).score(scale * unseen, test_labels)
+        for seen, unseen in [(train_features, features), (train, test)]
+    )
     use = activity(model, test)
     print(
         f"Held-out accuracy of a linear classifier on {len(test)} digits: "
