@@ -129,7 +129,7 @@ def test_every_imported_package_is_declared():
     requirements = [Requirement(line) for line in PROJECT["dependencies"] + for_users]
     declared = {canonicalize_name(requirement.name) for requirement in requirements}
     declared |= {"distributed", "llvmlite"}  # dask's extra and numba each pin their own version
-    declared.add("pandas")  # imported only to answer a DataFrame with one
+    declared |= {"pandas", "pgmpy"}  # imported only for a user who passed one of their objects
     paths = (path for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
     imported = {name for path in paths for name in imported_packages(path)}
     providers = packages_distributions()
