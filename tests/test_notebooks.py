@@ -1,5 +1,6 @@
 """The notebooks run in their quick setting, and are committed with the outputs of a full run."""
 
+import re
 from pathlib import Path
 
 import nbformat
@@ -8,6 +9,7 @@ from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
+COMPILING = "cardinf is compiling .*\n"  # what a cold cache adds
 
 
 @pytest.fixture(params=NOTEBOOKS, ids=lambda path: path.stem)
@@ -21,6 +23,7 @@ def code_cells(notebook):
 
 def count_pictures(notebook):
     outputs = [output for cell in code_cells(notebook) for output in cell.outputs]
+    outputs = [out for out in outputs if not re.fullmatch(COMPILING, out.get("text", ""))]
     assert not [out for out in outputs if out.output_type == "error" or out.get("name") == "stderr"]
     return sum("image/png" in output.get("data", {}) for output in outputs)
 
