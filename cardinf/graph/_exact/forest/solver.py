@@ -68,7 +68,11 @@ class Forest:
     def decode(self, problem: Problem, decoding: Decoding, options: Options) -> None:
         """Draw states, or choose the best, from the roots down."""
         for row in range(problem.n_rows):
-            passes, _ = self._pass_messages(problem, row, maximise=options.rng is None)
+            try:
+                passes, _ = self._pass_messages(problem, row, maximise=options.rng is None)
+            except InfeasibleError as error:
+                decoding.infeasible[row] = str(error)
+                continue
             draws = Draws(decoding.states[row], self._parents, options.key(), passes.maximise)
             for run in self._downwards:
                 passes.decode(run, draws)
