@@ -264,10 +264,13 @@ def overflowing(_, arrays):
         (setting("fitted", potential={"bounds": [1, 2]}), "potential is not a table"),
         (generator("PCG64", {"state": 0, "inc": 0}), "could never reach"),
         (generator("MT19937", {"key": [0] * 624, "pos": 0}), "could never reach"),
-        (generator("MT19937", {"key": [1] * 624, "pos": 10**9}), "never reach|position"),
+        (
+            generator("MT19937", {"key": [1] * 624, "pos": 10**9}),
+            "could never reach|state position must be between",
+        ),
         (
             generator("Philox", {"counter": [0] * 4, "key": [0, 0]}, buffer=[0] * 4, buffer_pos=-9),
-            "never reach|buffer_pos",  # NumPy 2.5 refuses it first
+            "could never reach|buffer_pos must be between",  # NumPy 2.5 refuses it first
         ),
     ],
 )
