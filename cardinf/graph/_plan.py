@@ -24,6 +24,7 @@ class Planner:
     def __init__(self, layout: Layout) -> None:
         self.layout, self._lock = layout, threading.Lock()
         self._plans: dict[Hashable, Plan] = {}
+        self._dtype = np.dtype(np.uint8 if layout.names.most_states <= 256 else np.int32)
 
     def plan(self, problem: Problem, method: Method, *, is_mode: bool = False) -> Plan:
         """The plan for a problem."""
@@ -56,6 +57,8 @@ class Planner:
                 "log Z is beyond the range of a float; use -inf to forbid states, and scale down "
                 "the other terms"
             )
+        if beliefs.infeasible and (hard := problem.without_overflow()):
+            self._require_infeasible(hard, method, set(beliefs.infeasible))
         return beliefs
 
     def decode(
@@ -63,13 +66,30 @@ class Planner:
     ) -> Decoding:
         """Draws, or the best state, of which the caller will make a copy with this itemsize."""
         shape = problem.n_rows, self.layout.n_variables, n_draws
-        dtype = np.dtype(np.uint8 if self.layout.names.most_states <= 256 else np.int32)
-        n_bytes = shape[0] * max(1, shape[1]) * n_draws * (itemsize + 2 * dtype.itemsize)
+        n_bytes = shape[0] * max(1, shape[1]) * n_draws * (itemsize + 2 * self._dtype.itemsize)
         require_memory(n_bytes, "the sample", "draw fewer at a time")
-        decoding = Decoding(np.zeros(shape, dtype))
+        decoding = Decoding(np.zeros(shape, self._dtype))
         self.plan(problem, method, is_mode=options.rng is None).decode(problem, decoding, options)
+        if hard := problem.without_overflow():
+            # A state with a finite score beats all that the overflow forbade.
+            states = decoding.states.transpose(2, 0, 1)[:1]
+            scores = problem.log_score(states.reshape(len(states), *problem.shape, shape[1]))
+            lost = np.flatnonzero(scores == -np.inf).tolist()
+            self._require_infeasible(hard, method, {*lost, *decoding.infeasible})
         require_feasible(problem, decoding)
         return decoding
+
+    def _require_infeasible(self, hard: Problem, method: Method, rows: set[int]) -> None:
+        """Refuse rows that had no state with a finite score, unless they truly allow none."""
+        if not rows:
+            return
+        decoding = Decoding(np.zeros((hard.n_rows, self.layout.n_variables, 1), self._dtype))
+        self.plan(hard, method, is_mode=True).decode(hard, decoding, Options())
+        if rows - set(decoding.infeasible):
+            raise ValueError(
+                "the weights of a repeated pair add up beyond the range of a float, as do the "
+                "terms of every allowed state; use -inf for a hard constraint, or scale them down"
+            )
 
 
 def require_feasible(problem: Problem, findings: Findings) -> None:

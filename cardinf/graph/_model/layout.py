@@ -32,6 +32,7 @@ class Layout:
     names, n_variables : the variables; `names` may have grown since
     blocks, places : each handle's block, and where it lies
     factors, n_edges : all the factors, and how many of them are edges
+    has_repeated_pairs : whether any of those stands for several that were added
     parameters : those that the blocks were added with, as one row with no variable fixed
     """
 
@@ -45,7 +46,7 @@ class Layout:
         self.places: dict[Handle, Place] = {}
         n_logits = self._place_variables()
         starts, members, offsets, n_values = self._place_factors()
-        n_counts = len(self._of_kind(Count))
+        n_counts = len(self.of_kind(Count))
         require_memory(8 * n_values, "the potentials", "round the weights to a coarser unit")
         # The tables of mere bounds are never written, so their zeros take no memory.
         self.parameters = parameters = Parameters(
@@ -60,13 +61,17 @@ class Layout:
         values, bounds = parameters.values[0], parameters.bounds[0]
         self.factors = Factors(starts, members, offsets, values, bounds, offsets.size - n_counts)
 
+    def of_kind(self, kind: type[_Kind]) -> dict[Handle, _Kind]:
+        """The blocks of one class."""
+        return self._by_kind.get(kind, {})
+
     def scope(self, factor: int) -> Integers:
         """A factor's variables."""
         return self.factors.members[self.factors.starts[factor] : self.factors.starts[factor + 1]]
 
     def table_sizes(self) -> Integers:
         """How many entries each table has, for the factors between the edges and the counts."""
-        blocks = self._of_kind(Tables).values()
+        blocks = self.of_kind(Tables).values()
         sizes = np.array([math.prod(block.table_shape) for block in blocks], np.int64)
         return np.repeat(sizes, [block.n_factors for block in blocks])
 
@@ -95,7 +100,7 @@ class Layout:
     def slots(self) -> Integers:
         """As in `States`."""
         slots = np.full(self.n_variables, NO_SLOTS, np.int64)
-        for handle, block in self._of_kind(Categorical).items():
+        for handle, block in self.of_kind(Categorical).items():
             steps = block.shape[-1] * np.arange(block.members.size)
             slots[block.members.ravel()] = self.places[handle].start + steps
         return slots
@@ -103,11 +108,11 @@ class Layout:
     @functools.cached_property
     def states(self) -> States:
         """How the variables' states pick out the factors' entries."""
-        starts, counts = self.factors.starts, self._of_kind(Count)
+        starts, counts = self.factors.starts, self.of_kind(Count)
         strides = np.ones(self.factors.members.size, np.int32)
         targets = np.full(strides.size, ANY_STATE, np.int32)
         strides[: 2 * self.n_edges : 2] = 2
-        for handle, tables in self._of_kind(Tables).items():
+        for handle, tables in self.of_kind(Tables).items():
             start = starts[self.places[handle].factors]
             strides[start : start + tables.members.size] = tables.strides()
         for a, count in enumerate(counts.values(), self.factors.first_count):
@@ -120,13 +125,13 @@ class Layout:
     @functools.cached_property
     def totals(self) -> Integers:
         """As in `States`."""
-        return np.array([count.total for count in self._of_kind(Count).values()], np.int64)
+        return np.array([count.total for count in self.of_kind(Count).values()], np.int64)
 
     @functools.cached_property
     def is_plain(self) -> Flags:
         """Whether each factor has only binary variables and, if it is a count, counts those on."""
         is_plain = np.ones(self.factors.offsets.size, np.bool_)
-        is_plain[self.factors.first_count :] = [c.is_plain for c in self._of_kind(Count).values()]
+        is_plain[self.factors.first_count :] = [c.is_plain for c in self.of_kind(Count).values()]
         if self.names.has_categorical:
             categorical = running_starts(self.slots[self.factors.members] != NO_SLOTS)
             is_plain &= np.diff(categorical[self.factors.starts]) == 0
@@ -141,34 +146,32 @@ class Layout:
             [self._edge_colours, *(colour(each, members, self.n_variables) for each in others)]
         )
 
-    def _of_kind(self, kind: type[_Kind]) -> dict[Handle, _Kind]:
-        return self._by_kind.get(kind, {})
-
     def _place_variables(self) -> int:
         """Return how many logits there are."""
-        for handle, binary in self._of_kind(Binary).items():
+        for handle, binary in self.of_kind(Binary).items():
             self.places[handle] = Place(int(binary.members.flat[0]) if binary.members.size else 0)
         n_logits = self.n_variables
-        for handle, categorical in self._of_kind(Categorical).items():
+        for handle, categorical in self.of_kind(Categorical).items():
             self.places[handle], n_logits = Place(n_logits), n_logits + categorical.parameters.size
         return n_logits
 
     def _place_factors(self) -> tuple[Integers, Integers, Integers, int]:
         """Return the starts, members and offsets of `Factors`, and how many values there are."""
-        blocks = self._of_kind(Edges)
+        blocks = self.of_kind(Edges)
         pairs, self._edge_colours, numbers = edges.merge([*blocks.values()], self.n_variables)
         self.places |= {h: Place(0, each) for h, each in zip(blocks, numbers, strict=True)}
         self.n_edges = n_factors = len(pairs)
+        self.has_repeated_pairs = sum(map(len, numbers)) > len(pairs)
         n_values = edges.ENTRIES * n_factors
         scopes, sizes = [pairs], [np.full(n_factors, 2)]
         offsets: list[Integers] = [np.arange(0, n_values, edges.ENTRIES)]
-        for handle, tables in self._of_kind(Tables).items():
+        for handle, tables in self.of_kind(Tables).items():
             self.places[handle], (m, k) = Place(n_values, n_factors), tables.members.shape
             scopes.append(tables.members)
             sizes.append(np.full(m, k))
             offsets.append(tables.offsets(n_values))
             n_factors, n_values = n_factors + m, n_values + tables.parameters.size
-        counts = self._of_kind(Count)
+        counts = self.of_kind(Count)
         *count_offsets, n_values = (n_values + running_starts(self.totals + 1)).tolist()
         for row, (handle, count) in enumerate(counts.items()):
             self.places[handle] = Place(count_offsets[row], n_factors + row, row)

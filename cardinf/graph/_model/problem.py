@@ -26,7 +26,7 @@ from .arrays import (
     value_at,
 )
 from .block import Handle
-from .edges import ENTRIES, Edges
+from .edges import BOTH_ON, ENTRIES, Edges
 from .layout import Layout
 from .variables import UNKNOWN, Unary, Variables
 
@@ -56,7 +56,7 @@ class Problem:
         parameters: Mapping[Handle, Any] | None,
     ) -> None:
         self.layout = layout
-        new = _check_parameters(layout, parameters)
+        self._new = new = _check_parameters(layout, parameters)
         observed, values = _check_evidence(layout.names, evidence)
         shapes = {f"parameters[{h.kind} {i}]": new[h][1] for i, h in enumerate(new)}
         self.shape = broadcast(**shapes, evidence=values.shape[:-1])
@@ -81,6 +81,24 @@ class Problem:
             a if len(a) == 1 else a[row : row + 1] for a in self.parameters
         )
         return one
+
+    def without_overflow(self) -> Self | None:
+        """If a repeated pair's finite weights add up to -inf, the problem without finite weights.
+
+        Its allowed states are the true ones, which those of this problem are not.
+        """
+        layout, entries = self.layout, slice(BOTH_ON, ENTRIES * self.layout.n_edges, ENTRIES)
+        if not layout.has_repeated_pairs:
+            return None
+        if not (is_forbidden := self.parameters.values[:, entries] == -np.inf).any():
+            return None
+        new = dict(self._new)
+        for handle, block in layout.of_kind(Edges).items():
+            weights, batch = new.get(handle, (block.parameters, ()))
+            new[handle] = np.where(weights == -np.inf, weights, 0.0), batch
+        values, hard = self._with_parameters(new).values, copy.copy(self)
+        hard.parameters = self.parameters._replace(values=values)
+        return hard if (values[:, entries][is_forbidden] == 0).any() else None
 
     def log_score(self, value: ArrayLike) -> Floats:
         """The unnormalised log p of states, whose leading axes broadcast with the batch."""
@@ -108,8 +126,7 @@ class Problem:
         if any(isinstance(layout.blocks[handle], Edges) for handle in new):
             # Repeated pairs add up, so all the edges are written again.
             parameters.values[:, : ENTRIES * layout.n_edges] = 0.0
-            edges = {h: b.parameters for h, b in layout.blocks.items() if isinstance(b, Edges)}
-            values = edges | values
+            values = {h: block.parameters for h, block in layout.of_kind(Edges).items()} | values
         for handle, value in values.items():
             layout.blocks[handle].write(value, self.shape, layout.places[handle], parameters)
         parameters.values.setflags(write=False)

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import cardinf as ci
+from cardinf.graph import FactorGraph
 from tests.cardinf.graph.approximate.loops import Mixed, approximating, random_mixed
 from tests.checks import assert_follows, assert_probabilities
 
@@ -80,6 +82,42 @@ def test_masks_whose_sum_overflows_leave_a_mode_but_no_log_z(loop):
     with pytest.raises(ValueError, match="overflows") as caught:
         g.infer()
     assert not isinstance(caught.value, ci.InfeasibleError)
+
+
+def masked_twice(n, n_on):
+    """Units 0 and 1 are joined both ways by a mask, whose sum is no float."""
+    g = FactorGraph()
+    g.add_variables(range(n), np.linspace(2, 1, n))
+    g.add_cardinality(range(n), ci.at_least(n_on))
+    return g, g.add_edges([(0, 1), (1, 0)], LOWEST)
+
+
+def test_a_pair_that_is_masked_twice_is_forbidden_if_it_can_be():
+    g, _ = masked_twice(3, 2)
+    np.testing.assert_array_equal(g.mode(), [1, 0, 1])
+    assert_probabilities(g.infer().marginals_array, [expit(0.5), expit(-0.5), 1])
+    assert g.sample(0).shape == (0, 3)
+
+
+@pytest.mark.parametrize("query", ["infer", "mode", "sample"])
+def test_a_pair_that_is_masked_twice_proves_no_graph_infeasible(query):
+    g, edges = masked_twice(3, 3)
+    for parameters in None, {edges: [[0, 0], [LOWEST, LOWEST]]}:
+        with pytest.raises(ValueError, match="repeated pair") as caught:
+            getattr(g, query)(parameters=parameters)
+        assert not isinstance(caught.value, ci.InfeasibleError)
+    with pytest.raises(ci.InfeasibleError, match=r"row \(1,\)"):
+        getattr(g, query)(parameters={edges: [[0, 0], [LOWEST, -np.inf]]})
+    with pytest.raises(ci.InfeasibleError):
+        getattr(g, query)(evidence={2: 0})
+
+
+def test_a_pair_that_is_masked_twice_does_not_lose_to_three_masks():
+    g, _ = masked_twice(3, 2)
+    for _ in range(3):
+        g.add_table([2], [0, LOWEST])
+    with pytest.raises(ValueError, match="repeated pair"):
+        g.mode()
 
 
 @unconverged

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.cardinf.graph.comparisons import assert_batch_solved, assert_solved
@@ -31,6 +31,8 @@ def test_small_graphs_are_exact_by_default(seed, scale, n_tables, n_counts):
 @pytest.mark.parametrize("n_rows", [1, 3, 17, 70])
 @settings(max_examples=settings().max_examples // 4)
 @given(seeds, scales, st.sampled_from(MASKS), n_tables, n_counts)
+@example(3833227648, 1.0, -np.inf, 0, 3)  # a forest with an infeasible row
+@example(2856326755, 1.0, MASKS[-1], 3, 3)  # a repeated pair whose masks overflow
 def test_a_batch(n_rows, seed, scale, mask, n_tables, n_counts):
     maker = Maker(seed, scale, mask, most_states=600)
     assert_batch_solved(maker.batch(maker.recipe(n_tables, n_counts), n_rows))
