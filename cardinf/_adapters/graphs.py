@@ -102,11 +102,11 @@ class GraphCall:
         self, arrays: Sequence[NDArray[Any]], wanted: Sequence[int], dtype: DTypeLike
     ) -> list[NDArray[Any]]:
         """log Z, and then each row's gradient in the wanted arrays."""
-        given, layout = dict(zip(self._handles, arrays, strict=False)), self._planner.layout
+        given = dict(zip(self._handles, arrays, strict=False))
         evidence = self._evidence | dict(zip(self._observed, arrays[len(given) :], strict=True))
         is_invalid = np.False_ if self._strict else self._mend(given)
-        problem = Problem(layout, evidence, self._parameters | given)
-        beliefs = self._planner.infer(problem, self._method, Options())
+        problem = Problem(self._planner.layout, evidence, self._parameters | given)
+        layout, beliefs = self._planner.infer(problem, self._method, Options())
         if self._strict:
             require_feasible(problem, beliefs)
         _warn_unless_converged(beliefs.progress, "log Z and its gradient may be far off")

@@ -239,10 +239,10 @@ class FactorGraph:
         """
         options, planner = Options(check_stopping(max_iter, tol, damping)), self._planner
         problem = Problem(planner.layout, evidence, parameters)
-        beliefs = planner.infer(problem, check_method(method), options)
+        layout, beliefs = planner.infer(problem, check_method(method), options)
         require_feasible(problem, beliefs)
         _warn_unless_converged(beliefs.progress, "the marginals and log Z may be far off")
-        return Inference(planner.layout, beliefs, problem.shape)
+        return Inference(layout, beliefs, problem.shape)
 
     @ignoring_float_errors
     def mode(

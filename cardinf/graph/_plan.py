@@ -6,8 +6,10 @@ from collections.abc import Hashable
 import numpy as np
 
 from .._checks import InfeasibleError
+from .._kernels.numerics.arrays import Floats
 from .._runtime.memory import require_memory
 from ._choice import Request, choose
+from ._errors import SearchError
 from ._exact.planning.counts import windows_of
 from ._model.beliefs import Beliefs, Decoding, Findings
 from ._model.layout import Layout
@@ -19,12 +21,15 @@ _PLANS_KEPT = 4
 
 
 class Planner:
-    """Answers queries about one layout, and remembers its latest plans."""
+    """Answers queries about one layout, and remembers its latest plans.
+
+    A repeated pair is one edge, in whose weight a mask may have rounded the others away. That
+    matters only if the best state pays such a mask, and the query is then solved again unmerged.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self.layout, self._lock = layout, threading.Lock()
         self._plans: dict[Hashable, Plan] = {}
-        self._dtype = np.dtype(np.uint8 if layout.names.most_states <= 256 else np.int32)
 
     def plan(self, problem: Problem, method: Method, *, is_mode: bool = False) -> Plan:
         """The plan for a problem."""
@@ -33,6 +38,7 @@ class Planner:
         wants_exact_mode = is_mode and method == "exact"
         request = Request(method, problem.n_rows > 1, windows_of(problem), wants_exact_mode)
         key = (
+            problem.layout is self.layout,
             method,
             wants_exact_mode,
             request.is_batch,
@@ -46,10 +52,14 @@ class Planner:
                 del self._plans[next(iter(self._plans))]
         return plan
 
-    def infer(self, problem: Problem, method: Method, options: Options) -> Beliefs:
-        """log Z and its gradient. Rows with no allowed state are only noted."""
+    def infer(self, problem: Problem, method: Method, options: Options) -> tuple[Layout, Beliefs]:
+        """log Z and its gradient, in a layout. Rows with no allowed state are only noted."""
         beliefs = Beliefs(problem.n_rows, problem.parameters)
-        self.plan(problem, method).infer(problem, beliefs, options)
+        (plan := self.plan(problem, method)).infer(problem, beliefs, options)
+        if (masks := problem.lossy_masks()).size:
+            scores = np.delete(beliefs.log_partition, list(beliefs.infeasible))
+            if _may_pay(masks, scores) or (beliefs.infeasible and -np.inf in masks):
+                return self.infer(problem.unmerged(), "exact" if plan.is_exact else method, options)
         is_lost = ~np.isfinite(beliefs.log_partition)
         is_lost[list(beliefs.infeasible)] = False
         if is_lost.any():
@@ -57,39 +67,37 @@ class Planner:
                 "log Z is beyond the range of a float; use -inf to forbid states, and scale down "
                 "the other terms"
             )
-        if beliefs.infeasible and (hard := problem.without_overflow()):
-            self._require_infeasible(hard, method, set(beliefs.infeasible))
-        return beliefs
+        return problem.layout, beliefs
 
     def decode(
         self, problem: Problem, method: Method, options: Options, n_draws: int, itemsize: int
     ) -> Decoding:
         """Draws, or the best state, of which the caller will make a copy with this itemsize."""
         shape = problem.n_rows, self.layout.n_variables, n_draws
-        n_bytes = shape[0] * max(1, shape[1]) * n_draws * (itemsize + 2 * self._dtype.itemsize)
+        dtype = np.dtype(np.uint8 if self.layout.names.most_states <= 256 else np.int32)
+        n_bytes = shape[0] * max(1, shape[1]) * n_draws * (itemsize + 2 * dtype.itemsize)
         require_memory(n_bytes, "the sample", "draw fewer at a time")
-        decoding = Decoding(np.zeros(shape, self._dtype))
-        self.plan(problem, method, is_mode=options.rng is None).decode(problem, decoding, options)
-        if hard := problem.without_overflow():
-            # A state with a finite score beats all that the overflow forbade.
-            states = decoding.states.transpose(2, 0, 1)[:1]
-            scores = problem.log_score(states.reshape(len(states), *problem.shape, shape[1]))
-            lost = np.flatnonzero(scores == -np.inf).tolist()
-            self._require_infeasible(hard, method, {*lost, *decoding.infeasible})
-        require_feasible(problem, decoding)
-        return decoding
+        decoding = Decoding(np.zeros(shape, dtype))
+        plan, masks = self.plan(problem, method, is_mode=options.rng is None), problem.lossy_masks()
+        try:
+            plan.decode(problem, decoding, options)
+            require_feasible(problem, decoding)
+        except (InfeasibleError, SearchError):
+            if -np.inf not in masks:
+                raise
+        else:
+            if not (masks.size and n_draws):
+                return decoding
+            first = decoding.states[:, :, 0].reshape(*problem.shape, -1)
+            if not _may_pay(masks, problem.log_score(first)):
+                return decoding
+        method = "exact" if plan.is_exact else method
+        return self.decode(problem.unmerged(), method, options, n_draws, itemsize)
 
-    def _require_infeasible(self, hard: Problem, method: Method, rows: set[int]) -> None:
-        """Refuse rows that had no state with a finite score, unless they truly allow none."""
-        if not rows:
-            return
-        decoding = Decoding(np.zeros((hard.n_rows, self.layout.n_variables, 1), self._dtype))
-        self.plan(hard, method, is_mode=True).decode(hard, decoding, Options())
-        if rows - set(decoding.infeasible):
-            raise ValueError(
-                "the weights of a repeated pair add up beyond the range of a float, as do the "
-                "terms of every allowed state; use -inf for a hard constraint, or scale them down"
-            )
+
+def _may_pay(masks: Floats, scores: Floats) -> bool:
+    """Whether any score is so low that a state which pays one of the masks could rival it."""
+    return bool((scores <= masks.max() / 2).any())
 
 
 def require_feasible(problem: Problem, findings: Findings) -> None:

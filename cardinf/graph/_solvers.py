@@ -21,7 +21,7 @@ _Found = TypeVar("_Found", bound=Findings)
 class Solver(Protocol):
     """Answers queries about some parts of a graph, for any values of its parameters.
 
-    A row with no allowed state goes into `infeasible`; `decode` may raise at once instead.
+    A row with no allowed state goes into `infeasible`, after which `decode` may stop.
     """
 
     def infer(self, problem: Problem, beliefs: Beliefs, options: Options, /) -> None:
@@ -70,7 +70,8 @@ class CutFirst:
         is_cut = Cut(parts, parts.share(self._is_own)).attractive_parts(problem)
         rest = self._solver_of(self._is_own & ~is_cut)
         Cut(parts, parts.share(is_cut)).decode(problem, decoding, options)
-        rest.decode(problem, decoding, options)
+        if not decoding.infeasible:
+            rest.decode(problem, decoding, options)
 
 
 class WithFallback:

@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 
-from ..._checks import InfeasibleError
 from ..._kernels.numerics.arrays import Floats, Integers
 from .._exact.cut import Cut
 from .._messages import masks
@@ -48,13 +47,10 @@ class Loopy:
         rows: dict[int, _Sweeps] = {}
         run = functools.partial(self._estimate, problem.layout, options.stopping)
         for row in range(problem.n_rows):
-            try:
+            with beliefs.solving(row):
                 (rows[row], progress), reading = masks.solve(
                     run, problem.layout, problem.row(row), exact_ranks=False
                 )
-            except InfeasibleError as error:
-                beliefs.infeasible[row] = str(error)
-            else:
                 beliefs.note(progress)
                 rows[row].write(beliefs, row, reading.restore(rows[row].log_partition()))
         beliefs.deferred.append(functools.partial(_Sweeps.beliefs_by_row, rows, problem.n_rows))
@@ -64,7 +60,10 @@ class Loopy:
         task = self._search if options.rng is None else self._draw
         for row, states in enumerate(decoding.states):
             run = functools.partial(task, problem.layout, options, decoding, states)
-            masks.solve(run, problem.layout, problem.row(row), exact_ranks=True)
+            with decoding.solving(row):
+                masks.solve(run, problem.layout, problem.row(row), exact_ranks=True)
+            if decoding.infeasible:
+                break
 
     @functools.cached_property
     def _cut(self) -> Cut:

@@ -52,7 +52,8 @@ class Cut:
         """Write the mode of parts that are all attractive."""
         own = self._share.variables
         for row, states in enumerate(decoding.states):
-            states[own, 0] = self.fix(problem.row(row)).states[own]
+            with decoding.solving(row):
+                states[own, 0] = self.fix(problem.row(row)).states[own]
 
     def fix(self, row: Row) -> Row:
         """The row, with the variables of its attractive parts fixed at their mode."""

@@ -51,8 +51,8 @@ class Reading(NamedTuple):
         restored = log_partition / paid[-1].new_unit * paid[-1].unit if paid else log_partition
         if math.isinf(restored):
             raise ValueError(
-                "every allowed state involves terms whose sum overflows a float; use -inf for a "
-                "hard constraint, or scale the parameters down"
+                "every allowed state involves terms whose sum overflows, so log Z is beyond the "
+                "range of a float; use -inf for a hard constraint, or scale the parameters down"
             )
         return restored
 

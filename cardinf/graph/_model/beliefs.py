@@ -1,12 +1,14 @@
 """What solvers find. Each writes the share of its own parts of the graph."""
 
+import contextlib
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..._checks import InfeasibleError
 from ..._kernels.numerics.arrays import Floats, Integers
 from ..._runtime.memory import require_memory
 from .arrays import Parameters
@@ -39,6 +41,14 @@ class Findings:
     def __init__(self) -> None:
         self.infeasible: dict[int, str] = {}
         self.progress, self.is_exact = Progress(), True
+
+    @contextlib.contextmanager
+    def solving(self, row: int) -> Iterator[None]:
+        """Note the row as infeasible if the work on it raises that."""
+        try:
+            yield
+        except InfeasibleError as error:
+            self.infeasible[row] = str(error)
 
     def take_in(self, row: int, one: "Findings") -> None:
         """Take in what was found about one row alone."""

@@ -26,7 +26,7 @@ from .arrays import (
     value_at,
 )
 from .block import Handle
-from .edges import BOTH_ON, ENTRIES, Edges
+from .edges import ENTRIES, Edges
 from .layout import Layout
 from .variables import UNKNOWN, Unary, Variables
 
@@ -82,23 +82,22 @@ class Problem:
         )
         return one
 
-    def without_overflow(self) -> Self | None:
-        """If a repeated pair's finite weights add up to -inf, the problem without finite weights.
+    def unmerged(self) -> Self:
+        """The same problem, with an edge of its own for each pair that was given."""
+        apart = copy.copy(self)
+        apart.layout = self.layout.unmerged
+        apart.parameters = apart._with_parameters(self._new)._replace(states=self.parameters.states)
+        return apart
 
-        Its allowed states are the true ones, which those of this problem are not.
-        """
-        layout, entries = self.layout, slice(BOTH_ON, ENTRIES * self.layout.n_edges, ENTRIES)
-        if not layout.has_repeated_pairs:
-            return None
-        if not (is_forbidden := self.parameters.values[:, entries] == -np.inf).any():
-            return None
-        new = dict(self._new)
-        for handle, block in layout.of_kind(Edges).items():
-            weights, batch = new.get(handle, (block.parameters, ()))
-            new[handle] = np.where(weights == -np.inf, weights, 0.0), batch
-        values, hard = self._with_parameters(new).values, copy.copy(self)
-        hard.parameters = self.parameters._replace(values=values)
-        return hard if (values[:, entries][is_forbidden] == 0).any() else None
+    def lossy_masks(self) -> Floats:
+        """The weights of the merged edges in which a mask swamped another weight, or overflowed."""
+        layout, values = self.layout, self.parameters.values
+        masks: list[Floats] = [np.empty(0)]
+        if layout.has_repeated_pairs and self.n_rows:
+            for handle, block in layout.of_kind(Edges).items():
+                weights = self._new[handle][0] if handle in self._new else block.parameters
+                masks.append(block.lossy_sums(weights, self.shape, layout.places[handle], values))
+        return np.concatenate(masks)
 
     def log_score(self, value: ArrayLike) -> Floats:
         """The unnormalised log p of states, whose leading axes broadcast with the batch."""

@@ -7,6 +7,7 @@ from scipy.special import expit
 import cardinf as ci
 from cardinf.graph import FactorGraph
 from tests.cardinf.graph.approximate.loops import Mixed, approximating, random_mixed
+from tests.cardinf.graph.comparisons import right_or_refused
 from tests.checks import assert_follows, assert_probabilities
 
 LOWEST = np.finfo(float).min
@@ -99,25 +100,41 @@ def test_a_pair_that_is_masked_twice_is_forbidden_if_it_can_be():
     assert g.sample(0).shape == (0, 3)
 
 
-@pytest.mark.parametrize("query", ["infer", "mode", "sample"])
-def test_a_pair_that_is_masked_twice_proves_no_graph_infeasible(query):
+@pytest.mark.parametrize("method", ["auto", "exact", "approximate"])
+def test_a_pair_that_is_masked_twice_proves_no_graph_infeasible(method):
     g, edges = masked_twice(3, 3)
     for parameters in None, {edges: [[0, 0], [LOWEST, LOWEST]]}:
-        with pytest.raises(ValueError, match="repeated pair") as caught:
-            getattr(g, query)(parameters=parameters)
+        np.testing.assert_array_equal(g.mode(parameters=parameters, method=method), 1)
+        with pytest.raises(ValueError, match="beyond the range of a float") as caught:
+            g.infer(parameters=parameters, method=method)
         assert not isinstance(caught.value, ci.InfeasibleError)
-    with pytest.raises(ci.InfeasibleError, match=r"row \(1,\)"):
-        getattr(g, query)(parameters={edges: [[0, 0], [LOWEST, -np.inf]]})
-    with pytest.raises(ci.InfeasibleError):
-        getattr(g, query)(evidence={2: 0})
+    for query in g.infer, g.mode, g.sample:
+        with pytest.raises(ci.InfeasibleError, match=r"row \(1,\)"):
+            query(parameters={edges: [[0, 0], [LOWEST, -np.inf]]}, method=method)
+        with pytest.raises(ci.InfeasibleError):
+            query(evidence={2: 0}, method=method)
 
 
-def test_a_pair_that_is_masked_twice_does_not_lose_to_three_masks():
+def test_a_pair_that_is_masked_twice_beats_three_masks():
     g, _ = masked_twice(3, 2)
     for _ in range(3):
         g.add_table([2], [0, LOWEST])
-    with pytest.raises(ValueError, match="repeated pair"):
-        g.mode()
+    np.testing.assert_array_equal(g.mode(), [1, 1, 0])
+
+
+@pytest.mark.parametrize("mask", [-1e12, -1e30, LOWEST])
+@pytest.mark.parametrize("weight", [-0.3, 0.3])
+def test_a_weight_still_counts_on_a_masked_pair(mask, weight):
+    """Unit 0 and one other are on, so each state pays one mask, and the weight decides."""
+    g = FactorGraph()
+    g.add_variables(range(3))
+    g.add_cardinality([1, 2], ci.exactly(1))
+    masks = g.add_edges([(0, 1), (0, 2)], mask)
+    g.add_edges([(1, 0)], weight)
+    np.testing.assert_array_equal(g.mode({0: 1}), [1, weight > 0, weight < 0])
+    with right_or_refused():
+        assert_probabilities(g.infer({0: 1}).belief(masks), expit([weight, -weight]))
+    assert g.infer().marginals[0] == 0
 
 
 @unconverged

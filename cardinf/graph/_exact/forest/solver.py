@@ -1,11 +1,9 @@
 """The order of a forest's messages, and its answers."""
 
 import functools
-from collections.abc import Iterator
 
 import numpy as np
 
-from ...._checks import InfeasibleError
 from ...._kernels.numerics.arrays import Floats, Integers
 from ...._kernels.numerics.compensated import SHRINK
 from ...._runtime.compiler import allocating
@@ -17,7 +15,7 @@ from ..._messages.links import CANCELLED, Sweep
 from ..._messages.passing import Propagation, Run, refuse_cancellation, split
 from ..._messages.workspace import COUNTS, TABLES, WEIGHTED
 from ..._model.arrays import Factors, Incidence, running_starts, scope_of
-from ..._model.beliefs import Beliefs, Decoding, Findings
+from ..._model.beliefs import Beliefs, Decoding
 from ..._model.layout import Layout
 from ..._model.problem import Problem, Row
 from ..._options import Options
@@ -57,31 +55,28 @@ class Forest:
     def infer(self, problem: Problem, beliefs: Beliefs, _: Options) -> None:
         """Write the marginals and log Z, and defer the factors' beliefs."""
         rows: dict[int, _Passes] = {}
-        for row, passes, log_z in self._feasible_rows(problem, beliefs, maximise=False):
-            passes.write(beliefs, row, log_z)
-            rows[row] = passes
+        for row in range(problem.n_rows):
+            with beliefs.solving(row):
+                rows[row], log_z = self._pass_messages(problem, row, maximise=False)
+                rows[row].write(beliefs, row, log_z)
         beliefs.deferred.append(functools.partial(_Passes.beliefs_by_row, rows, problem.n_rows))
 
     def decode(self, problem: Problem, decoding: Decoding, options: Options) -> None:
         """Draw states, or choose the best, from the roots down."""
-        for row, passes, _ in self._feasible_rows(problem, decoding, maximise=options.rng is None):
-            draws = Draws(decoding.states[row], self._parents, options.key(), passes.maximise)
-            for run in self._downwards:
-                passes.decode(run, draws)
-
-    def _feasible_rows(
-        self, problem: Problem, findings: Findings, *, maximise: bool
-    ) -> Iterator[tuple[int, "_Passes", float]]:
-        """Each with its messages and, unless maximising, its log Z. The other rows are noted."""
-        layout = problem.layout
-        run = functools.partial(self._up_and_down, layout, maximise=maximise)
         for row in range(problem.n_rows):
-            try:
-                passes, reading = masks.solve(run, layout, problem.row(row), exact_ranks=maximise)
-            except InfeasibleError as error:
-                findings.infeasible[row] = str(error)
-            else:
-                yield row, passes, 0.0 if maximise else reading.restore(passes.log_partition())
+            with decoding.solving(row):
+                passes, _ = self._pass_messages(problem, row, maximise=options.rng is None)
+                draws = Draws(decoding.states[row], self._parents, options.key(), passes.maximise)
+                for run in self._downwards:
+                    passes.decode(run, draws)
+
+    def _pass_messages(
+        self, problem: Problem, row: int, *, maximise: bool
+    ) -> tuple["_Passes", float]:
+        """Unless maximising, also give log Z, and refuse what rounding would spoil."""
+        run = functools.partial(self._up_and_down, problem.layout, maximise=maximise)
+        passes, reading = masks.solve(run, problem.layout, problem.row(row), exact_ranks=maximise)
+        return passes, 0.0 if maximise else reading.restore(passes.log_partition())
 
     def _up_and_down(self, layout: Layout, row: Row, *, maximise: bool) -> "_Passes":
         passes = _Passes(layout, row, self._share, maximise=maximise)

@@ -90,6 +90,14 @@ def test_each_row_and_part_is_cut_or_searched_by_its_own_weights():
 
 
 @pytest.mark.usefixtures("_no_search")
+def test_the_row_without_a_state_is_named():
+    equal = np.where(np.eye(2), 0, -np.inf)
+    g = Mixed(np.zeros(6), [("table", [u, v], equal) for u in range(6) for v in range(u)]).graph()
+    with pytest.raises(ci.InfeasibleError, match=r"row \(1,\)"):
+        g.mode({0: [1, 1, 0], 1: [1, 0, 0]}, method="approximate")
+
+
+@pytest.mark.usefixtures("_no_search")
 def test_ties_go_to_off():
     ring = [("table", [v, (v + 1) % 4], np.eye(2)) for v in range(4)]
     np.testing.assert_array_equal(approximating(Mixed(np.zeros(4), ring)).mode(), 0)
