@@ -40,9 +40,10 @@ class Plan(NamedTuple):
     left_out: Callable[[Problem, Integers, int], Floats] | None = None
 
     def infer(self, problem: Problem, beliefs: Beliefs, options: Options) -> None:
-        """Ask each in turn."""
+        """Ask each in turn, while any row may have a state."""
         for solver in self.solvers:
-            solver.infer(problem, beliefs, options)
+            if len(beliefs.infeasible) < problem.n_rows:
+                solver.infer(problem, beliefs, options)
         beliefs.is_exact &= self.is_exact
         if self.left_out is not None:
             beliefs.deferred.append(functools.partial(self.left_out, problem))

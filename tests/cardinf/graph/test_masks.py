@@ -85,6 +85,12 @@ def test_masks_whose_sum_overflows_leave_a_mode_but_no_log_z(loop):
     assert not isinstance(caught.value, ci.InfeasibleError)
 
 
+def test_forbidden_evidence_is_reported_before_masks_that_overflow():
+    g = Mixed([LOWEST, LOWEST, -np.inf], [count([0, 1], ci.exactly(2))]).graph()
+    with pytest.raises(ci.InfeasibleError, match="evidence gives 2"):
+        g.infer({2: 1})
+
+
 def masked_twice(n, n_on):
     """Units 0 and 1 are joined both ways by a mask, whose sum is no float."""
     g = FactorGraph()
