@@ -15,7 +15,8 @@ ROOT = Path(__file__).resolve().parent
 # Each task's extras, and its commands. Arguments go to the last of them.
 TASKS = {
     "demo": ("plot", ["python -m rbm demo"]),
-    "notebooks": ("notebooks", ["jupyter lab --notebook-dir=. notebooks"]),
+    # It serves the whole checkout, since the notebooks link to the docs.
+    "notebooks": ("notebooks", ["jupyter lab --LabApp.default_url=/lab/tree/notebooks"]),
     "test": ("test", ["python -m pytest"]),
     "lint": ("lint,plot", ["ruff check", "ruff format --check", "lint-imports --no-logo", "mypy"]),
     "docs": ("docs", ["python -m sphinx --fail-on-warning --fresh-env --quiet docs build/docs"]),
