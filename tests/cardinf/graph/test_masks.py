@@ -7,7 +7,8 @@ from scipy.special import expit
 import cardinf as ci
 from cardinf.graph import FactorGraph
 from tests.cardinf.graph.approximate.loops import Mixed, approximating, random_mixed
-from tests.cardinf.graph.comparisons import right_or_refused
+from tests.cardinf.graph.comparisons import assert_solved, right_or_refused
+from tests.cardinf.graph.recipes import Call, Recipe
 from tests.checks import assert_follows, assert_probabilities
 
 LOWEST = np.finfo(float).min
@@ -141,6 +142,19 @@ def test_a_weight_still_counts_on_a_masked_pair(mask, weight):
     with right_or_refused():
         assert_probabilities(g.infer({0: 1}).belief(masks), expit([weight, -weight]))
     assert g.infer().marginals[0] == 0
+
+
+@pytest.mark.parametrize("mask", [-1e30, LOWEST])
+def test_many_repeated_pairs_with_masks(mask):
+    for seed in range(30):
+        r = np.random.default_rng(seed)
+        pairs = np.array([r.choice(5, 2, replace=False) for _ in range(12)])
+        calls = [
+            Call("variables", np.arange(5), r.normal(size=5)),
+            Call("edges", pairs, np.where(r.random(12) < 0.35, mask, r.normal(size=12))),
+            Call("cardinality", np.arange(5), ci.at_least(3 + seed % 2)),
+        ]
+        assert_solved(Recipe(calls), "auto")
 
 
 @unconverged
