@@ -9,10 +9,10 @@ import numpy as np
 
 from .._checks import broadcast, first_index, frozen_copy
 from .._kernels.common.rows import Cotangents
-from .._kernels.numerics.arrays import Floats, Integers
+from .._kernels.numerics.arrays import Flags, Floats, Integers
 from .._potentials import Bounds, batch_shape_of, exactly
 from .._runtime.memory import allocate
-from .batch import allowed_counts, make_batch, with_logits
+from .batch import allowed_counts, dense_tables, make_batch, with_logits
 from .engine import Engine
 
 FROM_SIZES = "cardinf.stats.inclusion_probabilities(sizes, n) makes a target from any sizes"
@@ -21,6 +21,7 @@ _ALLOW_MORE = "change it or allow more counts"
 _TOLERANCE = 1e-10
 _SINGLE_TOLERANCE, _ROUNDED_TOLERANCE = 1e-6, 8e-6  # before and after rounding the logits
 _AIM = 1e-12
+_MASK = -1e3
 _MAX_NEWTON_STEPS = 1000
 _MAX_CONJUGATE_STEPS = 50
 _MAX_LINE_STEPS = 60
@@ -55,7 +56,7 @@ def calibrate(
     targets = np.broadcast_to(target, (*shape, n))
     for rows, piece in engine.in_pieces():
         wanted = targets[np.unravel_index(rows, shape) if shape else None].astype(np.float64)
-        reachable, errors[rows] = _nearest_attainable(piece, wanted)
+        reachable, errors[rows] = _without_rounding(piece, wanted, tolerance)
         if (errors > tolerance).any():
             index = first_index(errors.reshape(shape) > tolerance)
             total = targets[index].sum(dtype=np.float64)
@@ -78,13 +79,27 @@ def calibrate(
     return out.reshape(*shape, n).astype(dtype, copy=False), potential
 
 
-def _nearest_attainable(engine: Engine, target: Floats) -> tuple[Floats, Floats]:
-    """Remove rounding from the targets' sums; also give how far any marginals must stay off.
+def _without_rounding(engine: Engine, target: Floats, tolerance: float) -> tuple[Floats, Floats]:
+    """The nearest attainable targets and their distances, with no masked count where possible.
+
+    A sum that is rounded towards a masked count would need logits as huge as the mask.
+    """
+    allowed, tables = allowed_counts(engine.batch), dense_tables(engine.batch)
+    nearest = np.rint(target.sum(axis=1, keepdims=True)).astype(np.int64)
+    is_unmasked = tables >= np.take_along_axis(tables, nearest, axis=1) + _MASK
+    moved, distance = _nearest_attainable(allowed & is_unmasked, target)
+    far = distance > tolerance / 2
+    moved[far], distance[far] = _nearest_attainable(allowed[far], target[far])
+    return moved, distance
+
+
+def _nearest_attainable(allowed: Flags, target: Floats) -> tuple[Floats, Floats]:
+    """Move the targets' sums among the allowed counts; also give how far any marginals stay off.
 
     The i largest marginals add up to at most E[min(count, i)], which is greatest when the count
     takes only the two allowed values on either side of its mean.
     """
-    allowed, counts = allowed_counts(engine.batch), np.arange(engine.n + 1.0)
+    counts = np.arange(allowed.shape[1], dtype=np.float64)
     mean = target.sum(axis=1, keepdims=True)
     below = np.where(allowed & (counts <= mean), counts, -np.inf).max(axis=1, keepdims=True)
     above = np.where(allowed & (counts >= mean), counts, np.inf).min(axis=1, keepdims=True)

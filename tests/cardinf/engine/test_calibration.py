@@ -71,6 +71,16 @@ def test_logits_are_rounded_only_if_the_marginals_stay(slope, dtype):
     assert_allclose(d.marginals(), target, rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("mask", [-1e4, -1e12, -1e30, np.finfo(float).min])
+@pytest.mark.parametrize("compare", [np.equal, np.less_equal, np.greater_equal])
+def test_the_rounding_of_a_target_pays_no_mask(mask, compare):
+    sizes = np.random.default_rng(0).uniform(0.1, 1, (8, 20))
+    target = (6 * sizes / sizes.sum(axis=1, keepdims=True)).astype(np.float32)
+    d = ci.Cardinality.from_marginals(target, np.where(compare(np.arange(21), 6), 0, mask))
+    assert d.logits.dtype == np.float32
+    assert_probabilities(d.marginals(), target)
+
+
 @pytest.mark.parametrize("target", [[15, 25, 160], [0.15, 0.25, 1.6], [0.15, 0.25, 1]])
 def test_errors_point_to_inclusion_probabilities(target):
     with pytest.raises(ValueError, match=r"cardinf\.stats\.inclusion_probabilities"):
