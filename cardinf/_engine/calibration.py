@@ -22,6 +22,7 @@ _TOLERANCE = 1e-10
 _SINGLE_TOLERANCE, _ROUNDED_TOLERANCE = 1e-6, 8e-6  # before and after rounding the logits
 _AIM = 1e-12
 _MASK = -1e3
+_TOO_COARSE = 1e12  # logits this large are spaced far wider than any tolerance
 _MAX_NEWTON_STEPS = 1000
 _MAX_CONJUGATE_STEPS = 50
 _MAX_LINE_STEPS = 60
@@ -137,7 +138,8 @@ def _solve(engine: Engine, target: Floats) -> tuple[Floats, Floats]:
     for _ in range(_MAX_NEWTON_STEPS):
         error = np.abs(marginals[rows] - target[rows]).max(axis=1, initial=0.0)
         has_stalled = (error < _TOLERANCE / 2) & (error > 0.9 * previous)
-        goes_on = (error > _AIM) & ~has_stalled
+        is_lost = np.abs(x[rows]).min(axis=1, initial=np.inf) > _TOO_COARSE
+        goes_on = (error > _AIM) & ~has_stalled & ~is_lost
         rows, previous = rows[goes_on], error[goes_on]
         if not rows.size:
             break

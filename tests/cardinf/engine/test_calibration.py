@@ -81,6 +81,11 @@ def test_the_rounding_of_a_target_pays_no_mask(mask, compare):
     assert_probabilities(d.marginals(), target)
 
 
+def test_a_target_that_needs_a_masked_count_raises():
+    with pytest.raises(ValueError, match="allow more counts"):
+        ci.Cardinality.from_marginals(np.full(20, 0.325), np.where(np.arange(21) == 6, 0, -1e30))
+
+
 @pytest.mark.parametrize("target", [[15, 25, 160], [0.15, 0.25, 1.6], [0.15, 0.25, 1]])
 def test_errors_point_to_inclusion_probabilities(target):
     with pytest.raises(ValueError, match=r"cardinf\.stats\.inclusion_probabilities"):
