@@ -32,6 +32,8 @@ _UNOWNED = -1
 _PROBES_PER_WINDOW = 4
 # Past this size, float64 bounds no longer resolve which counts matter.
 _LARGEST_BOUND = 1e12
+# No tilt reaches a count that needs a unit with a huge mask, but a steep one rules it out.
+_STEEP_SHIFT = 1e6
 
 
 @inline
@@ -176,16 +178,19 @@ def _cover_table(f: Potential, census: Census, work: Workspace, low: int, high: 
         if most == -math.inf or most < heaviest - FULL_DEPTH - math.log(f.table.size):
             _share_out(f, work, n_windows)
             return n_windows
+        is_beyond = False
         if not reaches(tilt, count):
+            steep = math.copysign(_STEEP_SHIFT, count - tilt.mean)
             tilt = retilt(tilt, count, f, census, work)
-            if math.isnan(tilt.shift):
-                break
+            is_beyond = math.isnan(tilt.shift)
+            if is_beyond:
+                tilt = tilt_units(work.x, steep, work.p, work.u)
             _tighten(work, tilt.shift)
         bound = work.counts[_HEIGHT, count] + work.counts[_BOUND, count]
         if bound < most - 1:
             continue  # the bound was loose, so another count may be ahead now
         is_coarse = abs(bound) > _LARGEST_BOUND or _line_error(work, tilt.shift) > 0.1
-        if is_coarse or n_windows == work.windows.size:
+        if is_beyond or is_coarse or n_windows == work.windows.size:
             break
         window = work.windows[n_windows]
         open_window(window, work.p, tilt, f.low, f.high, FULL_DEPTH)

@@ -14,6 +14,7 @@ from tests.strategies import long_row
 
 @given(strategies.long_rows, strategies.dtypes)
 @example(long_row("gapped", "quadratic", 87, 1073609377), np.float64)
+@example(long_row("masked", "flat_posterior", 17, 17), np.float64)
 def test_the_routes_match_the_chain(row, dtype):
     logits, potential, r = row
     fast = ci.Cardinality(logits.astype(dtype), potential)
@@ -132,3 +133,15 @@ def test_chain_counts_the_cheaper_side(potential):
     assert_probabilities(
         *(ci.Cardinality(logits, potential, method=m).marginals() for m in ("auto", "chain"))
     )
+
+
+@pytest.mark.parametrize("mask", [-1e30, 1e30, np.finfo(float).min])
+def test_a_table_may_favour_counts_that_masks_put_out_of_reach(mask):
+    x = np.random.default_rng(0).normal(0, 2, 300)
+    table = (np.arange(301) - 150.0) ** 2 / 50
+    is_masked = np.arange(300) % 5 == 0
+    masked = ci.Cardinality(np.where(is_masked, mask, x), table)
+    fixed = ci.Cardinality(np.where(is_masked, np.sign(mask) * np.inf, x), table, method="chain")
+    with without_fallback():
+        assert_probabilities(masked.marginals(), fixed.marginals())
+        assert_probabilities(masked.covariance([0, 1, 2]), fixed.covariance([0, 1, 2]))
