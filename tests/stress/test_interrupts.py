@@ -42,11 +42,12 @@ def long_markov_chains(size):
 
 
 def _lattice(shape):
-    ids = np.arange(np.prod(shape)).reshape(shape)
+    """Its couplings have both signs, or a minimum cut would find the mode at once."""
+    ids, rng = np.arange(np.prod(shape)).reshape(shape), np.random.default_rng(0)
     g = FactorGraph()
-    g.add_variables(ids, np.random.default_rng(0).normal(-1, 1, shape))
+    g.add_variables(ids, rng.normal(-1, 1, shape))
     for lines in ids, ids.T:
-        g.add_edges(np.stack([lines[:-1], lines[1:]], axis=-1), 0.5)
+        g.add_edges(np.stack([lines[:-1], lines[1:]], axis=-1), rng.normal(0, 0.5, lines[1:].shape))
     return g
 
 
@@ -59,7 +60,7 @@ def long_elimination(size):
 
 
 def long_exact_mode(size):
-    _lattice((18 * size + 3, 60)).mode(method="exact")
+    _lattice((14 * size + 3, 60)).mode(method="exact")
 
 
 def long_convolution(size):
