@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+import os
 import resource
 import statistics
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -26,19 +28,18 @@ _N_TRAIN, _FIRST_HELD_OUT, _N_SCORED = 50_000, 52_000, 2000  # the rows between 
 
 
 @contextlib.contextmanager
-def _client(n_workers: int) -> Iterator[Client]:
+def _client(n_workers: int, *, trims: bool = False) -> Iterator[Client]:
     """New one-thread workers on loopback, with their kernels loaded."""
-    with (
-        dask.config.set({_TRIMMING: None}),
-        LocalCluster(
+    # Neither the setting nor the variables that Dask exports may reach the next cluster.
+    with mock.patch.dict(os.environ), dask.config.set({} if trims else {_TRIMMING: None}):
+        cluster = LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             silence_logs=logging.ERROR,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+        )
+    with cluster, Client(cluster, set_as_default=False) as client:
         _model(0, n_iter=1).fit(mnist()[0][:2000], client=client)
         yield client
 
@@ -84,8 +85,9 @@ def _round_seconds(client: Client) -> float:
 def workers() -> list[str]:
     """A CaRBM on MNIST, on one, two and eight workers."""
     _model(0, n_iter=1).fit(mnist()[0][:2000])
-    with _client(1) as one, _client(2) as two:
-        results = _fit_each({"No client": None, "One worker": one, "Two workers": two})
+    with _client(1) as one, _client(2) as two, _client(2, trims=True) as plain:
+        clients = {"No client": None, "One worker": one, "Two workers": two}
+        results = _fit_each(clients | {"Two workers without the memory setting": plain})
         rounds = [_round_seconds(two)]
     with _client(8) as eight:
         results |= _fit_each({"Eight workers on the same two cores": eight})
