@@ -41,7 +41,9 @@ def compile_parts(parts: Sequence[str]) -> None:
     pool = ProcessPoolExecutor(min(usable_cores(), _MOST_WORKERS), context)
     try:
         counts = zip(parts, pool.map(_count_tasks, parts), strict=True)
-        jobs = [pool.submit(_run_task, part, i) for part, count in counts for i in range(count)]
+        # A part's later tasks reuse much of its first, and beside it would compile that again.
+        later = [(part, i) for part, count in reversed([*counts]) for i in range(1, count)]
+        jobs = [pool.submit(_run_task, *task) for task in [(part, 0) for part in parts] + later]
         with Bar("Compiling", len(jobs), bar_format=_BAR) as bar:
             bar.advance(0)
             for job in bar.track(as_completed(jobs)):
