@@ -85,9 +85,9 @@ def _round_seconds(client: Client) -> float:
 def workers() -> list[str]:
     """A CaRBM on MNIST, on one, two and eight workers."""
     _model(0, n_iter=1).fit(mnist()[0][:2000])
-    with _client(1) as one, _client(2) as two, _client(2, trims=True) as plain:
+    with _client(1) as one, _client(2) as two, _client(2, trims=True) as trimming:
         clients = {"No client": None, "One worker": one, "Two workers": two}
-        results = _fit_each(clients | {"Two workers without the memory setting": plain})
+        results = _fit_each(clients | {"Two workers without the memory setting": trimming})
         rounds = [_round_seconds(two)]
     with _client(8) as eight:
         results |= _fit_each({"Eight workers on the same two cores": eight})

@@ -42,8 +42,10 @@ def compile_parts(parts: Sequence[str]) -> None:
     try:
         counts = zip(parts, pool.map(_count_tasks, parts), strict=True)
         # A part's later tasks reuse much of its first, and beside it would compile that again.
+        # The graph's first is the longest, so its later ones go last.
+        first = [(part, 0) for part in parts]
         later = [(part, i) for part, count in reversed([*counts]) for i in range(1, count)]
-        jobs = [pool.submit(_run_task, *task) for task in [(part, 0) for part in parts] + later]
+        jobs = [pool.submit(_run_task, *task) for task in first + later]
         with Bar("Compiling", len(jobs), bar_format=_BAR) as bar:
             bar.advance(0)
             for job in bar.track(as_completed(jobs)):
