@@ -8,7 +8,7 @@ from ._distribution import Cardinality
 from ._potentials import Bounds, at_least, at_most, between, exactly, potential_table
 from ._runtime.threads import get_num_threads, set_num_threads
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Bounds",

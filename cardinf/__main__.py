@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 
 from . import __version__
-from ._runtime.compiler import keeps_code
 from ._warmup import PARTS, compile_parts
 
 _INTERRUPTED = 130
@@ -26,14 +25,11 @@ def _main(arguments: Sequence[str] | None = None) -> None:
     chosen = parser.parse_args(arguments).parts
     if unknown := [part for part in chosen if part not in PARTS]:
         command.error(f"no part is called {unknown[0]}; choose from {', '.join(PARTS)}")
-    if not keeps_code():
-        sys.exit(
-            "Compiled code could not be kept. Set NUMBA_CACHE_DIR to a writable folder, unset "
-            "NUMBA_DISABLE_JIT, and use a version of numba that this cardinf is tested with."
-        )
     parts = [part for part in PARTS if part in chosen or not chosen]
     try:
         compile_parts(parts)
+    except RuntimeError as failure:
+        sys.exit(str(failure))
     except KeyboardInterrupt:
         print("\nStopped. What has been compiled is kept.", file=sys.stderr)
         sys.exit(_INTERRUPTED)

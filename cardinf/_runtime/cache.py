@@ -7,6 +7,7 @@ one file when two processes fill it at once. This one is built on numba's privat
 import contextlib
 import functools
 import hashlib
+import logging
 import pickle
 import re
 import sys
@@ -18,13 +19,14 @@ from typing import Any
 
 import llvmlite
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 
 # Parsing the sources would take a tenth of a second at every import.
 _IMPORT = re.compile(r"^ *(?:from (\S+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 # A free-threaded Python has the same cache tag as its sibling, but other machine code.
 _PYTHON = sys.implementation.cache_tag, getattr(sys, "abiflags", ""), EXTENSION_SUFFIXES[:1]
-_DIGEST_SIZE = 16
+_DIGEST_SIZE = 12
+failures: list[str] = []  # a message for each kernel that this process could not keep
 
 
 def _digest(*parts: object) -> str:
@@ -80,12 +82,27 @@ class _CacheFiles(IndexDataCacheFile):
         return None
 
     def save(self, key: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):
-            with self._open_for_write(str(path := self._path(key))) as file:
+        path = self._path(key)
+        try:
+            with self._open_for_write(str(path)) as file:
                 file.write(self._signed(path, self._dump(data)))
+        except PermissionError:
+            if self.load(key) is None:  # Windows cannot replace a file that another process reads
+                raise
+        with contextlib.suppress(OSError):
             for other in self._folder.glob(f"{self._kernel}.*.nbc"):
                 if self._code_version not in other.name:
                     other.unlink()
+
+
+def _report(failure: Exception) -> None:
+    """Note that compiled code was not kept, and say so the first time."""
+    failures.append(
+        f"cardinf cannot keep its compiled code, so every process compiles it again ({failure}). "
+        f"Set NUMBA_CACHE_DIR to a writable folder with a short path."
+    )
+    if len(failures) == 1:
+        logging.getLogger("cardinf").warning(failures[0])
 
 
 class _Cache(FunctionCache):
@@ -93,12 +110,29 @@ class _Cache(FunctionCache):
         # Read at import, so that an upgrade under a running process cannot label old code as new.
         sources = sources_of(function.__module__)
         super().__init__(function)
-        kernel = f"{function.__module__}.{function.__name__}.{_digest(_PYTHON)}"
+        # Digests keep the names short, since Windows allows a path 260 characters.
+        kernel = _digest(function.__module__, function.__name__, _PYTHON)
         version = _digest(numba.__version__, llvmlite.__version__, sources)
         self._cache_file = _CacheFiles(self.cache_path, kernel, version)
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        try:
+            self._save_overload(signature, data)
+        except OSError as failure:
+            _report(failure)
+
+
+class _NoCache(NullCache):
+    def __init__(self, failure: Exception) -> None:
+        self._failure = failure
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        _report(self._failure)
 
 
 def enable_cache(dispatcher: Any) -> None:
     """Keep a function's machine code on disk, unless it has no sources or no writable folder."""
-    with contextlib.suppress(OSError, UnicodeError, RuntimeError):
+    try:
         dispatcher._cache = _Cache(dispatcher.py_func)
+    except (OSError, UnicodeError, RuntimeError) as failure:
+        dispatcher._cache = _NoCache(failure)

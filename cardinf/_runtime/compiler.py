@@ -5,9 +5,7 @@ There is no `fastmath`, which breaks infinities and compensated sums.
 
 import collections
 import functools
-import logging
 import os
-import re
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -15,22 +13,11 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
-from numba.extending import register_jitable, typeof_impl
+from numba.extending import typeof_impl
 
-from . import waiting
+from . import internals, waiting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-# Add a version only once the tests pass on it; docs/testing.md has the command.
-USES_INTERNALS = bool(re.fullmatch(r"0\.6[1-8]\.\d+", numba.__version__))
-if USES_INTERNALS:
-    from . import internals
-else:
-    logging.getLogger("cardinf").warning(
-        "cardinf is not tested with numba %s, so it compiles anew in each process; to keep "
-        "compiled code, upgrade cardinf or install numba<0.69",
-        numba.__version__,
-    )
 
 _FLAGS = {"error_model": "numpy", "fastmath": False}
 
@@ -50,11 +37,8 @@ def _compile(function: Function, *, for_python: bool, allocates: bool, **flags: 
     if numba.config.DISABLE_JIT:
         return _refusing(function)
     waiting.watch(function)
-    if USES_INTERNALS:
-        build = internals.entry_point if for_python else internals.fragment
-        return cast(Function, build(function, allocates, **_FLAGS, **flags))
-    decorator = functools.partial(numba.njit, nogil=True) if for_python else register_jitable
-    return cast(Function, decorator(**_FLAGS, **flags)(function))
+    build = internals.entry_point if for_python else internals.fragment
+    return cast(Function, build(function, allocates, **_FLAGS, **flags))
 
 
 def kernel(function: Function) -> Function:
@@ -89,7 +73,7 @@ def macro(function: Function) -> Function:
 
 def shared(function: Function) -> Function:
     """Leave a function as it is for Python, and let compiled code call it too."""
-    return cast(Function, _Shared(function) if USES_INTERNALS else register_jitable(function))
+    return cast(Function, _Shared(function))
 
 
 class _Shared:
@@ -114,11 +98,6 @@ def guarded(function: Function) -> Function:
 def compile_for(entry_point: Any, *arguments: Any) -> None:
     """Compile a kernel for such arguments, or load it from the cache, without running it."""
     entry_point.compile(tuple(map(numba.typeof, arguments)))
-
-
-def keeps_code() -> bool:
-    """Whether what is compiled goes to disk."""
-    return USES_INTERNALS and internals.is_cached(kernel(keeps_code))
 
 
 class _Guard:

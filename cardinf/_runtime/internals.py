@@ -11,7 +11,6 @@ from typing import Any
 
 import numba
 from numba.core import types
-from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -32,11 +31,6 @@ def entry_point(function: Callable[..., Any], allocates: bool, **flags: Any) -> 
     dispatcher = _dispatcher(function, allocates, _CheckingCompiler, nogil=True, **flags)
     enable_cache(dispatcher)
     return dispatcher
-
-
-def is_cached(entry_point: Any) -> bool:
-    """Whether there is a folder for its machine code."""
-    return isinstance(getattr(entry_point, "_cache", None), FunctionCache)
 
 
 def fragment(function: Callable[..., Any], allocates: bool, **flags: Any) -> Any:

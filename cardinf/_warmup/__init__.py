@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 
+from .._runtime import cache
 from .._runtime.limits import usable_cores
 from .._runtime.progress import Bar
 
@@ -33,10 +34,12 @@ def _run_task(part: str, index: int) -> None:
     # The models are too small to converge or mix, and the notice would break into the bar.
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
         importlib.import_module(PARTS[part]).TASKS[index]()
+    if cache.failures:
+        raise RuntimeError(cache.failures[0])
 
 
 def compile_parts(parts: Sequence[str]) -> None:
-    """Run the tasks of some parts, with a progress bar."""
+    """Run the tasks of some parts, with a progress bar. It fails if the code is not kept."""
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(min(usable_cores(), _MOST_WORKERS), context)
     try:

@@ -94,8 +94,42 @@ def test_a_free_threaded_python_has_files_of_its_own(package):
     assert finish(start(package)) == ("2", True)
 
 
-def test_kernels_run_without_a_writable_folder(package, monkeypatch):
+def test_a_file_has_a_short_name(package):
+    finish(start(package))
+    [path] = package.rglob("*.nbc")
+    assert len(path.name) <= 42
+
+
+def block_the_folders(package, monkeypatch):
     (package / "route/__pycache__").touch()  # a file blocks the folder even for root
     monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
-    assert finish(start(package)) == ("2", False)
-    assert not list(package.rglob("*.nbc"))
+
+
+def leave_no_room_for_a_name(package, monkeypatch):
+    """The folder can be made and probed, but a kernel's path in it passes the system's limit."""
+    length = os.pathconf(package, "PC_PATH_MAX") - 90
+    folder = (str(package) + ("/" + "x" * 100) * (length // 100))[:length]
+    monkeypatch.setenv("NUMBA_CACHE_DIR", folder)
+
+
+@pytest.mark.parametrize("obstruct", [block_the_folders, leave_no_room_for_a_name])
+def test_code_that_is_not_kept_is_reported_once_and_fails_the_command(
+    package, monkeypatch, capfd, obstruct
+):
+    obstruct(package, monkeypatch)
+    assert finish(start(package, "caller(1.5)")) == ("3.5", False)
+    assert finish(start(package, "int(caller(1.5))")) == ("3", False)
+    assert capfd.readouterr().err.count("Set NUMBA_CACHE_DIR") == 2  # once for each process
+
+    (package / "tasks.py").write_text(
+        "from .route.caller import caller\nTASKS = [lambda: caller(1)]"
+    )
+    code = """
+from cardinf import _warmup
+_warmup.PARTS["toy"] = "toy.tasks"
+_warmup._run_task("toy", 0)
+"""
+    monkeypatch.syspath_prepend(package.parent)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    result = subprocess.run([sys.executable, "-B", "-c", code], capture_output=True, text=True)
+    assert "RuntimeError: cardinf cannot keep its compiled code" in result.stderr

@@ -51,20 +51,6 @@ for ask in (
 
 
 @pytest.mark.slow
-def test_an_untested_numba_is_named_and_its_internals_are_left_alone():
-    code = """
-import logging, sys, numba
-logging.basicConfig(stream=sys.stdout)
-numba.__version__ = "0.68.0rc1"
-import cardinf as ci, rbm
-print(ci.Cardinality([1, 2, 7], ci.exactly(2)).mode(), "cardinf._runtime.internals" in sys.modules)
-"""
-    notice, answer = python(code).splitlines()
-    assert "not tested with numba 0.68.0rc1" in notice
-    assert answer == "[0. 1. 1.] False"
-
-
-@pytest.mark.slow
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it watches glibc's allocator")
 def test_importing_changes_nothing_in_the_process():
     code = """

@@ -79,11 +79,12 @@ def test_an_unknown_part_is_named():
     assert "no part is called graphs; choose from graph, core" in result.stderr
 
 
-def test_compile_refuses_when_nothing_would_be_kept(monkeypatch):
+@pytest.mark.slow
+def test_compile_fails_when_nothing_is_compiled(monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
-    result = command("cardinf", "compile")
+    result = command("cardinf", "compile", "jit")
     assert result.returncode == 1
-    assert "could not be kept" in result.stderr
+    assert "unset NUMBA_DISABLE_JIT" in result.stderr
 
 
 @pytest.mark.slow
