@@ -95,7 +95,7 @@ class Bounds:
                 "these bounds are traced or on another device, which only the Cardinality of "
                 "cardinf.torch or cardinf.jax takes; give NumPy values, or a table of f"
             )
-        return Bounds(self._low, self._high)
+        return type(self)(self._low, self._high)
 
     def _key(self) -> tuple[Any, ...]:
         own = self._read()
@@ -109,7 +109,7 @@ class Bounds:
         return hash(self._key())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Bounds, (self._low, self._high)
+        return type(self), (self._low, self._high)
 
     def __repr__(self) -> str:
         if not self._is_read:
@@ -121,6 +121,12 @@ class Bounds:
         if np.shape(self._high) == self._shape and np.all(self._low == 0):
             return f"at_most({self._high!r})"
         return f"between({self._low!r}, {self._high!r})"
+
+
+class UpperBound(Bounds):
+    """What `at_most` makes. In a graph, whose totals can be negative, it allows those too."""
+
+    __slots__ = ()
 
 
 PotentialLike: TypeAlias = Bounds | ArrayLike | Callable[[NDArray[np.float64]], ArrayLike] | None
@@ -139,9 +145,9 @@ def at_most(k: ArrayLike) -> Bounds:
     Bounds
     """
     if is_opaque(k):
-        return Bounds(0, k)
+        return UpperBound(0, k)
     high = _check_bound(k, "k")
-    return Bounds(min(0, high) if isinstance(high, int) else high.clip(max=0), high)
+    return UpperBound(min(0, high) if isinstance(high, int) else high.clip(max=0), high)
 
 
 def at_least(k: ArrayLike) -> Bounds:

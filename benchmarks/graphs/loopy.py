@@ -82,13 +82,17 @@ def nest(n: int) -> Build:
 
 
 def _whole(build: Build) -> Callable[[], Inference]:
-    return lambda: build().infer()
+    return lambda: build().infer(method="approximate")
 
 
 def _iteration_seconds(*builds: Build) -> list[float]:
     """From the difference between runs of 2 and 7 iterations."""
     graphs = [build() for build in builds]
-    jobs = [functools.partial(g.infer, max_iter=n, tol=0) for g in graphs for n in (2, 7)]
+    jobs = [
+        functools.partial(g.infer, method="approximate", max_iter=n, tol=0)
+        for g in graphs
+        for n in (2, 7)
+    ]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         times = best_times(*jobs, *jobs)
@@ -103,7 +107,7 @@ def _convergence(r: Inference) -> str:
 
 def _grids() -> list[Row]:
     weak, strong = grid(256, 0.5), grid(256, 2.0)
-    r, strong_r = weak().infer(), strong().infer()
+    r, strong_r = _whole(weak)(), _whole(strong)()
     checked_error([r.marginals_array.sum(), strong_r.marginals_array.sum()], 20_000, 1e-3)
     seconds, strong_seconds = best_times(_whole(weak), _whole(strong))
     both, edges_only = _iteration_seconds(weak, grid(256, 0.5, has_count=False))
@@ -123,7 +127,7 @@ def _grids() -> list[Row]:
 
 def _assignment_and_nest() -> list[Row]:
     matching, family = assignment(1000), nest(10_000)
-    r, (iteration,) = matching().infer(), _iteration_seconds(matching)
+    r, (iteration,) = _whole(matching)(), _iteration_seconds(matching)
     marginals = r.marginals_array.reshape(1000, 1000)
     error = 3 * checked_error([marginals.sum(axis=0), marginals.sum(axis=1)], 3, 1e-5)
     built = family()
@@ -176,10 +180,10 @@ def _other_work() -> list[Row]:
         ("100 × 100 assignment", assignment(100)),
     ):
         g = build()
-        seconds = best_times(g.mode)[0]
+        seconds = best_times(functools.partial(g.mode, method="approximate"))[0]
         grid(4, 0.5)().sample(method="approximate", rng=0)  # compiles
         start = time.perf_counter()
-        g.sample(100, rng=0)
+        g.sample(100, method="approximate", rng=0)
         rows.append((f"{name}: `mode`", duration(seconds)))
         rows.append(("· `sample(100)`, tuning included", duration(time.perf_counter() - start)))
     return rows

@@ -16,6 +16,8 @@ from .._kernels.numerics.arrays import Flags
 from .._runtime.floats import ignoring_float_errors
 from ..graph import FactorGraph, Handle, Inference
 from ..graph._graph import _warn_unless_converged
+from ..graph._model.counts import Count
+from ..graph._model.evidence import check_evidence
 from ..graph._model.problem import Problem
 from ..graph._options import Method, Options, check_method
 from ..graph._plan import require_feasible
@@ -52,14 +54,25 @@ class GraphCall:
         counts: Callable[[int], Any],
     ) -> list[Any]:
         """Keep the constants, and return the `native` arrays. `counts` is for callables."""
-        layout, arrays = self._planner.layout, []
+        layout, arrays, observed = self._planner.layout, [], []
+        for name, value in _items(evidence, "evidence", "names"):
+            if isinstance(value, native):
+                observed.append(value)
+                self._observed.append(name)
+            else:
+                self._evidence[name] = value.copy() if isinstance(value, np.ndarray) else value
+        layout.names.scope(self._observed)
+        _, states, cases = check_evidence(layout.names, self._evidence)
+        self._batches["evidence"] = states.shape[:-1]
         for i, (handle, value) in enumerate(_items(parameters, "parameters", "handles")):
             block = layout.block_of(handle, "")
-            if handle.kind == "cardinality" and callable(value):
-                value = value(counts(block.shape[0]))
+            if isinstance(block, Count) and callable(value):
+                value = value(counts(block.shape[0]) + block.first)
             if not isinstance(value, native):
                 name = f"parameters[{handle.kind} {i}]"
-                self._parameters[handle], self._batches[name] = block.check(value)
+                value = block.aligned(value, layout.names, cases)
+                checked, self._batches[name] = block.check(value)
+                self._parameters[handle] = checked
                 continue
             array: Any = value
             if tuple(array.shape)[max(0, array.ndim - len(block.shape)) :] != block.shape:
@@ -67,16 +80,8 @@ class GraphCall:
             arrays.append(array)
             self._handles.append(handle)
             self.shapes.append(block.shape)
-        for name, value in _items(evidence, "evidence", "names"):
-            if isinstance(value, native):
-                arrays.append(value)
-                self._observed.append(name)
-                self.shapes.append(())
-            else:
-                self._evidence[name] = value.copy() if isinstance(value, np.ndarray) else value
-        layout.names.scope(self._observed)
-        if self._evidence:
-            self._batches["evidence"] = Problem(layout, self._evidence, None).shape
+        arrays += observed
+        self.shapes += [()] * len(observed)
         rank = len(self.batch_shape(arrays))
         return [
             array[(None,) * missing] if (missing := rank + len(own) - array.ndim) else array

@@ -22,9 +22,10 @@ from ._options import Method, Options
 from ._parts import NO_PART, Parts, Share
 from ._solvers import CutFirst, Plan, Solver, WithFallback
 
-# Costs are for one part and one row, in the terms of `Search`.
-_BUDGET, _BUDGET_PER_ENTRY = 5e8, 256  # of "auto"; propagation itself reads each entry many times
-_PATIENCE = 20  # times as much, for a part that `is_exact` has promised and that proves harder
+# Costs are for one part and one row, in the terms of `Search`. A large model earns more of each.
+_BUDGET, _QUICK_BUDGET, _BUDGET_PER_ENTRY = 2.5e9, 5e8, 256
+_BYTES, _BYTES_PER_ENTRY = 3e9, 2048
+_PATIENCE = 4  # times as much, for a part that seemed linear and that proves harder
 _MOST_TERMS, _MOST_ESTIMATE = 1e13, 1e18  # of "exact"
 _FOREST_ROW_COST = 1e5  # a forest takes the rows of a batch one by one, in Python
 
@@ -51,24 +52,28 @@ def choose(problem: Problem, request: Request) -> Plan:
 def _cover(parts: Parts, is_left: Flags, request: Request, *, is_fallback: bool = False) -> Plan:
     """The plan for some parts. A fallback is for a part whose tilted count failed its check."""
     method, is_batch, windows, wants_exact_mode = request
-    is_patient = method == "exact" and not wants_exact_mode  # a cut may be far cheaper
+    # A cut may find the mode at once, so little is spent before it has been tried.
+    is_quick = method == "approximate" or wants_exact_mode
+    is_patient = method == "exact" and not is_quick
     is_plain = ~parts.holding(~parts.layout.is_plain)
     is_forest = is_left & ~parts.has_loop & parts.holding(parts.counts) & is_plain
     is_tried = is_left & (~parts.has_loop | (method != "approximate")) & (is_batch | ~is_forest)
-    limits = np.zeros(len(parts))
-    if is_tried.any():
-        budgets = (_BUDGET + _BUDGET_PER_ENTRY * _n_entries(parts)) * (
-            _PATIENCE if is_fallback else 1
-        )
-        limits[is_tried] = _MOST_ESTIMATE if is_patient else budgets[is_tried]
-        limits[is_tried & is_forest] = _FOREST_ROW_COST
-    search = Search(parts, windows, limits)
+    limits, room = np.zeros(len(parts)), np.full(len(parts), np.inf)
+    if is_patient:
+        limits[is_tried] = _MOST_ESTIMATE
+    elif is_tried.any():
+        n_entries, patience = _n_entries(parts), _PATIENCE if is_fallback else 1
+        budget = _QUICK_BUDGET if is_quick else _BUDGET
+        limits = is_tried * patience * (budget + _BUDGET_PER_ENTRY * n_entries)
+        room = patience * (_BYTES + _BYTES_PER_ENTRY * n_entries)
+    limits[is_tried & is_forest] = _FOREST_ROW_COST
+    search = Search(parts, windows, limits, room)
     search.run(may_tilt=not is_fallback, is_batch=is_batch, may_give_up=not is_patient)
     is_eliminated = search.costs <= _MOST_TERMS
     is_forest &= ~is_eliminated
     is_left = is_left & ~is_eliminated & ~is_forest
-    if is_patient and is_left.any():
-        raise _refusal(parts, int(is_left.argmax()), search)
+    if is_left.any() and not is_quick:
+        raise _refusal(parts, int(is_left.argmax()), search, is_patient)
     solvers: list[Solver] = [
         _eliminating(parts, choice, request) for choice in search.choices(is_eliminated)
     ]
@@ -120,9 +125,13 @@ def _n_entries(parts: Parts) -> Floats:
     return parts.n_links + entries[1:]
 
 
-def _refusal(parts: Parts, part: int, search: Search) -> IntractableError:
+def _refusal(parts: Parts, part: int, search: Search, is_patient: bool) -> IntractableError:
     variables, cost = np.flatnonzero(parts.of_variable == part), search.costs[part]
-    if cost < np.inf:
+    cure = "observe some of them, or remove factors that close loops"
+    if not is_patient:
+        need = "more than the ten seconds or 3 GB that the default allows"
+        cure = 'pass method="exact" to allow all the time and memory that there is'
+    elif cost < np.inf:
         need = f"about {cost:.0e} terms, past the limit of {_MOST_TERMS:.0e}"
     elif (n_bytes := search.least_bytes[part]) < np.inf:
         need = (
@@ -132,6 +141,6 @@ def _refusal(parts: Parts, part: int, search: Search) -> IntractableError:
         need = f"over {_MOST_ESTIMATE:.0e} terms, past the limit of {_MOST_TERMS:.0e}"
     return IntractableError(
         f"an exact answer for the {variables.size:,} variables joined to "
-        f"{parts.layout.names.name_of(variables[0])} would take {need}; observe some of them, "
-        f"remove factors that close loops, or accept an approximation with method='auto'"
+        f"{parts.layout.names.name_of(variables[0])} would take {need}; {cure}; or pass "
+        f'method="approximate" for a quick approximation, which is unchecked and can be far off'
     )

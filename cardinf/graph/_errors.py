@@ -10,4 +10,4 @@ class SearchError(ValueError, RuntimeError):
 
 
 class IntractableError(ValueError):
-    """An exact answer would take too much time or memory. The message gives the estimate."""
+    """An answer would take more time or memory than the method allows. The message says why."""

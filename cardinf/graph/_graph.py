@@ -21,7 +21,8 @@ from ._model.edges import Edges
 from ._model.layout import Layout
 from ._model.problem import Problem
 from ._model.tables import Tables
-from ._model.variables import Binary, Categorical, Variables
+from ._model.unary import Binary, Categorical
+from ._model.variables import Variables
 from ._options import Method, Options, check_count, check_method, check_stopping
 from ._plan import Planner, require_feasible
 from ._result import Inference
@@ -34,11 +35,15 @@ class FactorGraph:
     """A distribution over named discrete variables: log p(h) is a sum of factors, less log Z.
 
     Each connected part is solved exactly if, given the evidence, it is thin enough: chains, trees,
-    narrow grids and most Bayesian networks are, also with a few count factors of any size. Other
-    parts get loopy belief propagation, and Markov chains for samples.
+    narrow grids and most Bayesian networks are, also with a few count factors of any size. A wider
+    part is refused, unless a query asks for ``method="approximate"``.
 
-    Arguments are copied, and a call that is refused adds nothing. Results are float64. Queries may
-    run in several threads at once, but not while the graph is being added to.
+    Each state has one *value*, in evidence, in results and in a count's sum. It is the state's
+    label if the variable's labels are whole numbers, and otherwise its index. A pandas Series or
+    DataFrame whose labels are variables' names or states' labels is matched by them.
+
+    Arguments are copied, and a call that is refused adds nothing. Queries may run in several
+    threads at once, but not while the graph is being added to.
 
     References
     ----------
@@ -105,7 +110,8 @@ class FactorGraph:
         logits : array_like of shape (m, S) or (S,)
             A row for each name, or one for all. -inf forbids a state.
         states : iterable of S hashables, optional
-            Labels, which evidence and ``state=`` then take in place of 0 to S - 1.
+            Labels. If all are whole numbers, they are the states' values in place of 0 to S - 1.
+            Otherwise evidence and ``state=`` take them as well as those indices.
 
         Returns
         -------
@@ -179,12 +185,12 @@ class FactorGraph:
         names : iterable of hashable
         potential : Bounds, array_like, callable or None
             As for `cardinf.Cardinality`, without batch axes. A table has an entry for each total
-            from 0 to the largest.
+            from 0, or from the least if that is negative, to the largest.
         weights : array_like, optional
             Whole numbers from 0 up, one for each name or one for all; 1 by default.
         state : hashable, optional
-            If given, a variable's value counts as 1 in this state and as 0 in the others.
-            Otherwise a categorical variable's value is the index of its state.
+            If given, a variable counts as 1 in this state and as 0 in the others, in place of
+            its value.
 
         Returns
         -------
@@ -209,16 +215,16 @@ class FactorGraph:
         Parameters
         ----------
         evidence : mapping from names to values, optional
-            0 or 1 for a binary variable, and a state's index or label for a categorical one.
+            0 or 1 for a binary variable, and a state's value or label for a categorical one.
             Arrays of them give a batch.
         parameters : mapping from handles to values, optional
             Logits, weights, tables or potentials that replace those of an `add_*` call for this
             query. Axes in front of those of the handle's belief give a batch. All batch axes
             broadcast, and lead every result.
         method : {"auto", "exact", "approximate"}
-            "auto" is exact on each part that takes up to a few seconds, and approximate on the
-            rest. "exact" takes as long as it needs. "approximate" treats every loop by belief
-            propagation.
+            "auto" is exact if each part takes up to about ten seconds and 3 GB, and otherwise
+            raises. "exact" takes as long as it needs. "approximate" treats every loop by belief
+            propagation, which is quick and unchecked.
         max_iter : int
             The most sweeps over approximate parts. Past it, a `ConvergenceWarning` is issued.
         tol : float
@@ -233,9 +239,9 @@ class FactorGraph:
         Raises
         ------
         InfeasibleError
-            If no state is allowed. On an approximate part that can go unnoticed.
+            If no state is allowed. Under "approximate" that can go unnoticed.
         IntractableError
-            If "exact" is out of reach.
+            If the answer is out of the method's reach.
         """
         options, planner = Options(check_stopping(max_iter, tol, damping)), self._planner
         problem = Problem(planner.layout, evidence, parameters)
@@ -256,18 +262,17 @@ class FactorGraph:
         damping: float | None = None,
         dtype: DTypeLike | None = None,
     ) -> NDArray[Any]:
-        """A most probable state, in the order of `variables`, with categorical states as indices.
+        """A most probable state, as a value for each of `variables`.
 
-        It is the best wherever `infer` is exact, and on parts with only attractive edges.
-        Elsewhere it is the best that was found. That always satisfies the hard constraints, but a
-        better one may exist even if there is no warning.
+        It is proved best, on thin parts and on those with only attractive edges. Under
+        ``method="approximate"`` it is the best that a search finds, and keeps the hard constraints.
 
         Parameters
         ----------
         evidence, parameters, method, max_iter, tol, damping
             As for `infer`.
         dtype : dtype, optional
-            Of the result; float64 by default.
+            Of the result; int64 by default.
 
         Returns
         -------
@@ -278,15 +283,17 @@ class FactorGraph:
         InfeasibleError
             If it is proved that no state is allowed.
         SearchError
-            If none was found.
+            If "approximate" found none.
         IntractableError
-            If "exact" is out of reach.
+            If the answer is out of the method's reach.
         """
         options, planner = Options(check_stopping(max_iter, tol, damping)), self._planner
         dtype, problem = self._check_dtype(dtype), Problem(planner.layout, evidence, parameters)
         found = planner.decode(problem, check_method(method), options, 1, dtype.itemsize)
         _warn_unless_converged(found.progress, "the state is allowed, but a better one may exist")
-        return found.states.astype(dtype).reshape(*problem.shape, planner.layout.n_variables)
+        return self._names.values_of(found.states[:, :, 0], dtype).reshape(
+            *problem.shape, planner.layout.n_variables
+        )
 
     @ignoring_float_errors
     def sample(
@@ -302,9 +309,8 @@ class FactorGraph:
     ) -> NDArray[Any]:
         """Draw states of shape ``shape + batch axes + (len(variables),)``.
 
-        Draws are exact and independent wherever `infer` is exact. Elsewhere they come from
-        several Markov chains, with a `ConvergenceWarning` if those do not appear to mix. Chains
-        that all miss a region give no warning.
+        Draws are exact and independent. Under ``method="approximate"`` they come from several
+        Markov chains, with a `ConvergenceWarning` if those do not appear to mix.
 
         Parameters
         ----------
@@ -317,7 +323,7 @@ class FactorGraph:
             Between a chain's draws; a sweep tries one move for each variable. By default there
             are enough to make successive draws nearly independent.
         dtype : dtype, optional
-            Of the result; float64 by default.
+            Of the result; int64 by default.
 
         Returns
         -------
@@ -340,16 +346,24 @@ class FactorGraph:
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        draws = found.states.transpose(2, 0, 1).astype(dtype, order="C")
+        draws = self._names.values_of(found.states.transpose(2, 0, 1), dtype)
         return draws.reshape(*shape, *problem.shape, planner.layout.n_variables)
 
     @ignoring_float_errors
-    def is_exact(self, evidence: Mapping[Any, Any] | None = None) -> bool:
-        """Whether ``method="auto"`` would be exact. This plans the work, and does not do it.
+    def is_exact(
+        self,
+        evidence: Mapping[Any, Any] | None = None,
+        *,
+        parameters: Mapping[Handle, Any] | None = None,
+    ) -> bool:
+        """Whether `infer` would be exact by default, and not raise `IntractableError`.
+
+        This plans the work. It runs only the linear method for a large count, since the cost
+        depends on whether that passes its own check.
 
         Parameters
         ----------
-        evidence : mapping from names to values, optional
+        evidence, parameters
             As for `infer`.
 
         Returns
@@ -357,7 +371,7 @@ class FactorGraph:
         bool
         """
         planner = self._planner
-        return planner.plan(Problem(planner.layout, evidence, None), "auto").is_exact
+        return planner.is_exact(Problem(planner.layout, evidence, parameters))
 
     @ignoring_float_errors
     def log_score(
@@ -368,7 +382,7 @@ class FactorGraph:
         Parameters
         ----------
         states : array_like of shape (..., len(variables))
-            As `mode` and `sample` give them, with categorical states as indices.
+            Their values, as `mode` and `sample` give them.
         parameters : mapping from handles to values, optional
             As for `infer`. Their batch axes broadcast with those of `states`.
 
@@ -376,7 +390,9 @@ class FactorGraph:
         -------
         float, or ndarray of shape (...)
         """
-        return Problem(self._planner.layout, None, parameters).log_score(states)[()]
+        return Problem(self._planner.layout, None, parameters).log_score(
+            self._names.states_of(states)
+        )[()]
 
     @classmethod
     def from_uai(cls, path: str | os.PathLike[str]) -> Self:
@@ -387,6 +403,7 @@ class FactorGraph:
         Parameters
         ----------
         path : str or path-like
+            A name that ends in .gz, .bz2 or .xz is unpacked. In a .LG file the tables hold logs.
 
         Returns
         -------
@@ -477,12 +494,8 @@ class FactorGraph:
         return self._cached_planner
 
     def _check_dtype(self, dtype: DTypeLike | None) -> np.dtype[Any]:
-        checked = _checks.check_state_dtype(dtype, np.float64)
-        indices = np.arange(self._names.most_states)
-        if not np.array_equal(indices.astype(checked), indices):
-            raise ValueError(
-                f"dtype {checked} cannot hold the states from 0 to {indices[-1]}; pass dtype=int"
-            )
+        checked = _checks.check_state_dtype(dtype, np.int64)
+        self._names.require_dtype_holds_values(checked)
         return checked
 
 

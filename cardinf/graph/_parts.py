@@ -4,13 +4,13 @@ Fixed variables couple nothing, so their links do not count. A *nest* is a famil
 factors in which any two are disjoint or one lies inside the other. It counts as one factor.
 """
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels.numerics.arrays import Flags, Floats, Integers
 from .._runtime.compiler import allocating, inline, kernel
+from .._runtime.lazy import lazy
 from ._model.arrays import Factors, Incidence, scope_of
 from ._model.layout import Layout
 
@@ -50,7 +50,7 @@ class Parts:
     def __len__(self) -> int:
         return self.has_loop.size
 
-    @functools.cached_property
+    @lazy
     def n_links(self) -> Floats:
         """For each part, its variables and their links."""
         of_variables = np.bincount(self.of_variable + 1, minlength=len(self) + 1)

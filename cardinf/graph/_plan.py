@@ -1,6 +1,5 @@
 """Answering a graph's queries, with plans that are kept for the next."""
 
-import threading
 from collections.abc import Hashable
 
 import numpy as np
@@ -9,7 +8,7 @@ from .._checks import InfeasibleError
 from .._kernels.numerics.arrays import Floats
 from .._runtime.memory import require_memory
 from ._choice import Request, choose
-from ._errors import SearchError
+from ._errors import IntractableError, SearchError
 from ._exact.planning.counts import windows_of
 from ._model.beliefs import Beliefs, Decoding, Findings
 from ._model.layout import Layout
@@ -28,14 +27,14 @@ class Planner:
     """
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self._lock = layout, threading.Lock()
+        self.layout = layout
         self._plans: dict[Hashable, Plan] = {}
 
     def plan(self, problem: Problem, method: Method, *, is_mode: bool = False) -> Plan:
         """The plan for a problem."""
         if not problem.n_rows:
             return Plan([])
-        wants_exact_mode = is_mode and method == "exact"
+        wants_exact_mode = is_mode and method != "approximate"
         request = Request(method, problem.n_rows > 1, windows_of(problem), wants_exact_mode)
         key = (
             problem.layout is self.layout,
@@ -45,12 +44,19 @@ class Planner:
             request.windows.tobytes(),
             np.packbits(problem.is_free).tobytes(),
         )
-        with self._lock:
-            plan = self._plans.pop(key, None) or choose(problem, request)
-            self._plans[key] = plan
-            if len(self._plans) > _PLANS_KEPT:
-                del self._plans[next(iter(self._plans))]
+        # The dict is replaced whole, and so needs no lock that a fork could leave held.
+        plan = self._plans.get(key) or choose(problem, request)
+        others = [item for item in self._plans.items() if item[0] != key]
+        self._plans = dict([*others, (key, plan)][-_PLANS_KEPT:])
         return plan
+
+    def is_exact(self, problem: Problem) -> bool:
+        """Whether "auto" would answer `infer`."""
+        try:
+            self.plan(problem, "auto").require_tractable(problem)
+        except IntractableError:
+            return False
+        return True
 
     def infer(self, problem: Problem, method: Method, options: Options) -> tuple[Layout, Beliefs]:
         """log Z and its gradient, in a layout. Rows with no allowed state are only noted."""
@@ -89,7 +95,7 @@ class Planner:
             if not (masks.size and n_draws):
                 return decoding
             first = decoding.states[:, :, 0].reshape(*problem.shape, -1)
-            if not _may_pay(masks, problem.log_score(first)):
+            if not _may_pay(masks, problem.log_score(first.astype(np.int32, order="C"))):
                 return decoding
         method = "exact" if plan.is_exact else method
         return self.decode(problem.unmerged(), method, options, n_draws, itemsize)

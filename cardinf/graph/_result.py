@@ -1,6 +1,5 @@
 """The result of inference."""
 
-import functools
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
@@ -9,11 +8,12 @@ import numpy as np
 from .._checks import Shape
 from .._kernels.numerics.arrays import Floats
 from .._runtime.floats import ignoring_float_errors
+from .._runtime.lazy import lazy
 from .._runtime.memory import require_memory
 from ._model.beliefs import Beliefs
 from ._model.block import Handle
 from ._model.layout import Layout
-from ._model.variables import Binary, Categorical
+from ._model.unary import Binary, Categorical
 
 
 class _Marginals(Mapping[Hashable, Any]):
@@ -77,7 +77,7 @@ class Inference:
         self.converged, self.n_iter, self.residual = beliefs.progress
         self.marginals: Mapping[Hashable, Any] = _Marginals(layout, self._of_logits)
 
-    @functools.cached_property
+    @lazy
     def marginals_array(self) -> Floats:
         """P(variable = 1) in the order of `FactorGraph.variables`, if they are all binary."""
         if self._of_logits.shape[-1] > self._layout.n_variables:
@@ -87,7 +87,7 @@ class Inference:
             )
         return self._of_logits.copy()
 
-    @functools.cached_property
+    @lazy
     def probabilities(self) -> Floats:
         """The probability of each state, as (..., variables, most states), padded with zeros."""
         blocks = [

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._kernels.numerics.arrays import Flags, Floats, Integers
 from ._exact.cut import Cut
+from ._exact.forest.solver import Forest
 from ._exact.tilted.cover import UnsureError
 from ._model.beliefs import Beliefs, Decoding, Findings
 from ._model.problem import Problem
@@ -53,6 +54,12 @@ class Plan(NamedTuple):
         for solver in self.solvers:
             if not decoding.infeasible:
                 solver.decode(problem, decoding, options)
+
+    def require_tractable(self, problem: Problem) -> None:
+        """Raise the `IntractableError` of any solver whose cost depends on the parameters."""
+        for solver in self.solvers:
+            if isinstance(solver, WithFallback | Forest):
+                solver.require_tractable(problem)
 
 
 class CutFirst:
@@ -104,6 +111,14 @@ class WithFallback:
             self._ask(lambda solver: solver.decode, problem.only(row), one, options)
             decoding.take_in(row, one)
             decoding.has_mixed &= one.has_mixed
+
+    def require_tractable(self, problem: Problem) -> None:
+        """Run the first solver, and plan the second if any row needs it."""
+        try:
+            for one in map(problem.only, range(problem.n_rows)):
+                self._first.infer(one, Beliefs(1, one.parameters), Options())
+        except UnsureError:
+            self._second()
 
     def _ask(
         self,

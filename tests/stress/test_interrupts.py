@@ -1,17 +1,19 @@
 """Ctrl-C stops a long call soon, and the library works afterwards."""
 
+import os
 import signal
 import sys
 import threading
 import time
 
 import numpy as np
+import psutil
 import pytest
 
 import cardinf as ci
 from cardinf.graph import FactorGraph
 from rbm import CaRBM, DBNClassifier
-from tests.stress.children import calling, child
+from tests.stress.children import calling, child, output_of
 from tests.stress.workloads import DATA, answers, assert_same, make_graph
 
 # In seconds of processor time, which the load on the machine does not change.
@@ -34,7 +36,9 @@ def long_sample(size):
 
 
 def long_propagation(size):
-    make_graph().infer(max_iter=10**6, tol=0 if size else 1, damping=0.999 * size)
+    make_graph().infer(
+        method="approximate", max_iter=10**6, tol=0 if size else 1, damping=0.999 * size
+    )
 
 
 def long_markov_chains(size):
@@ -132,3 +136,28 @@ def test_ctrl_c(server, name):
     print(f"{name} took {delay.strip()} s to stop")
     assert outcome == "works\n"
     assert float(delay) < MOST_DELAY
+
+
+def interrupt_an_integer_program():
+    """No colouring of this graph is found or ruled out for a long time, in a child process."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    g, pairs = FactorGraph(), np.transpose(np.triu_indices(400, 1))
+    g.add_categorical(range(400), np.zeros(3))
+    g.add_tables(np.random.default_rng(0).permutation(pairs)[:970], np.where(np.eye(3), -np.inf, 0))
+    own = psutil.Process()
+
+    def interrupt():
+        while not any(each.cpu_times().user > HEAD_START for each in own.children()):
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        g.mode(method="approximate", max_iter=5)
+    assert not psutil.wait_procs(own.children(), timeout=60)[1]
+    assert os.times().children_user < HEAD_START + MOST_DELAY
+
+
+def test_ctrl_c_ends_the_process_of_an_integer_program():
+    with child(calling(interrupt_an_integer_program)) as process:
+        output_of(process)

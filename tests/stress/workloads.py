@@ -35,7 +35,7 @@ def ask_distribution(d, seed):
 
 
 def ask_graph(g, seed):
-    result = g.infer({seed: 1}, tol=1e-2)
+    result = g.infer({seed: 1}, method="approximate", tol=1e-2)
     return [result.marginals_array, result.log_partition]
 
 

@@ -27,6 +27,7 @@ class Counters(NamedTuple):
     values: Floats  # the log-potential of each entry
     guides: Floats  # about what it would be if the factor objected to nothing
     paces: Floats  # for each factor: how far one change typically goes, as distances are measured
+    levels: Integers  # as in `States`
     first_count: int
 
 
@@ -65,12 +66,10 @@ def n_states(counters: Counters, v: int) -> int:
 
 
 @inline
-def shift_of(links: Integers, link: int, old: int, new: int) -> int:
+def shift_of(levels: Integers, links: Integers, link: int, old: int, new: int) -> int:
     """How far a change of state moves the pointer at a row of `links` or `scopes`."""
     stride, target = links[link, 1], links[link, 2]
-    if target < 0:
-        return int(stride * (new - old))
-    return int(stride * (int(new == target) - int(old == target)))
+    return step_of(levels, stride, target, new) - step_of(levels, stride, target, old)
 
 
 @inline
@@ -78,7 +77,9 @@ def change(counters: Counters, v: int, new: int, state: Integers, entries: Integ
     """Change a variable, and move its factors' pointers."""
     old, state[v] = index_of(state, v), new
     for link in range(counters.link_starts[v], counters.link_starts[v + 1]):
-        entries[counters.links[link, 0]] += shift_of(counters.links, link, old, new)
+        entries[counters.links[link, 0]] += shift_of(
+            counters.levels, counters.links, link, old, new
+        )
 
 
 @inline
@@ -95,7 +96,9 @@ def locate(counters: Counters, state: Integers, entries: Integers) -> None:
         entries[a] = counters.entry_starts[a]
     for v in range(state.size):
         for link in range(counters.link_starts[v], counters.link_starts[v + 1]):
-            entries[links[link, 0]] += step_of(links[link, 1], links[link, 2], index_of(state, v))
+            entries[links[link, 0]] += step_of(
+                counters.levels, links[link, 1], links[link, 2], index_of(state, v)
+            )
 
 
 @kernel

@@ -21,7 +21,7 @@ from .._model.arrays import (
     log_weights,
     longest_step,
     running_starts,
-    step_of,
+    step_at,
     value_at,
 )
 from .counters import Counters, members_of, n_states
@@ -63,6 +63,7 @@ def list_factors(propagation: Propagation, values: Integers) -> tuple[Integers, 
         np.empty(entry_starts[-1]),
         np.empty(entry_starts[-1]),
         np.ones(chosen.size),
+        states.levels,
         int(np.searchsorted(chosen, factors.first_count)),
     )
     _link(factors, states, chosen, values, variables, counters)
@@ -250,14 +251,16 @@ def _moments(
 
     Both are measured from the likeliest state, so that a rare one keeps its digits.
     """
-    stride, target = vectors.states.strides[link], vectors.states.targets[link]
     best, total = 0, 0.0
     for state in range(odds.size):
         best, total = state if odds[state] > odds[best] else best, total + odds[state]
-    origin, level = step_of(stride, target, best), message_to(messages, vectors, link, v, best)
+    origin, level = (
+        step_at(vectors.states, link, best),
+        message_to(messages, vectors, link, v, best),
+    )
     mean = square = gain = product = 0.0
     for state in range(odds.size):
-        chance, step = odds[state] / total, float(step_of(stride, target, state) - origin)
+        chance, step = odds[state] / total, float(step_at(vectors.states, link, state) - origin)
         message = _limited(message_to(messages, vectors, link, v, state) - level)
         mean, square = mean + chance * step, square + chance * step * step
         gain, product = gain + chance * message, product + chance * step * message

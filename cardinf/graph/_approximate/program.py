@@ -4,15 +4,29 @@ It has a 0/1 unknown for each state of each variable, and for each stretch of al
 each factor. Each variable picks a state, and each factor a stretch that holds its entry.
 """
 
+import pickle
+import subprocess
+import sys
+from typing import Any
+
 import numpy as np
 
 from ..._checks import InfeasibleError
 from ..._kernels.numerics.arrays import Floats, Integers
 from .._messages.passing import stretches
+from .._model.arrays import steps_of
 from .counters import Counters
 
 _MOST_TERMS, _SECONDS = 200_000, 30
-_FOUND_NONE = 2
+_OUT_OF_TIME, _FOUND_NONE = 1, 2
+# The solver ignores Ctrl-C, so all but short runs go to a process that can be killed.
+_MOST_TERMS_HERE, _SECONDS_HERE = 10_000, 0.5
+_CHILD = """
+import pickle, sys
+sys.path[:] = sys.argv[1:]
+from scipy.optimize import milp
+pickle.dump(milp(**pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+"""
 
 
 def solve(counters: Counters, owners: Integers) -> Floats | None:
@@ -37,19 +51,30 @@ def solve(counters: Counters, owners: Integers) -> Floats | None:
     )
     matrix = sparse.block_array([[choices, None], [None, picks], [index, -low], [-index, high]])
     least, most = np.repeat([[1, 0], [1, np.inf]], [n + n_factors, 2 * n_factors], axis=1)
-    result = optimize.milp(
-        np.zeros(matrix.shape[1]),
-        integrality=1,
-        bounds=(0, np.append(counters.logits > -np.inf, np.ones(firsts.size))),
-        constraints=optimize.LinearConstraint(matrix, least, most),
-        options={"time_limit": _SECONDS},
-    )
+    program = {
+        "c": np.zeros(matrix.shape[1]),
+        "integrality": 1,
+        "bounds": (0, np.append(counters.logits > -np.inf, np.ones(firsts.size))),
+        "constraints": optimize.LinearConstraint(matrix, least, most),
+    }
+    result = None
+    if matrix.nnz <= _MOST_TERMS_HERE:
+        result = optimize.milp(**program, options={"time_limit": _SECONDS_HERE})
+    if result is None or result.status == _OUT_OF_TIME:
+        result = _solve_in_child(program | {"options": {"time_limit": _SECONDS}})
     if result.status == _FOUND_NONE:
         raise InfeasibleError(
             "no state satisfies the evidence and the hard constraints together, though "
             "each factor alone has one; remove some evidence, or relax a constraint"
         )
     return None if result.x is None else np.asarray(result.x[:n_picks])
+
+
+def _solve_in_child(arguments: dict[str, Any]) -> Any:
+    """`subprocess.run` kills its child at Ctrl-C."""
+    command = [sys.executable, "-c", _CHILD, *map(str, sys.path)]
+    done = subprocess.run(command, input=pickle.dumps(arguments), capture_output=True, check=True)
+    return pickle.loads(done.stdout)
 
 
 def _steps(counters: Counters, n_states: Integers) -> tuple[Floats, tuple[Integers, Integers]]:
@@ -59,5 +84,5 @@ def _steps(counters: Counters, n_states: Integers) -> tuple[Floats, tuple[Intege
     columns = stretches(starts, sizes)
     factors, strides, targets = np.repeat(counters.links, sizes, axis=0).T
     states = columns - np.repeat(starts, sizes)
-    steps = strides * np.where(targets < 0, states, states == targets).astype(np.float64)
+    steps = steps_of(counters.levels, strides, targets, states).astype(np.float64)
     return steps[steps > 0], (factors[steps > 0], columns[steps > 0])

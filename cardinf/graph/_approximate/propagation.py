@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from ..._kernels.numerics.arrays import Floats, Integers
+from ..._runtime.lazy import lazy
 from .._exact.cut import Cut
 from .._messages import masks
 from .._messages.links import MOVE, REPORT_SIZE, RESIDUAL, Sweep
@@ -65,7 +66,7 @@ class Loopy:
             if decoding.infeasible:
                 break
 
-    @functools.cached_property
+    @lazy
     def _cut(self) -> Cut:
         return Cut(self._parts, self._share)
 

@@ -48,7 +48,10 @@ def _harm(search: _Search, v: int, new: int) -> float:
     counters, distances, _, weights, state, entries = search
     harm, old = 0.0, index_of(state, v)
     for link in range(counters.link_starts[v], counters.link_starts[v + 1]):
-        b, shift = counters.links[link, 0], shift_of(counters.links, link, old, new)
+        b, shift = (
+            counters.links[link, 0],
+            shift_of(counters.levels, counters.links, link, old, new),
+        )
         harm += weights[b] * (distances[entries[b] + shift] - distances[entries[b]])
     return harm
 
@@ -87,7 +90,7 @@ def _best_change(
         old, first = index_of(state, v), counters.state_starts[v]
         for other in range(n_states(counters, v) - 1):
             new, spent = other + (other >= old), spent + 1
-            shift = shift_of(members, position, old, new)
+            shift = shift_of(counters.levels, members, position, old, new)
             if distances[here + shift] >= distances[here] and not (may_worsen and shift):
                 continue
             if preferences[first + new] == -math.inf:

@@ -116,7 +116,7 @@ def _accepts(
     for link in range(counters.link_starts[v], counters.link_starts[v + 1]):
         a = counters.links[link, 0]
         here = chain.entries[a]
-        there = here + shift_of(counters.links, link, old, new)
+        there = here + shift_of(counters.levels, counters.links, link, old, new)
         gain += table[there, LIFTED] - table[here, LIFTED]
         if table[here, BREAKS] > 0 and chain.broken.places[a] != UNLISTED:
             n_after, focus = n_after - 1, focus + 1 / _size(proposals, a)

@@ -14,7 +14,7 @@ from ..._checks import InfeasibleError
 from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._runtime.compiler import inline, kernel
 from .._messages import masks
-from .._model.arrays import FREE, Factors, States, entry_of, logit_of, step_of, value_at
+from .._model.arrays import FREE, Factors, States, entry_of, logit_of, step_at, value_at
 from .._model.beliefs import Decoding
 from .._model.problem import Problem, Row
 from .._options import Options
@@ -97,8 +97,8 @@ def _pair_of(
     u, v, off, u_step, v_step = _NONE, _NONE, entry_of(factors, states, a, values), 0, 0
     for link in range(factors.starts[a], factors.starts[a + 1]):
         if values[factors.members[link]] == FREE:
-            low = step_of(states.strides[link], states.targets[link], 0)
-            step = step_of(states.strides[link], states.targets[link], 1) - low
+            low = step_at(states, link, 0)
+            step = step_at(states, link, 1) - low
             u, u_step, v, v_step, off = int(factors.members[link]), step, u, u_step, off + low
     table = (
         value_at(factors, a, off),

@@ -54,8 +54,8 @@ class Fixed:
                 layout.no_state_for(a)
                 if v == _NONE
                 else f"evidence gives {names.as_tuple()[v]!r} the value "
-                f"{names.label_of(v, problem.row(row).states[v])!r}, which its infinite logit "
-                f"forbids; remove one of the two"
+                f"{names.domain_of(v).name_of(problem.row(row).states[v])}, which its infinite "
+                f"logit forbids; remove one of the two"
             )
         return sums
 

@@ -15,7 +15,7 @@ from .._model.block import Block
 from .._model.counts import Count
 from .._model.layout import Layout
 from .._model.tables import Tables
-from .._model.variables import Binary, Categorical
+from .._model.unary import Binary, Categorical
 
 if TYPE_CHECKING:
     from .._graph import FactorGraph
@@ -49,7 +49,7 @@ def _variables_of(block: Block) -> Iterator[tuple[int, Attributes]]:
         ):
             yield v, {"logit": logit}
     elif isinstance(block, Categorical):
-        states = {} if block.labels is None else {"states": block.labels}
+        states = {} if (labels := block.domain.labels) is None else {"states": tuple(labels)}
         rows = block.parameters.reshape(-1, block.shape[-1])
         for v, logits in zip(block.members.ravel().tolist(), rows, strict=True):
             yield v, {"logits": logits.copy(), **states}

@@ -1,11 +1,18 @@
 """A text file as a flat array of numbers, with errors that point back to its lines."""
 
+import bz2
+import decimal
+import gzip
 import itertools
+import lzma
+import math
 import os
 import re
 import reprlib
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +23,9 @@ _COMMENT = re.compile(r"^[ \t]*+(?:#|c(?!\S)).*", re.MULTILINE)
 _SPACE, _WORD = re.compile(r"\s"), re.compile(r"\S+")
 _PIECE = 1 << 18  # characters that are split at once, since each word is a Python object
 _BYTES_PER_CHARACTER = 16  # at the peak, if every other one is a number
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_DECIMALS = decimal.Context(20, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
+_DECIMALS.traps[decimal.Underflow] = True
 
 
 class Numbers:
@@ -24,6 +34,7 @@ class Numbers:
     Attributes
     ----------
     values : the number that each word stands for; a heading counts as 0
+    suffix : of the file's name once it is unpacked, in lower case
     heading : the first word, in capitals, if the file has to start with one of `headings`
     """
 
@@ -31,10 +42,9 @@ class Numbers:
         if not isinstance(path, str | os.PathLike):
             raise ValueError(f"path must name a file, not be a {type(path).__name__}")
         self._path = Path(path)
-        n_bytes = _BYTES_PER_CHARACTER * self._path.stat().st_size
-        require_memory(n_bytes, f"reading {self._path}", "use a smaller model")
-        # Bytes that are not text end up in a word that is not a number, which has a line.
-        self._text = _COMMENT.sub("", self._path.read_text("utf-8-sig", errors="replace"))
+        name = Path(self._path.name.lower())
+        self.suffix = Path(name.stem).suffix if name.suffix in _OPENERS else name.suffix
+        self._text = _COMMENT.sub("", self._read(_OPENERS.get(name.suffix, open)))
         self.heading = self._take_heading(headings) if headings else ""
         self.values = self._parse()
 
@@ -50,6 +60,22 @@ class Numbers:
                 return 1 + self._text.count("\n", 0, word.start())
             index -= len(words)
         return 1 + self._text.rstrip().count("\n")
+
+    def logs(self) -> Floats:
+        """The logarithm of each word, even of one that is too small or too large for a float."""
+        logs, first = np.log(self.values), 0
+        is_extreme = (abs(self.values) < np.finfo(float).smallest_normal) | (self.values == np.inf)
+        for _, words in self._pieces() if is_extreme.any() else ():
+            places = np.flatnonzero(is_extreme[first : first + len(words)])
+            own = [words[place] for place in places.tolist()]
+            known = {word: _log_of(word) for word in set(own)}
+            logs[first + places], first = [known[word] for word in own], first + len(words)
+        return logs
+
+    def starts_line(self) -> Flags:
+        """Whether each word is the first of its line."""
+        lines = map(str.split, self._text.split("\n"))
+        return np.array([not place for words in lines for place in range(len(words))], np.bool_)
 
     def require(self, is_sound: Flags, places: Integers, problem: Callable[[int], str]) -> None:
         """Raise for the first of some words that is not sound."""
@@ -88,6 +114,23 @@ class Numbers:
         self.require_length(index + 1, what)
         return int(self.whole(np.array([index]), 0, high, lambda _: what)[0])
 
+    def _read(self, opener: Callable[..., Any]) -> str:
+        """In pieces, since a small compressed file can unpack to any size."""
+        pieces: list[str] = []
+        # Bytes that are not text end up in a word that is not a number, which has a line.
+        with opener(self._path, "rt", encoding="utf-8-sig", errors="replace") as file:
+            try:
+                while piece := file.read(_PIECE):
+                    pieces.append(piece)
+                    n_bytes = _BYTES_PER_CHARACTER * _PIECE * len(pieces)
+                    require_memory(n_bytes, f"reading {self._path}", "use a smaller model")
+            except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+                raise ValueError(
+                    f"{self._path} cannot be read ({error}); check that it is whole, and that "
+                    f"its name ends as its format requires"
+                ) from error
+        return "".join(pieces)
+
     def _take_heading(self, headings: tuple[str, ...]) -> str:
         word = _WORD.search(self._text)
         if word is None or word[0][:20].upper() not in headings:
@@ -95,7 +138,7 @@ class Numbers:
             raise self.error(
                 0,
                 f"the file {found}, but must start with {' or '.join(headings)}; pass a model "
-                f"that is unpacked and in UTF-8",
+                f"in UTF-8, whose name ends in .gz, .bz2 or .xz if it is compressed",
             )
         self._text = self._text.replace(word[0], "0", 1)
         return word[0].upper()
@@ -118,6 +161,14 @@ class Numbers:
                 index = len(words) - len(list(rest)) - 1
                 raise self.error(sum(map(len, parts)) + index, _complaint(words[index])) from None
         return np.concatenate(parts)
+
+
+def _log_of(word: str) -> float:
+    """NaN if there is none."""
+    try:
+        return float(_DECIMALS.create_decimal(word).ln(_DECIMALS))
+    except decimal.DecimalException:
+        return math.nan
 
 
 def _complaint(word: str) -> str:

@@ -5,8 +5,12 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pgmpy.factors.discrete import TabularCPD
-from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
+
+try:
+    from pgmpy.factors.discrete import TabularCPD
+    from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
+except ImportError as error:
+    raise ImportError("from_pgmpy needs pgmpy 1.1 or later; pip install 'pgmpy>=1.1'") from error
 
 from ..._checks import as_real_array
 from ..._kernels.numerics.arrays import Floats

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _MOST = names.MOST_VARIABLES  # of anything that a file counts
 _MOST_IDLE_STATES = 1 << 22  # of variables in no table, which cost memory but no room in the file
-_SUM_TOLERANCE = 1e-3  # files round their probabilities
+_SUM_TOLERANCE = 0.0101  # what pgmpy lets through, before it rounds
 
 
 class _Scopes(NamedTuple):
@@ -37,7 +37,7 @@ class _Group(NamedTuple):
 
     factors: Integers
     scopes: Integers
-    tables: Floats
+    log_tables: Floats
 
 
 @ignoring_float_errors
@@ -50,7 +50,7 @@ def read(path: str | os.PathLike[str], target: "FactorGraph") -> None:
     scopes, end = _read_scopes(file, 2 + n, n)
     heads = _find_tables(file, end, sizes, scopes)
     _require_few_idle_states(file, sizes, scopes)
-    groups = _by_shape(file.values, heads, sizes, scopes)
+    groups = _by_shape(_read_logs(file, end, heads), heads, sizes, scopes)
     if file.heading == "BAYES":
         _refuse_transposed(file, heads, groups)
     for start, stop in itertools.pairwise(np.flatnonzero(np.diff(sizes, prepend=0, append=0))):
@@ -59,7 +59,7 @@ def read(path: str | os.PathLike[str], target: "FactorGraph") -> None:
         else:
             target.add_categorical(range(start, stop), np.zeros(sizes[start]))
     for group in groups:
-        target.add_tables(group.scopes, np.log(group.tables))
+        target.add_tables(group.scopes, group.log_tables)
 
 
 def read_uai_evidence(path: str | os.PathLike[str]) -> dict[int, int]:
@@ -84,6 +84,8 @@ def read_uai_evidence(path: str | os.PathLike[str]) -> dict[int, int]:
     end, what = first + 1 + 2 * n, f"{n:,} observed variables"
     file.require_length(end, what)
     file.require_end(end, what, "correct that number, or give each sample a file of its own")
+    if not first and _is_list_of_samples(file, n):
+        raise file.error(0, f"the file holds {n:,} samples; give each sample a file of its own")
     places = np.arange(first + 1, end, 2)
     variables = file.whole(places, 0, _MOST, lambda _: "an observed variable")
     states = file.whole(places + 1, 0, _MOST, lambda i: f"the state of variable {variables[i]}")
@@ -94,6 +96,16 @@ def read_uai_evidence(path: str | os.PathLike[str]) -> dict[int, int]:
         lambda i: f"variable {variables[i]} is observed in two different states; keep one",
     )
     return dict(zip(variables.tolist(), states.tolist(), strict=True))
+
+
+def _is_list_of_samples(file: Numbers, n: int) -> bool:
+    """Whether what reads as n observations also reads as n samples that each start a line."""
+    values, starts_line, at = file.values, file.starts_line(), 1
+    for _ in range(n):
+        if not (at < values.size and starts_line[at] and 0 <= values[at] < values.size):
+            return False
+        at += 1 + 2 * int(values[at])
+    return n > 1 and at == values.size
 
 
 def _read_scopes(file: Numbers, start: int, n: int) -> tuple[_Scopes, int]:
@@ -140,15 +152,23 @@ def _find_tables(file: Numbers, start: int, sizes: Integers, scopes: _Scopes) ->
     last = np.searchsorted(edges, values.size, side="right") - 1
     file.require_length(edges[-1], f"the table of factor {last}")
     file.require_end(edges[-1], "the last table", "remove them, or correct the number of factors")
-    is_sound = (values[start:] >= 0) & (values[start:] < np.inf)
-    if not is_sound.all():
-        place = start + int(np.argmin(is_sound))
-        raise file.error(
-            place,
-            f"the table of factor {np.searchsorted(heads, place) - 1} holds {values[place]}, but "
-            f"entries must be finite and from 0 up; if they are logarithms, exponentiate them",
-        )
     return heads
+
+
+def _read_logs(file: Numbers, start: int, heads: Integers) -> Floats:
+    """The logarithm of each entry, at its place in the file."""
+    if file.suffix == ".lg":
+        logs, rule = file.values, "logarithms must be finite or -inf; correct it"
+    else:
+        logs = file.logs()
+        rule = "entries must be finite and from 0 up; if they are logarithms, name the file .LG"
+    if not (is_sound := logs[start:] < np.inf).all():
+        place = start + int(np.argmin(is_sound))
+        factor = np.searchsorted(heads, place) - 1
+        raise file.error(
+            place, f"the table of factor {factor} holds {file.values[place]}, but {rule}"
+        )
+    return logs
 
 
 def _require_few_idle_states(file: Numbers, sizes: Integers, scopes: _Scopes) -> None:
@@ -182,19 +202,29 @@ def _by_shape(values: Floats, heads: Integers, sizes: Integers, scopes: _Scopes)
 def _refuse_transposed(file: Numbers, heads: Integers, groups: list[_Group]) -> None:
     """Refuse a network whose tables sum to 1 only if the child changes slowest.
 
-    Some programs write them so. Other sums pass, since benchmarks fold evidence into their tables.
+    Some programs write them so, and round them: the sums are then nearer 1 that way than in the
+    format's. Other sums pass, since benchmarks fold evidence into their tables.
     """
-    wrong = []
-    for factors, _, entries in (group for group in groups if group.scopes.size):
-        m, n_states = len(entries), entries.shape[-1]
-        if (abs(entries.reshape(m, n_states, -1).sum(axis=1) - 1) > _SUM_TOLERANCE).any():
+    wrong, lead = list[int](), 0.0
+    for factors, _, logs in (group for group in groups if group.scopes.size):
+        entries, m, n_states = np.exp(logs), len(logs), logs.shape[-1]
+        transposed = abs(entries.reshape(m, n_states, -1).sum(axis=1) - 1).max(axis=1)
+        if (transposed > _SUM_TOLERANCE + n_states * _rounding_of(entries)).any():
             return
-        errors = abs(entries.sum(axis=-1) - 1).reshape(m, -1)
-        wrong += factors[errors.max(axis=1) > _SUM_TOLERANCE][:1].tolist()
-    if wrong:
+        gaps = abs(entries.sum(axis=-1) - 1).reshape(m, -1).max(axis=1) - transposed
+        wrong, lead = wrong + factors[gaps > 1e-9][:1].tolist(), lead + gaps.sum()
+    if wrong and lead > 1e-9:
         raise file.error(
             int(heads[min(wrong)]),
             f"the table of factor {min(wrong)} sums to 1 only if its child changes slowest, but in "
             f"this format it changes fastest; if pgmpy wrote the file, use from_pgmpy, and to read "
             f"the tables as they stand, change BAYES to MARKOV",
         )
+
+
+def _rounding_of(entries: Floats) -> float:
+    """The most that rounding to the decimals that they show can have moved each."""
+    for decimals in range(1, 8):
+        if np.allclose(entries, entries.round(decimals), rtol=0, atol=1e-12):
+            return 0.5 / 10.0**decimals
+    return 0.0

@@ -1,6 +1,5 @@
 """The messages of one row of a query, over some parts of the graph."""
 
-import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from ..._checks import InfeasibleError
 from ..._distribution import Cardinality
 from ..._kernels.numerics.arrays import Flags, Floats, Integers
+from ..._runtime.lazy import lazy
 from ..._runtime.memory import require_memory
 from ..._runtime.threads import run_blocks
 from .._model.arrays import FREE, NO_SLOTS, Messages, running_starts
@@ -199,11 +199,11 @@ class Propagation:
             return [order] if order.size else []
         return np.array_split(order, min(order.size, -(-work // _LINKS_PER_CALL)))
 
-    @functools.cached_property
+    @lazy
     def _weights(self) -> Floats:
         return self.row.factors.values[BOTH_ON : ENTRIES * self.layout.n_edges : ENTRIES].copy()
 
-    @functools.cached_property
+    @lazy
     def _is_own(self) -> Flags:
         is_own = np.zeros(self.row.factors.offsets.size, np.bool_)
         is_own[self.share.factors] = True

@@ -15,7 +15,7 @@ from ..._kernels.numerics.arrays import Floats, Integers
 from ..._kernels.numerics.extended import ONE, ZERO
 from ..._runtime.compiler import allocating, allocating_routine, inline, kernel
 from ..._runtime.simd import WIDTH
-from .._model.arrays import Factors, Messages, States, longest_step, scope_of, step_of, value_at
+from .._model.arrays import Factors, Messages, States, longest_step, scope_of, step_at, value_at
 from .links import Sweep
 from .semiring import from_log, log_quotient
 from .vectors import Vectors, absorb_vectors, gather_vectors, log_total, weights_of_counting
@@ -69,8 +69,14 @@ def _list_terms(
         for value in range(own.size if target < 0 else 2):
             weight = own[value] if target < 0 else either[value]
             if weight > -math.inf:
-                terms[n, 0] = value * states.strides[link]
-                terms[n, 1], terms[n, 2] = from_log(weight, maximise)
+                step = step_at(states, link, value) if target < 0 else value * states.strides[link]
+                place = n
+                while place > sums[j, 0] and terms[place - 1, 0] > step:  # steps must ascend
+                    for column in range(3):
+                        terms[place, column] = terms[place - 1, column]
+                    place -= 1
+                terms[place, 0] = step
+                terms[place, 1], terms[place, 2] = from_log(weight, maximise)
                 n += 1
         sums[j + 1, 0], sums[j + 1, 1] = n, sums[j, 1] + longest_step(states, link, v)
         at += own.size
@@ -105,7 +111,7 @@ def _messages(
             starts[level], widths[level] = at, width
         link = factors.starts[a] + j
         for state in range(states.sizes[scope[j]]):
-            step = step_of(states.strides[link], states.targets[link], state)
+            step = step_at(states, link, state)
             at = starts[0] + step
             weight = (cells[0, at], cells[1, at]) if step < widths[0] else ZERO
             buffers[1, out], out = log_quotient(weight, ONE, maximise), out + 1

@@ -12,7 +12,9 @@ from ..._runtime.compiler import inline, macro
 
 FREE = -1  # in place of a variable's state
 NO_SLOTS = -1  # for a binary variable
-ANY_STATE = -1  # in place of a link's target
+# In place of a link's target: a state's level is its index; or, from OWN_LEVELS down, the levels of
+# the states are listed in `States.levels`, from that far below on.
+ANY_STATE, OWN_LEVELS = -1, -2
 
 
 class Factors(NamedTuple):
@@ -35,7 +37,8 @@ class States(NamedTuple):
     sizes: Integers  # how many states each variable has
     slots: Integers  # where a categorical variable's logits start, or NO_SLOTS
     strides: Integers  # for each link: a table's stride, or a count's weight
-    targets: Integers  # for each link: the state that is counted, or ANY_STATE
+    targets: Integers  # for each link: the state that is counted, or ANY_STATE or less
+    levels: Integers  # of the states whose values are not evenly spaced
     totals: Integers  # for each count factor, its last entry
 
 
@@ -76,15 +79,34 @@ def running_starts(sizes: Integers | Flags) -> Integers:
 
 
 @inline
-def step_of(stride: int, target: int, state: int) -> int:
+def step_of(levels: Integers, stride: int, target: int, state: int) -> int:
     """How far a variable's state moves a factor's entry."""
+    if target <= OWN_LEVELS:
+        return stride * int(levels[OWN_LEVELS - target + state])
     return stride * (state if target == ANY_STATE else int(state == target))
+
+
+@inline
+def step_at(states: States, link: int, state: int) -> int:
+    """The same at a link."""
+    return step_of(states.levels, states.strides[link], states.targets[link], state)
+
+
+def steps_of(levels: Integers, strides: Integers, targets: Integers, states: Integers) -> Integers:
+    """The same for arrays."""
+    found = np.where(targets < 0, states, states == targets).astype(np.int64)
+    is_listed = targets <= OWN_LEVELS
+    found[is_listed] = levels[OWN_LEVELS - targets[is_listed] + states[is_listed]]
+    return strides * found
 
 
 @inline
 def longest_step(states: States, link: int, v: int) -> int:
     """The furthest that the variable at a link can move its factor's entry."""
-    return int(states.strides[link]) * (states.sizes[v] - 1 if states.targets[link] < 0 else 1)
+    target, top = states.targets[link], 0
+    for state in range(states.sizes[v] if target <= OWN_LEVELS else 0):
+        top = max(top, step_of(states.levels, 1, target, state))
+    return int(states.strides[link]) * max(top, states.sizes[v] - 1 if target < 0 else 1)
 
 
 @inline
@@ -112,9 +134,7 @@ def entry_of(factors: Factors, states: States, a: int, values: Integers) -> int:
     entry = 0
     for link in range(factors.starts[a], factors.starts[a + 1]):
         if values[factors.members[link]] != FREE:
-            entry += step_of(
-                states.strides[link], states.targets[link], values[factors.members[link]]
-            )
+            entry += step_at(states, link, values[factors.members[link]])
     return entry
 
 

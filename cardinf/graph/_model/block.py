@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 
 from ..._checks import Shape, as_real_array, first_index, frozen_copy
 from ..._kernels.numerics.arrays import Floats, Integers
+from .alignment import Axis, aligned
 from .arrays import Parameters
 from .beliefs import Beliefs
+from .variables import Variables
 
 Kind: TypeAlias = Literal["unary", "categorical", "edges", "table", "tables", "cardinality"]
 
@@ -59,6 +61,14 @@ class Block(ABC):
         return 0
 
     @abstractmethod
+    def axes(self, names: Variables) -> list[Axis]:
+        """What the axes of the parameters run over."""
+
+    def aligned(self, value: Any, names: Variables, cases: Axis) -> Any:
+        """New parameters in the block's order. A batch of them follows the cases."""
+        return aligned(value, "a parameter", lambda: [cases, *self.axes(names)])
+
+    @abstractmethod
     def check(self, value: Any) -> tuple[Any, Shape]:
         """Check new parameters. Return them, and their batch shape."""
 
@@ -95,12 +105,6 @@ def spread(
             f"give one value for each, or one for all" + ", after any batch axes" * has_batch
         ) from None
     return frozen_copy(spread, np.float64, name)
-
-
-def require_order(names: object) -> None:
-    """Refuse a set, where values are matched to names by position."""
-    if isinstance(names, set | frozenset):
-        raise ValueError("a set has no order to match the values by; pass a list")
 
 
 def require_below_infinity(values: Floats, name: str, purpose: str) -> None:

@@ -10,30 +10,36 @@ from numpy.typing import ArrayLike
 from ..._checks import Shape, as_real_array, first_index
 from ..._kernels.common.rows import FLAT, describe_all
 from ..._kernels.numerics.arrays import Floats, Integers
-from ..._potentials import Bounds, PotentialLike, batch_shape_of, resolve_potential
+from ..._potentials import Bounds, PotentialLike, UpperBound, batch_shape_of, resolve_potential
 from ..._runtime.memory import require_memory
-from .arrays import ANY_STATE, Parameters
+from .alignment import Axis, aligned
+from .arrays import ANY_STATE, OWN_LEVELS, Parameters
 from .beliefs import Beliefs
-from .block import Block, Place, require_order, spread
-from .variables import UNKNOWN, Variables
+from .block import Block, Place, spread
+from .domain import MOST_VALUE, UNKNOWN
+from .names import require_order
+from .variables import Variables, axes_over
 
-MOST_TOTAL = 2**31 - 1  # in units of the weights' common factor
-_MOST_WEIGHT = 2**53  # a float holds every whole number up to here
+MOST_TOTAL = 2**31 - 1  # in units
 
 
 @dataclass(slots=True, eq=False)
 class Count(Block):
     """One count factor. `parameters` is its potential: `Bounds`, a table or None.
 
-    The flat arrays see the weights divided by `unit`, their common factor, and so only the totals
-    that are its multiples. They do not see variables of weight 0.
+    The totals that can occur are `least` plus a multiple of `unit`, and the flat arrays see only
+    that multiple. They do not see variables that cannot move it.
     """
 
     largest: int  # total
+    least: int = 0
+    unit: int = 1
     weights: Integers | None = None
     state: Hashable | None = None
-    targets: Integers | None = None  # the index of that state, for each variable
-    unit: int = 1
+    # As in `States`, for each variable or for all. OWN_LEVELS counts from the first of `levels`.
+    strides: Integers | int = 1
+    targets: Integers | int = ANY_STATE
+    levels: tuple[int, ...] = ()
     is_plain: bool = True  # it counts how many binary variables are on
 
     @classmethod
@@ -47,12 +53,21 @@ class Count(Block):
     ) -> Self:
         """Check a count factor."""
         members = variables.scope(names)
-        block = cls("cardinality", members, None, members.size)
-        if weights is not None or state is not None or variables.has_categorical:
-            if weights is not None and np.ndim(weights):
+        block = cls("cardinality", members, None, members.size, state=state)
+        if weights is not None:
+            if np.ndim(weights):
                 require_order(names)
-            block._weigh(variables, weights, state)
-        block.parameters, batch = block.check(potential)
+            weights = aligned(
+                weights,
+                "weights",
+                lambda: axes_over(variables.names_of(members), members.shape, names),
+            )
+            block.weights = _check_weights(weights, members.shape)
+        if weights is not None or state is not None or variables.has_categorical:
+            block._weigh(variables)
+        block.parameters, batch = block.check(
+            aligned(potential, "potential", lambda: block.axes(variables))
+        )
         if batch:
             raise ValueError(
                 f"potential has batch shape {batch}, but a factor has one potential; "
@@ -60,30 +75,47 @@ class Count(Block):
             )
         return block
 
-    def _weigh(self, variables: Variables, weights: ArrayLike | None, state: Hashable) -> None:
-        highest = variables.n_states(self.members).astype(np.int64) - 1
-        self.is_plain = not variables.are_categorical(self.members).any()
-        if state is not None:
-            self.state, self.targets = state, variables.state_called(self.members, state)
-            if (lacking := self.members[self.targets == UNKNOWN]).size:
-                raise ValueError(
-                    f"state must be {variables.describe_states(lacking[0])} for "
-                    f"{variables.name_of(lacking[0])}, not {state!r}; count only the variables "
-                    f"that have it"
-                )
-            highest[:] = 1
-            self.is_plain &= bool(np.all(self.targets == 1))
-        if weights is not None:
-            self.weights = _check_weights(weights, self.members.shape)
-            self.unit = int(np.gcd.reduce(self.weights)) or 1
-            self.is_plain &= bool(self.weights.max(initial=0) <= self.unit)
-        total = highest.sum() if self.weights is None else highest @ (self.weights / self.unit)
-        if total > MOST_TOTAL or int(total) * self.unit > _MOST_WEIGHT:
+    def _weigh(self, variables: Variables) -> None:
+        """Write each variable's value as origin + pitch·level, with levels from 0 to a top."""
+        origins, pitches, tops, targets = np.zeros((4, self.members.size), np.int64)
+        for domain, own in variables.by_domain(self.members):
+            if self.state is not None:
+                if (index := domain.index_of(self.state, prefers_label=True)) == UNKNOWN:
+                    raise ValueError(
+                        f"state must be {domain.describe()} for "
+                        f"{variables.name_of(self.members[own[0]])}, not {self.state!r}; count "
+                        f"only the variables that have it"
+                    )
+                pitches[own], tops[own], targets[own] = 1, 1, index
+                continue
+            values = np.arange(domain.size) if domain.values is None else domain.values
+            pitch = np.gcd.reduce(values - values.min()) or 1
+            levels = (values - values.min()) // pitch
+            origins[own], pitches[own], tops[own] = values.min(), pitch, levels.max()
+            if np.array_equal(levels, np.arange(domain.size)):
+                targets[own] = ANY_STATE
+            elif domain.size == 2:
+                targets[own] = levels.argmax()
+            else:
+                targets[own] = OWN_LEVELS - len(self.levels)
+                self.levels += tuple(levels.tolist())
+        weights = np.ones_like(tops) if self.weights is None else self.weights
+        if (reach := weights @ (abs(origins) + 1.0 * pitches * tops)) > MOST_VALUE:
+            raise ValueError(f"the count can reach {reach:.3g}, past 2**53; use a coarser unit")
+        self.unit = int(np.gcd.reduce(weights * pitches)) or 1
+        strides = weights * pitches // self.unit
+        if (total := int(strides @ tops)) > MOST_TOTAL:
             raise ValueError(
                 f"the count can reach {total * self.unit:.3g} in steps of {self.unit}, but may "
                 f"take up to {MOST_TOTAL:,} steps; round the weights to a coarser unit"
             )
-        self.largest = int(total) * self.unit
+        self.least, self.strides, self.targets = int(weights @ origins), strides, targets
+        self.largest = self.least + total * self.unit
+        self.is_plain = (
+            not variables.are_categorical(self.members).any()
+            and bool(np.all(abs(targets) == 1))
+            and bool(strides.max(initial=0) <= 1)
+        )
 
     @property
     def n_factors(self) -> int:
@@ -91,38 +123,49 @@ class Count(Block):
         return 1
 
     @property
+    def first(self) -> int:
+        """The total that a table or a belief starts with."""
+        return min(0, self.least)
+
+    @property
     def shape(self) -> Shape:
         """An entry for each total."""
-        return (self.largest + 1,)
+        return (self.largest - self.first + 1,)
 
     @property
     def total(self) -> int:
         """The last entry in the flat arrays."""
-        return self.largest // self.unit
+        return (self.largest - self.least) // self.unit
 
     @property
     def scope(self) -> Integers:
         """The variables that count."""
         return self.members if self.weights is None else self.members[self.weights > 0]
 
-    def links(self) -> tuple[Integers | int, Integers | int]:
-        """The stride and the target of each variable in `scope`, or of them all."""
-        counted = slice(None) if self.weights is None else self.weights > 0
-        strides = 1 if self.weights is None else self.weights[counted] // self.unit
-        return strides, ANY_STATE if self.targets is None else self.targets[counted]
+    def links(self, n_levels: int) -> tuple[Integers, Integers]:
+        """The strides and targets for `scope`, if `levels` are stored after so many others."""
+        strides, targets = np.asarray(self.strides), np.asarray(self.targets)
+        targets = np.where(targets <= OWN_LEVELS, targets - n_levels, targets)
+        return strides[strides > 0], targets[strides > 0]
+
+    def axes(self, names: Variables) -> list[Axis]:
+        """The totals."""
+        require_memory(100 * self.shape[0], "the potential", "pass a function of the total")
+        return [Axis("totals", [range(self.first, self.largest + 1)])]
 
     def check(self, value: Any) -> tuple[Bounds | Floats | None, Shape]:
         """Check a new potential."""
-        if self.largest != self.members.size and not (
-            value is None or isinstance(value, Bounds) or callable(value)
-        ):
+        (size,), given = self.shape, value
+        if callable(given):
+            value = (lambda totals: given(totals + self.first)) if self.first else given
+        elif size != self.members.size + 1 and not (value is None or isinstance(value, Bounds)):
             shape = as_real_array(value, "potential").shape
-            if shape and shape[-1] != self.largest + 1:
+            if shape and shape[-1] != size:
                 raise ValueError(
-                    f"potential has length {shape[-1]}, but needs {self.largest + 1} entries, one "
-                    f"for each total from 0 to {self.largest}; or pass a function of the total"
+                    f"potential has length {shape[-1]}, but needs {size} entries, one for each "
+                    f"total from {self.first} to {self.largest}; or pass a function of the total"
                 )
-        potential = resolve_potential(value, self.largest)
+        potential = resolve_potential(value, size - 1)
         return potential, batch_shape_of(potential)
 
     def write(
@@ -132,7 +175,7 @@ class Count(Block):
         total, row = self.total, place.row
         table, bounds = target.values[:, place.start : place.start + total + 1], target.bounds
         if isinstance(value, np.ndarray):
-            rows = value[..., :: self.unit]
+            rows = value[..., self.least - self.first :: self.unit]
             if rows.ndim > 1:
                 rows = np.broadcast_to(rows, (*batch, total + 1))
             table[:] = rows = np.ascontiguousarray(rows).reshape(-1, total + 1)
@@ -141,8 +184,9 @@ class Count(Block):
             return
         if isinstance(self.parameters, np.ndarray):
             table[:] = 0.0
-        low, high = (0, self.largest) if value is None else (value.low, value.high)
-        low, high = -(-low // self.unit), high // self.unit
+        low = self.least if value is None or isinstance(value, UpperBound) else value.low
+        high = self.largest if value is None else value.high
+        low, high = -((self.least - low) // self.unit), (high - self.least) // self.unit
         if isinstance(low, int) and isinstance(high, int):
             bounds[:, row] = max(low, 0), min(high, total), FLAT
         else:
@@ -152,16 +196,16 @@ class Count(Block):
     def belief(self, beliefs: Beliefs, place: Place) -> Floats:
         """The chance of each total."""
         n_rows = len(beliefs.values)
-        require_memory(16 * n_rows * (self.largest + 1), "the belief", "use a coarser unit")
+        require_memory(16 * n_rows * self.shape[0], "the belief", "use a coarser unit")
         entries = beliefs.values[:, None, place.start : place.start + self.total + 1].copy()
-        belief = np.zeros((n_rows, self.largest + 1))
-        belief[:, :: self.unit] = beliefs.add_deferred(np.array([place.factors]), entries)[:, 0]
+        belief, own = np.zeros((n_rows, *self.shape)), np.array([place.factors])
+        belief[:, self.least - self.first :: self.unit] = beliefs.add_deferred(own, entries)[:, 0]
         return belief
 
 
 def _check_weights(value: ArrayLike, shape: Shape) -> Integers:
     weights = spread(value, shape, "weights", "names")
-    is_whole = (weights >= 0) & (weights <= _MOST_WEIGHT) & (weights == np.floor(weights))
+    is_whole = (weights >= 0) & (weights <= MOST_VALUE) & (weights == np.floor(weights))
     if not is_whole.all():
         index = first_index(~is_whole)
         raise ValueError(

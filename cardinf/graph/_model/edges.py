@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 
 from ..._checks import Shape
 from ..._kernels.numerics.arrays import Floats, Integers
+from .alignment import Axis, aligned
 from .arrays import Parameters, running_starts
 from .beliefs import Beliefs
-from .block import Block, Place, require_below_infinity, require_order, spread
+from .block import Block, Place, require_below_infinity, spread
 from .colouring import colour
+from .names import require_order
 from .variables import Variables
 
 ENTRIES, BOTH_ON = 4, 3  # of an edge's table
@@ -40,6 +42,7 @@ class Edges(Block):
                 f"edges join binary variables, but {variables.name_of(members[wrong][0])} is "
                 f"categorical; use add_tables, with an entry for each pair of states"
             )
+        weights = aligned(weights, "weights", lambda: variables.axes_over_rows(members, pairs))
         values = spread(weights, members.shape[:-1], "weights", "pairs")
         if np.ndim(weights):
             require_order(pairs)
@@ -50,6 +53,10 @@ class Edges(Block):
     def n_factors(self) -> int:
         """One for each pair."""
         return self.members.size // 2
+
+    def axes(self, names: Variables) -> list[Axis]:
+        """The pairs."""
+        return names.axes_over_rows(self.members)
 
     def check(self, value: Any) -> tuple[Floats, Shape]:
         """Check new weights."""

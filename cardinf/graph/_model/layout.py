@@ -1,7 +1,6 @@
 """Flattening a graph's blocks into the arrays that kernels take."""
 
 import collections
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..._kernels.numerics.arrays import Flags, Integers
+from ..._runtime.lazy import lazy
 from ..._runtime.memory import require_memory
 from . import edges
 from .arrays import ANY_STATE, FREE, NO_SLOTS, Factors, Parameters, States, running_starts
@@ -18,7 +18,8 @@ from .colouring import colour
 from .counts import Count
 from .edges import Edges
 from .tables import Tables
-from .variables import Binary, Categorical, Unary, Variables
+from .unary import Binary, Categorical, Unary
+from .variables import Variables
 
 _Kind = TypeVar("_Kind", bound=Block)
 _BYTES_PER_LINK = 96  # at the peak of propagation; elimination makes its own estimate
@@ -99,12 +100,12 @@ class Layout:
             )
         return self.blocks[handle]
 
-    @functools.cached_property
+    @lazy
     def unmerged(self) -> "Layout":
         """The layout with an edge of its own for each pair that was given."""
         return Layout(self.names, self.blocks, merges=False)
 
-    @functools.cached_property
+    @lazy
     def slots(self) -> Integers:
         """As in `States`."""
         slots = np.full(self.n_variables, NO_SLOTS, np.int64)
@@ -113,7 +114,7 @@ class Layout:
             slots[block.members.ravel()] = self.places[handle].start + steps
         return slots
 
-    @functools.cached_property
+    @lazy
     def states(self) -> States:
         """How the variables' states pick out the factors' entries."""
         starts, counts = self.factors.starts, self.of_kind(Count)
@@ -123,19 +124,21 @@ class Layout:
         for handle, tables in self.of_kind(Tables).items():
             start = starts[self.places[handle].factors]
             strides[start : start + tables.members.size] = tables.strides()
+        levels: list[int] = []
         for a, count in enumerate(counts.values(), self.factors.first_count):
             if not count.is_plain:
                 links = slice(starts[a], starts[a + 1])
-                strides[links], targets[links] = count.links()
+                strides[links], targets[links] = count.links(len(levels))
+                levels += count.levels
         sizes = self.names.n_states(np.arange(self.n_variables))
-        return States(sizes, self.slots, strides, targets, self.totals)
+        return States(sizes, self.slots, strides, targets, np.array(levels, np.int64), self.totals)
 
-    @functools.cached_property
+    @lazy
     def totals(self) -> Integers:
         """As in `States`."""
         return np.array([count.total for count in self.of_kind(Count).values()], np.int64)
 
-    @functools.cached_property
+    @lazy
     def is_plain(self) -> Flags:
         """Whether each factor has only binary variables and, if it is a count, counts those on."""
         is_plain = np.ones(self.factors.offsets.size, np.bool_)
@@ -145,7 +148,7 @@ class Layout:
             is_plain &= np.diff(categorical[self.factors.starts]) == 0
         return is_plain
 
-    @functools.cached_property
+    @lazy
     def colours(self) -> Integers:
         """Of each factor. Factors of one kind and colour share no variable, unless CROWDED."""
         starts, members, first_count = *self.factors[:2], self.factors.first_count

@@ -30,8 +30,21 @@ def listed(names: Iterable[Hashable]) -> Listed:
         return np.arange(names.start, names.stop, names.step)
     if not hasattr(names, "ndim"):
         return list(names)
+    if has_masked_entries(names):
+        raise ValueError("some names are masked, and stand for no variable; leave them out")
     array = np.asarray(names).reshape(-1)
     return array if array.dtype.kind in "iu" else array.tolist()
+
+
+def require_order(names: object) -> None:
+    """Refuse a set, where values are matched to names by position."""
+    if isinstance(names, set | frozenset):
+        raise ValueError("a set has no order to match the values by; pass a list")
+
+
+def has_masked_entries(value: Any) -> bool:
+    """Whether it is a masked array with something masked. Importing numpy.ma would be slow."""
+    return isinstance(value, np.ndarray) and bool(np.any(getattr(value, "mask", False)))
 
 
 def _require_room(n: int) -> None:
@@ -75,9 +88,13 @@ class Names:
             self._numbers.update(zip(missing, missing, strict=True))
         return self._numbers
 
+    def names_of(self, numbers: Integers) -> list[Hashable]:
+        """The names of some variables."""
+        return list(map(self.as_tuple().__getitem__, numbers.tolist()))
+
     def describe(self, numbers: Integers) -> str:
         """Some names, for a message."""
-        return reprlib.repr([self.as_tuple()[number] for number in numbers[:7]])
+        return reprlib.repr(self.names_of(numbers[:7]))
 
     def name_of(self, number: int) -> str:
         """One name, for a message."""

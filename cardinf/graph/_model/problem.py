@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from ..._checks import Shape, as_real_array, broadcast, first_index
+from ..._checks import Shape, broadcast
 from ..._kernels.numerics import compensated
 from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._runtime.compiler import allocating, kernel
 from ..._runtime.memory import require_memory
+from .alignment import Axis
 from .arrays import (
     FREE,
     NO_SLOTS,
@@ -27,8 +27,9 @@ from .arrays import (
 )
 from .block import Handle
 from .edges import ENTRIES, Edges
+from .evidence import check_evidence
 from .layout import Layout
-from .variables import UNKNOWN, Unary, Variables
+from .unary import Unary
 
 
 class Row(NamedTuple):
@@ -56,8 +57,8 @@ class Problem:
         parameters: Mapping[Handle, Any] | None,
     ) -> None:
         self.layout = layout
-        self._new = new = _check_parameters(layout, parameters)
-        observed, values = _check_evidence(layout.names, evidence)
+        observed, values, cases = check_evidence(layout.names, evidence)
+        self._new = new = _check_parameters(layout, parameters, cases)
         shapes = {f"parameters[{h.kind} {i}]": new[h][1] for i, h in enumerate(new)}
         self.shape = broadcast(**shapes, evidence=values.shape[:-1])
         self.n_rows = math.prod(self.shape)
@@ -99,9 +100,9 @@ class Problem:
                 masks.append(block.lossy_sums(weights, self.shape, layout.places[handle], values))
         return np.concatenate(masks)
 
-    def log_score(self, value: ArrayLike) -> Floats:
+    def log_score(self, states: Integers) -> Floats:
         """The unnormalised log p of states, whose leading axes broadcast with the batch."""
-        layout, states = self.layout, _check_states(self.layout, value)
+        layout = self.layout
         shape = broadcast(states=states.shape[:-1], parameters=self.shape)
         require_memory(24 * math.prod(shape), "the scores")
         pairs = np.stack([_numbers(states.shape[:-1], shape), _numbers(self.shape, shape)], axis=1)
@@ -191,72 +192,13 @@ def _numbers(shape: Shape, whole: Shape) -> Integers:
     return np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), whole).ravel()
 
 
-def _check_states(layout: Layout, value: ArrayLike) -> Integers:
-    array, n = as_real_array(value, "states"), layout.n_variables
-    if array.shape[-1:] != (n,):
-        raise ValueError(
-            f"states has shape {array.shape}, but needs a last axis over the {n} variables; "
-            f"give their values in the order of g.variables"
-        )
-    require_memory(8 * array.size, "states")
-    states = array.astype(np.int32, order="C")
-    if (is_wrong := (states != array) | (states < 0) | (states >= layout.states.sizes)).any():
-        index = first_index(is_wrong)
-        raise ValueError(
-            f"states holds {array[index]} at {index}, but {layout.names.as_tuple()[index[-1]]!r} "
-            f"takes the whole numbers from 0 to {layout.states.sizes[index[-1]] - 1}; give each "
-            f"state as its index"
-        )
-    return states
-
-
 def _check_parameters(
-    layout: Layout, parameters: Mapping[Handle, Any] | None
+    layout: Layout, parameters: Mapping[Handle, Any] | None, cases: Axis
 ) -> dict[Handle, tuple[Any, Shape]]:
     if parameters is not None and not isinstance(parameters, Mapping):
         raise ValueError(
             f"parameters must map handles to values, as in {{edges: weights}}, not be a "
             f"{type(parameters).__name__}"
         )
-    return {h: layout.block_of(h, "").check(value) for h, value in (parameters or {}).items()}
-
-
-def _check_evidence(
-    names: Variables, evidence: Mapping[Any, Any] | None
-) -> tuple[Integers, Integers]:
-    """The observed variables, and their states with any batch axes first."""
-    if evidence is not None and not hasattr(evidence, "items"):
-        raise ValueError(
-            f"evidence must map names to values, as in {{'a': 1}}, not be a "
-            f"{type(evidence).__name__}"
-        )
-    items = [] if evidence is None else list(evidence.items())
-    observed = names.scope([name for name, _ in items])
-    states = names.states_called(observed, (value for _, value in items))
-    arrays = {i: _batch_of(names, observed[i], items[i][1]) for i in np.flatnonzero(states < 0)}
-    if not arrays:
-        return observed, states
-    shape = broadcast(**{f"evidence[{items[i][0]!r}]": a.shape for i, a in arrays.items()})
-    require_memory(4 * math.prod(shape) * observed.size, "the evidence")
-    batch = np.tile(states, (*shape, 1))
-    for i, array in arrays.items():
-        batch[..., i] = array
-    return observed, batch
-
-
-def _batch_of(names: Variables, variable: int, value: Any) -> Integers:
-    """The states in an array of one variable's values."""
-    # A list may mix numbers with text, which a plain array would turn to text.
-    array: NDArray[Any] = np.asarray(value, object if isinstance(value, list) else None)
-    places: Any = slice(None)
-    if array.dtype != object:
-        distinct, places = np.unique(array.ravel(), return_inverse=True)
-    values = (array.ravel() if array.dtype == object else distinct).tolist()
-    states = names.states_called(np.full(len(values), variable), values)
-    if (unknown := np.flatnonzero(states == UNKNOWN)).size:
-        raise ValueError(
-            f"evidence for {names.as_tuple()[variable]!r} must be "
-            f"{names.describe_states(variable)}, not {values[unknown[0]]!r}; "
-            f"leave it out if unknown"
-        )
-    return np.reshape(states[places], array.shape)
+    blocks = [(h, layout.block_of(h, ""), value) for h, value in (parameters or {}).items()]
+    return {h: block.check(block.aligned(value, layout.names, cases)) for h, block, value in blocks}

@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..._checks import Shape, as_real_array, first_index
 from ..._kernels.numerics.arrays import Floats, Integers
+from .alignment import Axis, aligned
 from .arrays import Parameters
 from .beliefs import Beliefs
-from .block import Block, Place, require_below_infinity, require_order, spread
+from .block import Block, Place, require_below_infinity, spread
+from .names import require_order
 from .variables import Variables
 
 MOST_VARIABLES, MOST_ENTRIES = 26, 2**31 - 1
@@ -26,7 +28,9 @@ class Tables(Block):
     def add_one(cls, variables: Variables, names: Iterable[Hashable], log_table: ArrayLike) -> Self:
         """Check a table."""
         require_order(names)
-        members, table = variables.scope(names)[None], _as_table(log_table, "log_table")
+        members = variables.scope(names)[None]
+        table = aligned(log_table, "log_table", lambda: _axes(variables, members))
+        table = _as_table(table, "log_table")
         _require_few(members.size)
         if table.shape != (shape := tuple(variables.n_states(members[0]).tolist())):
             raise ValueError(
@@ -40,15 +44,14 @@ class Tables(Block):
         cls, variables: Variables, scopes: Iterable[Iterable[Hashable]], log_tables: ArrayLike
     ) -> Self:
         """Check many tables."""
-        members, tables = (
-            variables.scopes(scopes, "scopes", None),
-            _as_table(log_tables, "log_tables"),
-        )
+        members = variables.scopes(scopes, "scopes", None)
         if members.ndim != 2:
             raise ValueError(
                 f"scopes has shape {members.shape}, but needs a row for each factor; "
                 f"pass scopes.reshape(-1, {members.shape[-1]})"
             )
+        tables = aligned(log_tables, "log_tables", lambda: _axes(variables, members, scopes))
+        tables = _as_table(tables, "log_tables")
         if members.shape == (0, 0):  # an empty list does not say how long its rows would be
             members = members.reshape(0, tables.ndim - (tables.shape[:1] == (0,)))
         m, k = members.shape
@@ -98,6 +101,10 @@ class Tables(Block):
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         return np.tile(np.array(strides, np.int32), len(self.members))
 
+    def axes(self, names: Variables) -> list[Axis]:
+        """The factors if each has a table, and then the states of each variable."""
+        return _axes(names, self.members)[self.is_shared :]
+
     def check(self, value: Any) -> tuple[Floats, Shape]:
         """Check new tables."""
         array, shape = _as_table(value, "log_table"), self.table_shape
@@ -124,6 +131,20 @@ class Tables(Block):
         )
         factors = place.factors + np.arange(len(self.members))
         return beliefs.add_deferred(factors, entries.reshape(shape))
+
+
+def _axes(variables: Variables, members: Integers, scopes: Any = None) -> list[Axis]:
+    axes = variables.axes_over_rows(members, scopes)
+    for column in members.T if members.size else ():
+        keys, *others = (domain.keys() for domain, _ in variables.by_domain(column))
+        if any(other != keys for other in others):
+            raise ValueError(
+                f"a labelled table cannot serve {variables.describe(column)}, whose states have "
+                f"different labels; call add_tables for each kind, or pass .to_numpy()"
+            )
+        titled = variables.names_of(column) if column.size == 1 else []
+        axes.append(Axis("states", keys, *titled))
+    return axes
 
 
 def _require_few(n_variables: int) -> None:

@@ -1,71 +1,77 @@
-"""Binary and categorical variables."""
+"""The variables of a graph: their names, and the values of their states."""
 
-import numbers
-import reprlib
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..._checks import Shape, as_real_array, first_index
-from ..._kernels.numerics.arrays import Flags, Floats, Integers
-from .arrays import Parameters
-from .beliefs import Beliefs
-from .block import Block, Place, require_below_infinity, require_order, spread
-from .names import Listed, Names, listed
+from ..._kernels.numerics.arrays import Flags, Integers
+from ..._runtime.memory import require_memory
+from .alignment import Axis, aligned, indexes_of
+from .domain import Domain
+from .names import Listed, Names
 
-Labels: TypeAlias = dict[Hashable, int]
-
-_BINARY = 0  # the domain of binary variables
-UNKNOWN = -1
+_BINARY = 0  # the number of the domain of binary variables
 
 
 class Variables(Names):
-    """The names, each with its *domain*: how many states it has, and any labels for them."""
+    """The names, each with its domain."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._domains: dict[int | tuple[Hashable, ...] | None, int] = {None: _BINARY}
-        self._labels: list[Labels | None] = [None]
+        self._domains = [Domain(2)]
+        self._numbers_of_domains: dict[int | tuple[Hashable, ...], int] = {}
         self._sizes = np.array([2], np.int32)
         self._domain_of = np.zeros(0, np.int32)  # as far as the last categorical variable, or more
 
     def copy(self) -> Self:
         """The same variables, to be added to separately."""
         other = super().copy()
-        other._domains, other._labels = dict(self._domains), list(self._labels)
-        other._domain_of = self._domain_of.copy()
+        other._domains, other._domain_of = list(self._domains), self._domain_of.copy()
+        other._numbers_of_domains = dict(self._numbers_of_domains)
         return other
 
     @property
     def has_categorical(self) -> bool:
         """Whether any were added by `add_categorical`."""
-        return len(self._labels) > 1
+        return len(self._domains) > 1
 
     @property
     def most_states(self) -> int:
         """That any variable has, and at least 2."""
         return int(self._sizes.max())
 
-    def extend_categorical(self, names: Listed, n_states: int, labels: Labels | None) -> None:
+    def extend_categorical(self, names: Listed, domain: Domain) -> None:
         """Add variables that share a domain."""
-        start = self.size
+        start, known = self.size, self._numbers_of_domains
         self.extend(names)
-        key = n_states if labels is None else tuple(labels)
-        if len(names) and key not in self._domains:
-            self._domains[key] = len(self._labels)
-            self._labels.append(labels)
-            self._sizes = np.append(self._sizes, np.int32(n_states))
+        key = domain.size if domain.labels is None else tuple(domain.labels)
+        if len(names) and key not in known:
+            known[key] = len(self._domains)
+            self._domains.append(domain)
+            self._sizes = np.append(self._sizes, np.int32(domain.size))
         if self._domain_of.size <= self.size:
             self._domain_of = np.pad(self._domain_of, (0, 2 * self.size - self._domain_of.size + 1))
-        self._domain_of[start : self.size] = self._domains.get(key, _BINARY)
+        self._domain_of[start : self.size] = known.get(key, _BINARY)
 
     def _domains_of(self, variables: Integers) -> Integers:
         if not self.has_categorical:
             return np.zeros(variables.shape, np.int32)
         return self._domain_of.take(variables, mode="clip")  # the last entry is always binary
+
+    def domain_of(self, variable: int) -> Domain:
+        """Of one variable."""
+        return self._domains[int(self._domains_of(np.array(variable)))]
+
+    def by_domain(self, variables: Integers) -> Iterator[tuple[Domain, Integers]]:
+        """Each domain of these variables, with the places of those that have it."""
+        numbers = self._domains_of(variables)
+        order = numbers.argsort(kind="stable")
+        for places in np.split(order, 1 + np.flatnonzero(np.diff(numbers[order]))):
+            if places.size:
+                yield self._domains[numbers[places[0]]], places
 
     def n_states(self, variables: Integers) -> Integers:
         """How many states each has."""
@@ -76,139 +82,71 @@ class Variables(Names):
         return np.asarray(self._domains_of(variables) != _BINARY)
 
     def states_called(self, variables: Integers, values: Iterable[Any]) -> Integers:
-        """The index of a state for each variable, from its label if it has any; else UNKNOWN."""
-        domains = self._domains_of(variables).tolist()
-        return np.fromiter(map(self._index, domains, values), np.int32, len(domains))
+        """The index of a state for each variable, from its value or label; else UNKNOWN."""
+        domains = map(self._domains.__getitem__, self._domains_of(variables).tolist())
+        return np.fromiter(map(Domain.index_of, domains, values), np.int32, len(variables))
 
-    def state_called(self, variables: Integers, value: Any) -> Integers:
-        """The same, for one value."""
-        domains, places = np.unique(self._domains_of(variables), return_inverse=True)
-        return np.array([self._index(domain, value) for domain in domains], np.int32)[places]
-
-    def label_of(self, variable: int, state: int) -> Hashable:
-        """What users call a state."""
-        labels = self._labels[int(self._domains_of(np.array(variable)))]
-        return int(state) if labels is None else list(labels)[state]
-
-    def describe_states(self, variable: int) -> str:
-        """What a variable's value must be, for a message."""
-        domain = int(self._domains_of(np.array([variable]))[0])
-        if (labels := self._labels[domain]) is not None:
-            return f"one of {reprlib.repr(list(labels))}"
-        last = self._sizes[domain] - 1
-        return "0 or 1" if last == 1 else f"a whole number from 0 to {last}"
-
-    def _index(self, domain: int, value: Any) -> int:
-        if (labels := self._labels[domain]) is not None:
-            try:
-                return labels.get(value, UNKNOWN)
-            except TypeError:  # unhashable
-                return UNKNOWN
-        if not isinstance(value, int | numbers.Real | np.bool_):
-            return UNKNOWN
-        number: Any = value
-        return int(number) if 0 <= number < self._sizes[domain] and number % 1 == 0 else UNKNOWN
-
-
-@dataclass(slots=True, eq=False)
-class Unary(Block):
-    """Variables of either kind. Their logits lie together."""
-
-    def write(self, value: Floats, batch: Shape, place: Place, target: Parameters) -> None:
-        """Put the logits in their place."""
-        if size := self.parameters.size:
-            target.logits[:, place.start : place.start + size] = self.as_rows(value, batch)
-
-    def belief(self, beliefs: Beliefs, place: Place) -> Floats:
-        """The marginals."""
-        return beliefs.logits[:, place.start : place.start + self.parameters.size].copy()
-
-
-@dataclass(slots=True, eq=False)
-class Binary(Unary):
-    """Binary variables, with a logit each."""
-
-    @classmethod
-    def add(cls, variables: Variables, names: Iterable[Hashable], logits: ArrayLike) -> Self:
-        """Check new variables, and add their names."""
-        flat = listed(names)
-        values = _without_nan(spread(logits, _shape_of(names, flat), "logits", "names"))
-        if np.ndim(logits):
-            require_order(names)
-        start = variables.size
-        variables.extend(flat)
-        members = np.arange(start, variables.size, dtype=np.int32).reshape(values.shape)
-        return cls("unary", members, values)
-
-    def check(self, value: Any) -> tuple[Floats, Shape]:
-        """Check new logits."""
-        logits = _without_nan(spread(value, self.shape, "logits", "names", has_batch=True))
-        return logits, self.batch_of(logits)
-
-
-@dataclass(slots=True, eq=False)
-class Categorical(Unary):
-    """Variables with the same states, and a logit for each state."""
-
-    labels: tuple[Hashable, ...] | None
-
-    @classmethod
-    def add(
-        cls,
-        variables: Variables,
-        names: Iterable[Hashable],
-        logits: ArrayLike,
-        states: Iterable[Hashable] | None,
-    ) -> Self:
-        """Check new variables, and add their names."""
-        flat, array = listed(names), as_real_array(logits, "logits")
-        if array.ndim == 0 or array.shape[-1] == 0:
+    def require_dtype_holds_values(self, dtype: np.dtype[Any]) -> None:
+        """Refuse a dtype that would change the value of any state."""
+        numbered = [domain.values for domain in self._domains if domain.values is not None]
+        values = np.concatenate([np.arange(self.most_states), *numbered])
+        if not np.array_equal(values.astype(dtype), values):
             raise ValueError(
-                f"logits has shape {array.shape}, but needs a last axis over the states; "
-                f"for S states that are equally likely, pass np.zeros(S)"
+                f"dtype {dtype} cannot hold the states from {values.min()} to {values.max()}; "
+                f"pass dtype=int"
             )
-        if array.ndim > 1:
-            require_order(names)
-        n_states, shape = array.shape[-1], _shape_of(names, flat)
-        values = spread(array, (*shape, n_states), "logits", "names and states")
-        require_below_infinity(values, "logits", "forbid a state")
-        labels, start = None if states is None else _labels_of(states, n_states), variables.size
-        variables.extend_categorical(flat, n_states, labels)
-        members = np.arange(start, variables.size, dtype=np.int32).reshape(shape)
-        return cls("categorical", members, values, None if labels is None else tuple(labels))
 
-    def check(self, value: Any) -> tuple[Floats, Shape]:
-        """Check new logits."""
-        logits = spread(value, self.shape, "logits", "names and states", has_batch=True)
-        require_below_infinity(logits, "logits", "forbid a state")
-        return logits, self.batch_of(logits)
+    def values_of(self, states: Integers, dtype: np.dtype[Any]) -> NDArray[Any]:
+        """A new array of the values of states, whose last axis is over the variables."""
+        out = states.astype(dtype, order="C")
+        for values, own in self._numbered(states.shape[-1]):
+            out[..., own] = values.astype(dtype)[states[..., own]]
+        return out
+
+    def states_of(self, values: ArrayLike) -> Integers:
+        """The inverse of `values_of`, for what a user passes as states."""
+        axes = lambda: [Axis("variables", [self.as_tuple()])]  # noqa: E731
+        array = as_real_array(aligned(values, "states", axes), "states")
+        if array.shape[-1:] != (self.size,):
+            raise ValueError(
+                f"states has shape {array.shape}, but needs a last axis over the {self.size} "
+                f"variables; give their values in the order of g.variables"
+            )
+        require_memory(24 * array.size, "states")
+        states, sizes = array.astype(np.int32, order="C"), self.n_states(np.arange(self.size))
+        is_wrong = (states != array) | (states < 0) | (states >= sizes)
+        for known, own in self._numbered(self.size):
+            order, given = known.argsort(), array[..., own]
+            states[..., own] = found = order.take(known[order].searchsorted(given), mode="clip")
+            is_wrong[..., own] = known[found] != given
+        if is_wrong.any():
+            index = first_index(is_wrong)
+            raise ValueError(
+                f"states holds {array[index]} at {index}, but the value of "
+                f"{self.name_of(index[-1])} is {self.domain_of(index[-1]).describe_values()}; "
+                f"give states as mode and sample return them"
+            )
+        return states
+
+    def axes_over_rows(self, members: Integers, given: Any = None) -> list[Axis]:
+        """The axes of an array with an entry for each factor. `given` is the caller's scopes."""
+        if members.ndim != 2:
+            return []
+        rows = [tuple(self.names_of(row)) for row in members]
+        scopes = [row[0] if len(row) == 1 else row for row in rows]
+        return [Axis("factors", [*map(list, indexes_of(given)[:1]), scopes])]
+
+    def _numbered(self, n: int) -> list[tuple[Integers, Integers]]:
+        """The values that are not indices, each with those of n variables that have them."""
+        if all(domain.values is None for domain in self._domains):
+            return []
+        groups = self.by_domain(np.arange(n))
+        return [(domain.values, own) for domain, own in groups if domain.values is not None]
 
 
-def _shape_of(names: Iterable[Hashable], flat: Listed) -> Shape:
-    return tuple(getattr(names, "shape", (len(flat),)))
-
-
-def _without_nan(logits: Floats) -> Floats:
-    if np.isnan(logits).any():
-        raise ValueError(
-            f"logits contain NaN, first at {first_index(np.isnan(logits))}; "
-            f"to fix a variable off, use -inf"
-        )
-    return logits
-
-
-def _labels_of(states: Iterable[Hashable], n_states: int) -> Labels:
-    require_order(states)
-    if isinstance(states, str | bytes) or not isinstance(states, Iterable):
-        raise ValueError(f"states must be a list with a label for each state, not {states!r}")
-    given = states.tolist() if isinstance(states, np.ndarray) else list(states)
-    try:
-        labels = {label: index for index, label in enumerate(given)}
-    except TypeError as error:
-        raise ValueError(f"states must be hashable ({error}); use tuples") from None
-    if not len(labels) == len(given) == n_states:
-        raise ValueError(
-            f"states is {reprlib.repr(given)}, but the last axis of logits needs {n_states} "
-            f"different labels; give one for each state"
-        )
-    return labels
+def axes_over(names: Listed, shape: Shape, given: Any = None) -> list[Axis]:
+    """The axes of an array with an entry for each name. `given` is the names as they came."""
+    keys = [[list(index)] for index in indexes_of(given)] or [[] for _ in shape]
+    if len(shape) == 1:
+        keys[0].append(names.tolist() if isinstance(names, np.ndarray) else list(names))
+    return [Axis("variables", each) for each in keys]

@@ -130,8 +130,8 @@ def test_it_is_exact_unless_asked():
     g.add_edges(np.transpose(np.triu_indices(80, 1)), 0.001)
     with pytest.raises(IntractableError):
         log_partition(g, {units: torch.zeros(80)})
-    bethe = log_partition(g, {units: torch.zeros(80)}, method="auto")
-    assert_close(bethe, torch.tensor(g.infer().log_partition))
+    bethe = log_partition(g, {units: torch.zeros(80)}, method="approximate")
+    assert_close(bethe, torch.tensor(g.infer(method="approximate").log_partition))
 
 
 @pytest.mark.parametrize(

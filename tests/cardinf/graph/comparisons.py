@@ -15,7 +15,7 @@ _MASKED = -1e8  # a best score below this pays a mask
 
 
 @contextlib.contextmanager
-def right_or_refused(may_refuse=True):
+def right_or_refused(may_refuse):
     """Huge terms may be refused, but never with a false proof that no state is allowed."""
     try:
         yield

@@ -42,15 +42,6 @@ def test_evidence_takes_labels_and_states_come_as_indices(g):
     np.testing.assert_array_equal(g.mode({"tue": SKIES})[:, 3], [0, 1, 2])
 
 
-def test_labels_that_are_numbers_replace_the_indices():
-    g = FactorGraph()
-    g.add_categorical(range(6), [0.0, 1, 2], states=[2, 0, 1])
-    g.add_cardinality(range(6), ci.at_least(6), state=0)
-    np.testing.assert_array_equal(g.mode(), [1] * 6)
-    with pytest.raises(ci.InfeasibleError):
-        g.infer({0: 1})
-
-
 def test_a_label_may_have_another_index_in_each_variable():
     g = FactorGraph()
     g.add_categorical(range(3), np.zeros(3), states=SKIES)
@@ -110,7 +101,7 @@ DAYS, SQUARE = [("mon", "tue")], np.zeros((3, 3))
         ("add_categorical", (["new"], [0, np.nan]), {}, "NaN"),
         ("add_categorical", (["new"], [0, np.inf]), {}, r"\+inf"),
         ("add_categorical", (["new"], [0, 0]), {"states": SKIES}, "2 different labels"),
-        ("add_categorical", (["new"], [0, 0]), {"states": ["x", "x"]}, "2 different labels"),
+        ("add_categorical", (["new"], [0, 0]), {"states": ["x", "x"]}, "different labels"),
         ("add_categorical", (["new"], [0, 0]), {"states": "xy"}, "list with a label"),
         ("add_categorical", (["new"], [0, 0]), {"states": {"x", "y"}}, "no order"),
         ("add_categorical", (["new"], [0, 0]), {"states": [[0], [1]]}, "hashable"),
@@ -135,18 +126,18 @@ DAYS, SQUARE = [("mon", "tue")], np.zeros((3, 3))
         ("add_cardinality", (["a", "b"], [0, 0, 0]), {"weights": [1, 2]}, "needs 4 entries"),
         ("add_cardinality", (["mon", "tue"], [0, 0, 0]), {}, "needs 5 entries"),
         ("add_cardinality", (["mon", "tue"], None), {"state": "snow"}, "one of .*'rain'"),
-        ("add_cardinality", (["mon", "tue"], None), {"state": 2}, "one of .*'rain'"),
+        ("add_cardinality", (["mon", "tue"], None), {"state": 3}, "one of .*'rain'"),
         ("add_cardinality", (["die", "a"], None), {"state": 2}, "0 or 1 for .*'a'"),
-        ("infer", ({"mon": 0},), {}, "'mon' must be one of"),
+        ("infer", ({"mon": 3},), {}, "'mon' must be one of"),
         ("infer", ({"mon": ["sun", "snow"]},), {}, "not 'snow'"),
         ("infer", ({"die": 6},), {}, "from 0 to 5"),
         ("infer", ({"die": np.array([1, -1])},), {}, "from 0 to 5"),
         ("infer", ({"die": np.nan},), {}, "leave it out"),
         ("sample", (), {"dtype": bool}, "cannot hold"),
         ("log_score", ([0, 0, 0, 0],), {}, "over the 5 variables"),
-        ("log_score", ([0, 0, 3, 0, 0],), {}, "'mon' takes .* 0 to 2"),
-        ("log_score", ([0, 0.5, 0, 0, 0],), {}, "'b' takes"),
-        ("log_score", ([0, np.nan, 0, 0, 0],), {}, "'b' takes"),
+        ("log_score", ([0, 0, 3, 0, 0],), {}, "'mon' is .* 0 to 2"),
+        ("log_score", ([0, 0.5, 0, 0, 0],), {}, "'b' is 0 or 1"),
+        ("log_score", ([0, np.nan, 0, 0, 0],), {}, "'b' is 0 or 1"),
         ("log_score", ([0, 0, "sun", "sun", 0],), {}, "states"),
     ],
 )

@@ -58,7 +58,7 @@ def test_results_follow_the_order_of_the_variables(g):
 def test_shapes_and_dtypes_of_states(g):
     shapes = [g.sample(shape, rng=0).shape for shape in ((), 0, 5, (2, 4))]
     assert shapes == [(3,), (0, 3), (5, 3), (2, 4, 3)]
-    assert (g.mode().dtype, g.sample(dtype=bool).dtype) == (np.float64, np.bool_)
+    assert (g.mode().dtype, g.sample(dtype=bool).dtype) == (np.int64, np.bool_)
 
 
 def test_an_empty_graph():

@@ -7,7 +7,7 @@ from scipy.special import expit
 import cardinf as ci
 from cardinf.graph import FactorGraph
 from tests.cardinf.graph.approximate.loops import Mixed, approximating, random_mixed
-from tests.cardinf.graph.comparisons import assert_solved, right_or_refused
+from tests.cardinf.graph.comparisons import assert_solved
 from tests.cardinf.graph.recipes import Call, Recipe
 from tests.checks import assert_follows, assert_probabilities
 
@@ -129,7 +129,7 @@ def test_a_pair_that_is_masked_twice_beats_three_masks():
     np.testing.assert_array_equal(g.mode(), [1, 1, 0])
 
 
-@pytest.mark.parametrize("mask", [-1e12, -1e30, LOWEST])
+@pytest.mark.parametrize("mask", [-1e3, -1e5, -1e12, -1e30, LOWEST])
 @pytest.mark.parametrize("weight", [-0.3, 0.3])
 def test_a_weight_still_counts_on_a_masked_pair(mask, weight):
     """Unit 0 and one other are on, so each state pays one mask, and the weight decides."""
@@ -139,8 +139,11 @@ def test_a_weight_still_counts_on_a_masked_pair(mask, weight):
     masks = g.add_edges([(0, 1), (0, 2)], mask)
     g.add_edges([(1, 0)], weight)
     np.testing.assert_array_equal(g.mode({0: 1}), [1, weight > 0, weight < 0])
-    with right_or_refused():
+    if mask > -1e9:
         assert_probabilities(g.infer({0: 1}).belief(masks), expit([weight, -weight]))
+    else:
+        with pytest.raises(ValueError, match="round the others away"):
+            g.infer({0: 1})
     assert g.infer().marginals[0] == 0
 
 

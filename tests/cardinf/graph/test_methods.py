@@ -1,6 +1,7 @@
 """Choosing between exact and approximate inference."""
 
 import itertools
+import os
 import tracemalloc
 
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 
 import cardinf as ci
 from cardinf.graph import FactorGraph, IntractableError
+from cardinf.graph._exact.forest import solver as forest
 from tests.cardinf.graph.models import Model, assignment, grid
 from tests.checks import assert_probabilities
+from tests.processes import python
 
 
 def clique(n):
@@ -37,12 +40,14 @@ WIDE = {
 def test_a_wide_graph_is_refused_before_anything_is_allocated(name):
     g = WIDE[name]().graph()
     assert not g.is_exact()
-    assert not g.infer().exact
+    assert not g.infer(method="approximate").exact
     tracemalloc.start()
     try:
         for query in g.infer, g.mode, g.sample:
             with pytest.raises(IntractableError, match=r"\d.*approximation") as caught:
                 query(method="exact")
+            with pytest.raises(IntractableError, match=r'method="exact".*method="approximate"'):
+                query()
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()
@@ -59,14 +64,73 @@ def test_evidence_can_make_a_wide_graph_exact():
     assert_probabilities(r.marginals_array[:8], small.joint().marginals)
 
 
-def test_a_thin_part_stays_exact_beside_a_wide_one():
+def test_a_wide_part_beside_a_thin_one_is_named():
     thin = grid(np.random.default_rng(0).normal(-4, 1, (3, 3)), 3.0, ci.between(3, 6))
     g = thin.graph()
-    g.add_variables(range(9, 69))
-    g.add_edges(itertools.combinations(range(9, 69), 2), 0.01)
-    r = g.infer()
-    assert not r.exact
-    assert_probabilities(r.marginals_array[:9], thin.joint().marginals)
+    g.add_variables(range(9, 69), -0.3)
+    g.add_edges(itertools.combinations(range(9, 69), 2), 0.02)
+    with pytest.raises(IntractableError, match="the 60 variables joined to 9 "):
+        g.infer()
+    joint, mode = thin.joint(), g.mode()  # a cut proves the wide part's
+    assert mode.tolist() == [*joint.states[joint.gaps.argmax()], *[1] * 60]
+
+
+def hub(n):
+    """Its children's weighted sum has two peaks, and is held between them. No tilt suits that."""
+    weights, g = np.random.default_rng(0).integers(1, 1000, n), FactorGraph()
+    g.add_variables(range(n + 1))
+    g.add_tables([(n, child) for child in range(n)], np.log([[0.7, 0.3], [0.3, 0.7]]))
+    half = weights.sum() // 2
+    return g, g.add_cardinality(range(n), ci.between(half - 1000, half + 1000), weights=weights)
+
+
+def test_a_linear_route_that_fails_its_check_is_foreseen_and_refused():
+    g, count = hub(500)
+    assert not g.is_exact()
+    with pytest.raises(IntractableError, match='method="approximate"'):
+        g.infer()
+    assert g.is_exact({500: 1})
+    assert g.infer({500: 1}).exact
+    assert g.is_exact(parameters={count: ci.at_most(10)})
+
+
+def test_nests_past_the_limit_are_foreseen(monkeypatch):
+    monkeypatch.setattr(forest, "_MOST_NEST_TERMS", 1000)
+    g = Model(np.zeros(200), [("count", range(n), np.sin) for n in (100, 200)]).graph()
+    assert not g.is_exact()
+    with pytest.raises(IntractableError):
+        g.infer()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_child_forked_while_another_thread_plans():
+    code = """
+import os, signal, threading, cardinf.graph
+from cardinf.graph import _parts
+g = cardinf.graph.FactorGraph()
+g.add_variables([0, 1])
+g.add_edges([(0, 1)], 1.0)
+g.infer()
+inside, forked, bincount = threading.Event(), threading.Event(), _parts.np.bincount
+
+def pausing(*args, **kwargs):  # first reached inside a cached property of the plan
+    if not inside.is_set():
+        inside.set()
+        forked.wait()
+    return bincount(*args, **kwargs)
+
+_parts.np.bincount = pausing
+threading.Thread(target=g.infer, args=[{0: 1}]).start()
+inside.wait()
+if not os.fork():
+    signal.alarm(300)
+    print(round(g.infer({1: 1}).marginals[0], 3), flush=True)
+    os._exit(0)
+forked.set()
+os.wait()
+"""
+    assert python(code) == "0.731\n"
 
 
 def test_a_loop_is_approximate_only_on_request():

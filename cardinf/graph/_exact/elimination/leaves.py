@@ -25,7 +25,7 @@ from ..._model.arrays import (
     factors_in,
     logit_of,
     row_of,
-    step_of,
+    step_at,
     value_at,
 )
 from . import program as p
@@ -75,7 +75,7 @@ def _list_entries(
         v = factors.members[link]
         if fixed[v] == FREE:
             for state in range(states.sizes[v] - 1, -1, -1):
-                step = step_of(states.strides[link], states.targets[link], state)
+                step = step_at(states, link, state)
                 for i in range(n):
                     entries[state * n + i] = entries[i] + step
             n *= states.sizes[v]

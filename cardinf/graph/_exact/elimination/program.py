@@ -34,6 +34,7 @@ class Program(NamedTuple):
     leaves: Integers
     steps: Integers
     forms: Integers  # the shapes of the steps, which a chain repeats
+    levels: Integers  # as in `States`
     roots: Integers  # the steps whose one cell is a part's Z
     most_leaf_cells: int
     most_cell_terms: int

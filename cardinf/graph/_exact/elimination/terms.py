@@ -63,7 +63,7 @@ def seek(
             outer, digit = divmod(outer, forms[row, p.SIZE])
             a, b = a + digit * forms[row, p.A_STRIDE], b + digit * forms[row, p.B_STRIDE]
     if not held[_FIRST] <= inner < held[_END]:
-        _list_terms(forms, pattern, inner, min(held[_BLOCK], inner + end - cell))
+        _list_terms(forms, program.levels, pattern, inner, min(held[_BLOCK], inner + end - cell))
     return a, b, inner - held[_FIRST], min(held[_END] - inner, end - cell)
 
 
@@ -91,7 +91,7 @@ def _may_grow(forms: Integers, row: int, block: int) -> bool:
 
 
 @routine
-def _list_terms(forms: Integers, pattern: Pattern, first: int, end: int) -> None:
+def _list_terms(forms: Integers, levels: Integers, pattern: Pattern, first: int, end: int) -> None:
     """Of as many of these cells of the block as there is room for."""
     terms, digits, head, top = (
         pattern.terms,
@@ -118,7 +118,8 @@ def _list_terms(forms: Integers, pattern: Pattern, first: int, end: int) -> None
             terms[start, IN_A], terms[start, IN_B] = a + state * a_stride, b + state * b_stride
             terms[start, STATE] = state
             for row in range(first_count, last + 1):
-                n = _convolve(forms, row, digits[row - head], state, terms, start, n)
+                step = step_of(levels, forms[row, p.WEIGHT], forms[row, p.TARGET], state)
+                n = _convolve(forms, row, digits[row - head], step, terms, start, n)
         cell += 1
         pattern.starts[cell - first] = n
         for row in range(last, first_inner - 1, -1):
@@ -133,11 +134,11 @@ def _list_terms(forms: Integers, pattern: Pattern, first: int, end: int) -> None
 
 @inline
 def _convolve(
-    forms: Integers, row: int, digit: int, state: int, terms: Integers, start: int, end: int
+    forms: Integers, row: int, digit: int, step: int, terms: Integers, start: int, end: int
 ) -> int:
     """Repeat some terms for each pair of partial sums that gives a digit. Return their end."""
     a_last, b_last = forms[row, p.A_SIZE] - 1, forms[row, p.B_SIZE] - 1
-    least = digit - forms[row, p.SHIFT] - step_of(forms[row, p.WEIGHT], forms[row, p.TARGET], state)
+    least = digit - forms[row, p.SHIFT] - step
     is_open = forms[row, p.IS_LUMPED] and digit == forms[row, p.SIZE] - 1
     most, n, a, b = a_last + b_last if is_open else least, start, 0, 0
     if not (b_last or is_open):  # as all along a chain

@@ -7,6 +7,7 @@ import numpy as np
 from ...._kernels.numerics.arrays import Floats, Integers
 from ...._kernels.numerics.compensated import SHRINK
 from ...._runtime.compiler import allocating
+from ...._runtime.lazy import lazy
 from ...._runtime.memory import allocate
 from ..._errors import IntractableError
 from ..._messages import counts, masks, tables
@@ -69,6 +70,11 @@ class Forest:
                 draws = Draws(decoding.states[row], self._parents, options.key(), passes.maximise)
                 for run in self._downwards:
                     passes.decode(run, draws)
+
+    def require_tractable(self, problem: Problem) -> None:
+        """Refuse nests whose bounds leave too many totals."""
+        for row in range(problem.n_rows if self._nested.size else 0):
+            self._grow_nests(problem.row(row))
 
     def _pass_messages(
         self, problem: Problem, row: int, *, maximise: bool
@@ -150,7 +156,7 @@ class _Passes(Propagation):
         belief /= belief.sum()
         return belief
 
-    @functools.cached_property
+    @lazy
     def _nodes(self) -> dict[int, int]:
         nodes = np.empty((0, SUBJECT + 1), np.int64) if self.nests is None else self.nests.nodes
         potentials = np.flatnonzero((nodes[:, LEFT] != NONE) & (nodes[:, RIGHT] == NONE))

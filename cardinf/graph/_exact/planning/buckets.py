@@ -75,6 +75,7 @@ def write(parts: Parts, order: Integers, counts: Counts, limits: Floats) -> Writ
         leaves,
         steps,
         draft.forms[: draft.used[s.FORMS]].copy(),
+        parts.layout.states.levels,
         draft.tables[waiting.roots[waiting.roots >= 0], s.STEP],
         int(np.diff(leaves[:, p.START]).max(initial=1)),
         int(draft.used[s.MOST_CELL_TERMS]),

@@ -51,7 +51,7 @@ class _Try(NamedTuple):
 
 
 class Search:
-    """Looks for programs for some parts, within a limit on the cost of each.
+    """Looks for programs for some parts, within a limit on the cost and the bytes of each.
 
     Attributes
     ----------
@@ -59,8 +59,8 @@ class Search:
     least_bytes : the least memory of any program that was turned down for its size
     """
 
-    def __init__(self, parts: Parts, windows: Integers, limits: Floats) -> None:
-        self._parts, self._windows, self._limits = parts, windows, limits.copy()
+    def __init__(self, parts: Parts, windows: Integers, limits: Floats, room: Floats) -> None:
+        self._parts, self._windows, self._limits, self._room = parts, windows, limits.copy(), room
         self.costs, self.cells, self.least_bytes = np.full((3, len(parts)), np.inf)
         self._tries: list[_Try] = []
         self._winners = np.full(len(parts), NONE)
@@ -155,7 +155,7 @@ class Search:
         n_bytes = np.where(roles.tilted == NONE, CELL_BYTES * cells, _TILTED_BYTES * costs)
         fits = n_bytes <= CELL_BYTES * _SPARE_CELLS
         if (is_whole & ~fits).any():
-            fits = n_bytes <= _MEMORY_SHARE * memory_limit()
+            fits = n_bytes <= np.minimum(self._room, _MEMORY_SHARE * memory_limit())
             np.minimum(self.least_bytes, n_bytes, out=self.least_bytes, where=is_whole & ~fits)
         costs = costs * roles.passes + roles.extra
         if (is_better := is_whole & fits & (costs < self.costs)).any():

@@ -136,8 +136,9 @@ def _find_spreads(
             n_values, whole = 0, 0.0
             for t in range(circuit.starts[node], circuit.starts[node + 1]):
                 value = weight_of(circuit, t) if weight == 1 else weight_of(circuit, t) // weight
-                chances[value] += shares[t]
-                n_values, whole = max(n_values, value + 1), whole + shares[t]
+                whole += shares[t]
+                if value + 1 < chances.size:  # to leave out a far value only loosens the bound
+                    chances[value], n_values = chances[value] + shares[t], max(n_values, value + 1)
             for value in range(n_values):
                 spreads[node] += chances[value] * chances[value + 1]
                 chances[value] = 0.0

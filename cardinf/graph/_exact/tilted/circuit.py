@@ -46,7 +46,7 @@ def flatten(program: Program, links: Integers) -> Circuit:
     """The circuit of one part's program, for a count with these `link_columns`."""
     base = int(program.steps[0, p.OUT]) - 1
     of_cells = np.zeros(base + 1, np.int64)
-    _weigh_leaves(program.leaves, links, of_cells)
+    _weigh_leaves(program.leaves, program.levels, links, of_cells)
     weights = np.append([0, 1], np.unique(of_cells[of_cells > 1]))
     circuit = Circuit(
         np.zeros(p.n_cells(program) - base + 1, np.int64),
@@ -60,12 +60,12 @@ def flatten(program: Program, links: Integers) -> Circuit:
 
 
 @kernel
-def _weigh_leaves(leaves: Integers, links: Integers, out: Integers) -> None:
+def _weigh_leaves(leaves: Integers, levels: Integers, links: Integers, out: Integers) -> None:
     for leaf in range(len(leaves) - 1):
         if leaves[leaf, p.KIND] == p.LOGITS:
             v, start = leaves[leaf, p.SOURCE], leaves[leaf, p.START]
             for state in range(leaves[leaf + 1, p.START] - start):
-                out[start + state] = step_of(links[0, v], links[1, v], state)
+                out[start + state] = step_of(levels, links[0, v], links[1, v], state)
 
 
 @kernel

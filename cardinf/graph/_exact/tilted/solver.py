@@ -9,6 +9,8 @@ import numpy as np
 from ...._kernels.common.rows import FLAT
 from ...._kernels.numerics.arrays import Floats, Integers
 from ...._kernels.numerics.compensated import SHRINK
+from ...._runtime.lazy import lazy
+from ..._model.arrays import steps_of
 from ..._model.beliefs import Beliefs, Decoding, Findings
 from ..._model.problem import Problem
 from ..._options import Options
@@ -75,7 +77,7 @@ class Tilted:
         """What the fixed variables add to the count."""
         fixed = np.flatnonzero(~problem.is_free)
         (strides, targets), states = self._links[:, fixed], problem.parameters.states[0, fixed]
-        return int(strides.astype(np.int64) @ np.where(targets < 0, states, states == targets))
+        return int(steps_of(problem.layout.states.levels, strides, targets, states).sum())
 
     def _potential(
         self, problem: Problem, tilter: Tilter, reach: tuple[float, float], findings: Findings
@@ -110,7 +112,7 @@ class Tilted:
             tilter.tilt(field)
         return bounds.transform_bound(tilter, weights, period, lanes_for(tilter, 1))
 
-    @functools.cached_property
+    @lazy
     def _for_bound(self) -> tuple[Program, Circuit, Integers]:
         """A program with many free-standing variables, and their weights. A chain's has one."""
         parts, choice, strides = self._parts, self._choice, self._links[0]

@@ -7,7 +7,7 @@ import pytest
 
 import cardinf as ci
 from cardinf.graph import FactorGraph, IntractableError
-from cardinf.graph._approximate import search
+from cardinf.graph._approximate import program, search
 from tests.cardinf.graph.approximate.loops import Mixed, approximating, random_mixed
 from tests.checks import assert_follows
 
@@ -80,6 +80,20 @@ def test_the_integer_program_finds_an_allowed_state_or_proves_that_there_is_none
     else:
         draws = g.sample(4, model.evidence, rng=0, sweeps=1)
         assert np.isfinite(model.gaps[model.number(draws)]).all()
+
+
+@pytest.mark.slow
+@unconverged
+def test_a_long_integer_program_gives_the_same_answers_from_its_own_process(monkeypatch):
+    monkeypatch.setattr(search, "repair", lambda *_: False)
+    monkeypatch.setattr(program, "_MOST_TERMS_HERE", 0)
+    triangle, clique = (
+        Mixed(np.zeros((n, 3)), [("table", p, DIFFER) for p in itertools.combinations(range(n), 2)])
+        for n in (3, 4)
+    )
+    assert sorted(approximating(triangle).mode()) == [0, 1, 2]
+    with pytest.raises(ci.InfeasibleError):
+        approximating(clique).mode()
 
 
 def test_four_variables_cannot_differ_in_three_states():

@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 import cardinf as ci
 from cardinf.graph import FactorGraph
-from tests.cardinf.graph.comparisons import assert_solved, right_or_refused
+from tests.cardinf.graph.comparisons import assert_solved
 from tests.cardinf.graph.models import Model
 from tests.cardinf.graph.oracle import Joint, full_table
 from tests.cardinf.graph.recipes import Call, Recipe
@@ -87,9 +87,8 @@ def test_the_mode_avoids_a_mask_that_it_can(mask):
         ("table", [1, 3], [[-156, 92], [415, mask]]),
     ]
     model = Model([-423, mask, -864, -307, -167, 40], factors)
-    with right_or_refused(mask == LOWEST):
-        np.testing.assert_array_equal(model.graph().mode(), [0, 0, 1, 1, 1, 1])
-        assert_probabilities(model.graph().infer().marginals_array, model.joint().marginals)
+    np.testing.assert_array_equal(model.graph().mode(), [0, 0, 1, 1, 1, 1])
+    assert_probabilities(model.graph().infer().marginals_array, model.joint().marginals)
 
 
 @pytest.mark.parametrize("n_on", [2, 4, 5, 6], ids=lambda k: f"{max(0, k - 3)} masks paid")

@@ -36,7 +36,7 @@ def test_the_round_trip_keeps_every_score(g):
 
 
 def test_the_round_trip_keeps_kinds_and_labels(g):
-    evidence = {"a": ("y", 1), "b": 0}
+    evidence = {"a": ("y", 1), "b": "x"}
     r, expected = FactorGraph.from_networkx(g.to_networkx()).infer(evidence), g.infer(evidence)
     for name in g.variables:
         assert_allclose(r.marginals[name], expected.marginals[name], atol=1e-12, strict=True)
@@ -65,7 +65,7 @@ def test_a_graph_written_by_hand():
     [
         ("a", {"logit": 1.0}, "node 'a' is neither binary nor categorical"),
         ("a", {"logits": 1.0}, "node 'a' is neither binary nor categorical"),
-        ("a", {"states": ["x"]}, r"nodes \['a'\]: states is"),
+        ("a", {"states": ["x"]}, r"nodes \['a'\]: states has 1 labels"),
         ("f", {"weights": [1, 2]}, "factor node 'f': give its edges an axis each"),
     ],
 )

@@ -1,5 +1,6 @@
 """Networks copied from pgmpy, against pgmpy's own inference."""
 
+import sys
 import warnings
 
 import numpy as np
@@ -14,6 +15,7 @@ with warnings.catch_warnings(action="ignore"):  # it announces its own future
     from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
     from pgmpy.inference import VariableElimination
     from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
+    from pgmpy.readwrite import UAIWriter
 
 STATES = {
     "sky": ["sun", "cloud", "rain"],
@@ -136,3 +138,22 @@ def test_an_unsound_network_is_refused(build, spoil, message):
 def test_other_objects_are_refused():
     with pytest.raises(ValueError, match="not a str"):
         FactorGraph.from_pgmpy("asia")
+
+
+def test_an_old_pgmpy_is_named(monkeypatch):
+    model = markov()
+    monkeypatch.delattr("pgmpy.models.DiscreteMarkovNetwork")
+    monkeypatch.setitem(sys.modules, "pgmpy.models.DiscreteMarkovNetwork", None)
+    monkeypatch.delitem(sys.modules, "cardinf.graph._io.pgmpy", raising=False)
+    with pytest.raises(ImportError, match=r"pgmpy 1\.1 or later"):
+        FactorGraph.from_pgmpy(model)
+
+
+@pytest.mark.parametrize("decimals", [None, 1, 2, 3])
+def test_its_transposed_files_are_refused(decimals, tmp_path):
+    columns = np.transpose([[0.9, 0.05, 0.05], [0.8, 0.1, 0.1], [0.1, 0.2, 0.7]])
+    model, path = DiscreteBayesianNetwork([("a", "b")]), tmp_path / "model.uai"
+    model.add_cpds(TabularCPD("a", 3, [[1 / 3]] * 3), TabularCPD("b", 3, columns, ["a"], [3]))
+    UAIWriter(model, round_values=decimals).write(path)
+    with pytest.raises(ValueError, match="use from_pgmpy"):
+        FactorGraph.from_uai(path)
