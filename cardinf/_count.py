@@ -1,6 +1,7 @@
 """A distribution on whole numbers, given as a table of log-probabilities."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -15,17 +16,37 @@ from ._runtime.memory import require_memory
 # A tail that misses q by so small a share of itself does so by rounding, and counts as reaching it.
 _SLACK = 1e-12
 _BYTES_PER_VALUE = 64  # of a result or of the table, with what is derived from it
+_VALUES_AT_ONCE = 1 << 22
+
+
+def pieces(shape: tuple[int, ...]) -> Iterator[tuple[Any, slice]]:
+    """Indices of stretches of a table's last axis, since NumPy ends a call before Ctrl-C acts."""
+    step = max(1, _VALUES_AT_ONCE // max(1, math.prod(shape[:-1])))
+    for start in range(0, shape[-1], step):
+        yield ..., slice(start, min(start + step, shape[-1]))
 
 
 @ignoring_float_errors
 def normalised(logs: Floats) -> Floats:
     """Rows of log-weights as log-probabilities, right even near 0. A row without weight stays."""
     peaks = logs.argmax(axis=1)[:, None]
-    shifted: Floats = logs - np.nan_to_num(np.take_along_axis(logs, peaks, 1), neginf=0.0)
-    others = np.exp(shifted)
-    np.put_along_axis(others, peaks, 0.0, 1)
-    shifted -= np.log1p(others.sum(axis=1, keepdims=True))
+    tops = np.nan_to_num(np.take_along_axis(logs, peaks, 1), neginf=0.0)
+    shifted, others = np.empty(logs.shape), np.zeros(tops.shape)
+    for piece in pieces(logs.shape):
+        shifted[piece] = logs[piece] - tops
+        is_other = np.arange(piece[1].start, piece[1].stop) != peaks
+        others += (np.exp(shifted[piece]) * is_other).sum(axis=1, keepdims=True)
+    for piece in pieces(logs.shape):
+        shifted[piece] -= np.log1p(others)
     return shifted
+
+
+def _accumulate(function: np.ufunc, values: Floats, out: Floats) -> None:
+    """Running totals along the rows, which go on from the first column of `out`."""
+    for _, at in pieces(values.shape):
+        part = out[:, at.start : at.stop + 1]
+        part[:, 1:] = values[:, at]
+        function.accumulate(part, axis=1, out=part)
 
 
 class Count:
@@ -302,20 +323,25 @@ class Count:
     @ignoring_float_errors
     def _log_tails(self) -> Floats:
         """The log of cdf and of sf, from one step below 0 on."""
-        sums = np.full((2, len(self._log_pmf), self._width + 1), -np.inf)
-        np.logaddexp.accumulate(self._log_pmf, axis=1, out=sums[0, :, 1:])
-        np.logaddexp.accumulate(self._log_pmf[:, ::-1], axis=1, out=sums[1, :, -2::-1])
-        # A sum near 1 has lost the digits that the other tail still has.
-        is_lower, smaller = sums[0] < sums[1], sums.min(axis=0)
-        tails: Floats = np.where([is_lower, ~is_lower], smaller, np.log1p(0.0 - np.exp(smaller)))
-        np.maximum.accumulate(tails[0], axis=1, out=tails[0])  # rounding, where the two meet
-        np.minimum.accumulate(tails[1], axis=1, out=tails[1])
+        tails = np.empty((2, len(self._log_pmf), self._width + 1))
+        cdf, sf = tails
+        cdf[:, 0] = sf[:, -1] = -np.inf
+        _accumulate(np.logaddexp, self._log_pmf, cdf)
+        _accumulate(np.logaddexp, self._log_pmf[:, ::-1], sf[:, ::-1])
+        for piece in pieces(tails.shape):
+            # A sum near 1 has lost the digits that the other tail still has.
+            is_lower, smaller = cdf[piece] < sf[piece], tails[piece].min(axis=0)
+            tails[piece] = np.where([is_lower, ~is_lower], smaller, np.log1p(0.0 - np.exp(smaller)))
+        _accumulate(np.maximum, cdf[:, 1:], cdf)  # rounding, where the two meet
+        _accumulate(np.minimum, sf[:, 1:], sf)
         return tails
 
     @cached_property
     @ignoring_float_errors
     def _tails(self) -> Floats:
-        tails: Floats = np.exp(self._log_tails)
+        tails = np.empty(self._log_tails.shape)
+        for piece in pieces(tails.shape):
+            np.exp(self._log_tails[piece], out=tails[piece])
         return tails
 
     @ignoring_float_errors

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._checks import as_real_array, broadcast, check_probabilities, first_index
-from .._count import Count, normalised
+from .._count import Count, normalised, pieces
 from .._distribution import Cardinality
 from .._engine.calibration import logit
 from .._kernels.common.weighted_sum import add_multiples
@@ -22,9 +22,12 @@ from .._potentials import PotentialLike
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.memory import require_memory
 from .._runtime.simd import WIDTH
+from ._tables import refuse_column, require_same_labels
 
 _LARGEST_SUM = 2**53  # of the weights; beyond it a float cannot name every count
 _MOST_TERMS = 1e12  # some minutes of work
+_TERMS_AT_ONCE = 1 << 27  # between two chances for Ctrl-C
+_MOST_TRIALS_AT_ONCE = 1 << 15
 _BYTES_PER_CELL = 64
 _CURE = "round the weights to a coarser unit"
 
@@ -44,7 +47,8 @@ def poisson_binomial(
         Each trial's chance of success.
     weights : array_like of shape (..., n), optional
         What each success adds, as whole numbers from 0 up; by default 1. It broadcasts with `p`, so
-        one number for `p` serves all the trials. A common factor costs nothing.
+        one number for `p` serves all the trials. A common factor costs nothing. If both are pandas
+        objects, they must have the same labels in the same order.
     given : Bounds, array_like of shape (..., n + 1) or callable, optional
         A potential on the number of successes, as for `cardinf.Cardinality`. With equal chances and
         ``exactly(m)``, the result is the law of the sum of m weights drawn without replacement.
@@ -68,7 +72,11 @@ def poisson_binomial(
     """
     chances = as_real_array(p, "p")
     whole = np.ones((), np.int64) if weights is None else _check_weights(weights)
+    refuse_column(p, "p", whole.shape)
+    refuse_column(weights, "weights", chances.shape)
     shape = broadcast(p=chances.shape, weights=whole.shape)
+    for axis in -1, -2:
+        require_same_labels(axis, p=p, weights=weights)
     logits = logit(check_probabilities(np.broadcast_to(chances, shape), "p", "clip it"))
     trials, whole = (
         Cardinality(logits, given),
@@ -101,7 +109,8 @@ def _weighted_laws(trials: Cardinality, weights: Integers) -> Floats:
     shape, (n,) = trials.batch_shape, trials.event_shape
     width = int(weights.sum(axis=-1).max(initial=0)) + 1
     require_memory(_BYTES_PER_CELL * math.prod(shape) * width, "the distribution", _CURE)
-    logits, out = np.broadcast_to(trials.logits, (*shape, n)), np.full((*shape, width), -np.inf)
+    logits, out = np.broadcast_to(trials.logits, (*shape, n)), _impossible(math.prod(shape), width)
+    out = out.reshape(*shape, width)
     counts = None if trials.potential is None else trials.count_log_pmf()
     for index in np.ndindex(weights.shape[:-1]):
         sizes = zip(index, weights.shape, strict=False)
@@ -111,8 +120,17 @@ def _weighted_laws(trials: Cardinality, weights: Integers) -> Floats:
             law = _law(x, own, int(own.sum()) + 1)
         else:
             law = _conditional_law(x, own, counts[rows].reshape(-1, n + 1))
-        out[rows][..., : law.shape[1]] = law.reshape(*out[rows].shape[:-1], law.shape[1])
+        law = law.reshape(*out[rows].shape[:-1], law.shape[1])
+        for piece in pieces(law.shape):
+            out[rows][piece] = law[piece]
     return out
+
+
+def _impossible(n_rows: int, width: int) -> Floats:
+    logs = np.empty((n_rows, width))
+    for piece in pieces(logs.shape):
+        logs[piece] = -np.inf
+    return logs
 
 
 def _law(logits: Floats, steps: Integers, width: int) -> Floats:
@@ -127,18 +145,28 @@ def _law(logits: Floats, steps: Integers, width: int) -> Floats:
             f"{_CURE}"
         )
     cells, terms = np.empty((len(logits), 2, width + WIDTH)), np.empty((len(steps) + 1, 3))
-    cells[:, 0], cells[:, 1], cells[:, 1, width - 1] = 1.0, -np.inf, 0.0
-    for step, members, reached in zip(distinct, np.split(order, starts[1:]), widths, strict=True):
-        add_multiples(cells, reached, step, Cardinality(logits[:, members]).count_log_pmf(), terms)
+    for piece in pieces(cells[:, 0].shape):
+        cells[:, 0][piece], cells[:, 1][piece] = 1.0, -np.inf
+    cells[:, 1, width - 1], reached = 0.0, 1
+    for step, alike, most in zip(distinct, np.split(order, starts[1:]), widths, strict=True):
+        size = int(np.clip(_TERMS_AT_ONCE // most, 1, _MOST_TRIALS_AT_ONCE))
+        for members in np.split(alike, range(size, len(alike), size)):
+            reached = min(reached + int(step) * len(members), width)
+            n_rows = max(1, _TERMS_AT_ONCE // ((reached + WIDTH) * (len(members) + WIDTH)))
+            for rows in (slice(row, row + n_rows) for row in range(0, len(logits), n_rows)):
+                counts = Cardinality(logits[rows, members]).count_log_pmf()
+                add_multiples(cells[rows], reached, step, counts, terms)
     mantissas, exponents = cells[:, :, width - 1 :: -1].swapaxes(0, 1)
-    logs: Floats = np.log(mantissas) + exponents * (LOG_2 / SHRINK)
+    logs = np.empty(mantissas.shape)
+    for piece in pieces(logs.shape):
+        logs[piece] = np.log(mantissas[piece]) + exponents[piece] * (LOG_2 / SHRINK)
     return logs
 
 
 def _conditional_law(logits: Floats, weights: Integers, count_log_pmf: Floats) -> Floats:
     """The law of Σ weights·h when that of Σh is given."""
     counts, n = np.flatnonzero((count_log_pmf > -np.inf).any(axis=0)), len(weights)
-    out = np.full((len(logits), int(weights.sum()) + 1), -np.inf)
+    out = _impossible(len(logits), int(weights.sum()) + 1)
     if not counts.size:
         return out
     if counts[0] + counts[-1] > n:  # the failures are fewer
@@ -149,5 +177,7 @@ def _conditional_law(logits: Floats, weights: Integers, count_log_pmf: Floats) -
     for count in counts:
         sums = out[:, count * least : count * least + stride]
         given_count = normalised(joint[:, count * stride :][:, : sums.shape[1]])
-        np.logaddexp(sums, given_count + count_log_pmf[:, count, None], out=sums)
+        for piece in pieces(sums.shape):
+            terms = given_count[piece] + count_log_pmf[:, count, None]
+            np.logaddexp(sums[piece], terms, out=sums[piece])
     return out

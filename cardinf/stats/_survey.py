@@ -7,6 +7,7 @@ from .._checks import as_real_array, broadcast, first_index, require_unit_axis
 from .._kernels.numerics.arrays import Floats
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.memory import require_memory
+from ._tables import is_pandas, refuse_column, require_same_labels
 
 
 @ignoring_float_errors
@@ -35,6 +36,10 @@ def inclusion_probabilities(sizes: ArrayLike, n: ArrayLike) -> Floats:
     """
     values, wanted = as_real_array(sizes, "sizes"), as_real_array(n, "n")
     require_unit_axis(values, "sizes")
+    refuse_column(sizes, "sizes")
+    refuse_column(n, "n")
+    if is_pandas(sizes) and values.ndim == 2:
+        require_same_labels(0, sizes=sizes, n=n)
     shape = (*broadcast(sizes=values.shape[:-1], n=wanted.shape), values.shape[-1])
     require_memory(48 * int(np.prod(shape, dtype=object)), "the probabilities")
     values = np.broadcast_to(values, shape).astype(np.float64, order="C")

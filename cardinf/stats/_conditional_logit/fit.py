@@ -7,14 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._kernels.numerics.arrays import Floats
 from ..._runtime.floats import ignoring_float_errors
-from .identification import orthonormal_basis, separating_columns
+from .identification import orthonormal_basis
 from .inputs import Data, check_data
-from .newton import iterates
+from .newton import Iterate, climb
+from .profile import LikelihoodRatio
 from .result import ConditionalLogitResult, Tally
-from .strata import cut_into_blocks, informative_strata
+from .separation import Cone, overlap
+from .strata import Strata, cut_into_blocks, informative_strata
 
-_FLAT = 1e-10  # a gain so small, from a step that is not, is the mark of separation
+# The variance of an orthonormal column's coefficient is near 1 / P(case), and under separation it
+# grows without bound. Past this one, separation is looked for, and Wald's tests are given up.
+_SUSPECT_VARIANCE = 1e6
 
 
 def conditional_logit(
@@ -31,8 +36,9 @@ def conditional_logit(
     y : array_like of shape (n_rows,)
         1 or True for a case, and 0 or False for a control.
     X : array_like or DataFrame of shape (n_rows, n_columns) or (n_rows,)
-        The covariates, as numbers and without an intercept. A pandas DataFrame's columns label the
-        results. Those of an array are called x1, x2 and so on.
+        The covariates, without an intercept. A pandas DataFrame's columns label the results. Those
+        of an array are called x1, x2 and so on. A categorical or text column becomes contrasts
+        against its first level, such as ``town[T.York]``. Text has its levels in sorted order.
     groups : array_like of shape (n_rows,)
         Each row's stratum, under any label. The rows may come in any order.
     offset : array_like of shape (n_rows,), optional
@@ -46,8 +52,9 @@ def conditional_logit(
     -----
     UserWarning
         If a column is constant within every stratum, or a combination of earlier ones. It gets NaN,
-        and the others are fitted without it. Also if columns separate the cases from the controls,
-        so that no finite estimate exists; `converged` is then False.
+        and the others are fitted without it. Also if columns separate the cases from the controls.
+        Their estimates are then infinite, `converged` is False, and all tests and intervals come
+        from the likelihood ratio.
 
     References
     ----------
@@ -72,27 +79,56 @@ def conditional_logit(
 @ignoring_float_errors
 def _fit(data: Data) -> tuple[ConditionalLogitResult, list[str]]:
     strata = informative_strata(data)
-    raw_lengths = np.array([np.linalg.norm(column) for column in strata.X.T])
-    for column in (*strata.X.T, strata.offset):
-        column[:] = strata.centred(column)
-    basis, omitted = orthonormal_basis(strata.X, raw_lengths)
+    if not (n_strata := len(strata.sizes)):
+        raise ValueError(
+            "no stratum has both a case and a control, so there is nothing to estimate; check that "
+            "groups gives the same label to the rows that are matched"
+        )
+    basis, omitted = orthonormal_basis(strata)
     problems = [_omission(data.names, j, others) for j, others in omitted.items()]
-    separating: list[int] = []
-    for last in iterates(cut_into_blocks(strata, basis)):
-        is_suspect = last.gain < _FLAT and not last.has_converged
-        directions = basis @ last.step, basis @ last.beta
-        if is_suspect and (separating := separating_columns(strata, *directions)):
-            break
-    if not last.has_converged:
-        separating = separating or separating_columns(strata, *directions)
-        moves = np.abs(directions[0]) * np.linalg.norm(strata.X, axis=0)
-        problems.append(_failure(data.names, separating, np.flatnonzero(moves > moves.max() / 100)))
-    params, covariance = basis @ last.beta, basis @ last.covariance @ basis.T
+    kept, ratio = [j for j in range(len(data.names)) if j not in omitted], None
+    last = climb(cut_into_blocks(strata, basis), np.zeros(len(kept)), _SUSPECT_VARIANCE)
+    if last.has_converged and last.variance <= _SUSPECT_VARIANCE:
+        params, covariance = _estimates(last, strata, basis, data.names)
+    else:
+        last, limit, own = _fit_in_the_limit(data.take(columns=kept))
+        params, covariance = np.empty(len(basis)), np.empty((len(basis), len(basis)))
+        params[kept], covariance[np.ix_(kept, kept)] = limit.params, own
+        if is_separated := not np.isfinite(limit.params).all():
+            problems.append(_separation(limit.data.names, limit.params))
+        ratio = limit if is_separated or last.variance > _SUSPECT_VARIANCE else None
     params[list(omitted)] = covariance[list(omitted)] = covariance[:, list(omitted)] = np.nan
-    n_strata = len(strata.sizes)
     tally = Tally(len(strata.X), n_strata, int(data.strata.max()) + 1 - n_strata, tuple(problems))
-    fit = params, covariance, last.log_likelihood, last.has_converged
+    fit = params, covariance, last.log_likelihood, ratio
     return ConditionalLogitResult(*fit, tally, data.names, data.is_pandas), problems
+
+
+def _fit_in_the_limit(data: Data) -> tuple[Iterate, LikelihoodRatio, Floats]:
+    """Fit the rows that no direction separates. The coefficients that they leave open diverge."""
+    strata = informative_strata(tied := overlap(data))
+    basis, omitted = orthonormal_basis(strata)
+    last = climb(cut_into_blocks(strata, basis), np.zeros(basis.shape[1]))
+    beta, covariance = _estimates(last, strata, basis, data.names)
+    params, cone = beta.copy(), Cone(informative_strata(data))
+    for j in sorted(set(omitted).union(*omitted.values())):
+        params[j], covariance[j], covariance[:, j] = cone.limit(j), np.nan, np.nan
+        covariance[j, j] = np.inf
+    errors = np.sqrt(covariance.diagonal())
+    return last, LikelihoodRatio(data, tied, params, errors, beta, last.log_likelihood), covariance
+
+
+def _estimates(
+    last: Iterate, strata: Strata, basis: Floats, names: list[Any]
+) -> tuple[Floats, Floats]:
+    """The coefficients and their covariance, in the columns' own units."""
+    if not last.has_converged:
+        moves = np.abs(basis @ last.step) * np.linalg.norm(strata.X, axis=0)
+        raise ValueError(
+            f"the estimates of {_listed(names, np.flatnonzero(moves > moves.max() / 100))} did not "
+            f"settle, as happens near separation; drop a column, merge rare categories, or look "
+            f"for extreme values"
+        )
+    return basis @ last.beta, basis @ last.covariance @ basis.T
 
 
 def _listed(names: list[Any], columns: Iterable[int]) -> str:
@@ -107,14 +143,11 @@ def _omission(names: list[Any], column: int, others: list[int]) -> str:
     )
 
 
-def _failure(names: list[Any], separating: list[int], moving: Iterable[int]) -> str:
-    if separating:
-        return (
-            f"separation by {_listed(names, separating)}: no control outranks a case of its "
-            f"stratum, so no finite estimate exists, and the values are only where the search "
-            f"stopped; drop a column, merge rare categories, or add data"
-        )
+def _separation(names: list[Any], params: Floats) -> str:
+    columns = np.flatnonzero(np.isinf(params) if np.isinf(params).any() else np.isnan(params))
     return (
-        f"the estimates of {_listed(names, moving)} did not settle, as happens near separation; "
-        f"drop a column, merge rare categories, or look for extreme values"
+        f"separation by {_listed(names, columns)}: no control outranks a case of its stratum, so "
+        f"the likelihood is highest at infinity, and an estimate is NaN if any value does as well; "
+        f"tests and intervals come from the likelihood ratio. For finite estimates drop a column, "
+        f"merge rare categories, or add data"
     )

@@ -1,6 +1,5 @@
 """Newton's method for the conditional likelihood, with a limit on each step's length."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,33 +19,45 @@ class Iterate(NamedTuple):
 
     beta: Floats
     log_likelihood: float
-    covariance: Floats
+    score: Floats
+    covariance: Floats  # of the free coordinates
     step: Floats
     gain: float  # in log-likelihood, that the step promises
     has_converged: bool
 
+    @property
+    def variance(self) -> float:
+        """The largest of any coordinate."""
+        return float(self.covariance.diagonal().max(initial=0))
 
-def iterates(blocks: list[Block]) -> Iterator[Iterate]:
-    """Climb from zero, until the steps have become negligible or none is uphill."""
-    beta, reach = np.zeros(len(blocks[0].X)), _FIRST_REACH
+
+def climb(
+    blocks: list[Block], beta: Floats, most_variance: float = np.inf, n_fixed: int = 0
+) -> Iterate:
+    """Climb until the steps are negligible or none is uphill, or a variance passes the limit.
+
+    The last `n_fixed` coordinates stay as they are.
+    """
+    free, reach = slice(len(beta) - n_fixed), _FIRST_REACH
     value, score, information = _evaluate(blocks, beta)
     for _ in range(_MOST_STEPS):
-        covariance = _inverse(information)
-        step = covariance @ score
-        move, relative_move = np.max([_moves(block, beta, step) for block in blocks], axis=0)
+        covariance = _inverse(information[free, free])
+        step = np.append(covariance @ score[free], np.zeros(n_fixed))
+        move, relative_move = np.max([(0, 0), *(_moves(b, beta, step) for b in blocks)], axis=0)
         if has_converged := bool(relative_move < _TOLERANCE):
             beta = beta + step
-        yield Iterate(beta, value, covariance, step, float(score @ step) / 2, has_converged)
-        if has_converged:
-            return
+        last = Iterate(beta, value, score, covariance, step, float(score @ step) / 2, has_converged)
+        if has_converged or last.variance > most_variance:
+            break
         floor = value - _NOISE * (1 + abs(value))
         for length in min(1.0, reach / move) * 0.5 ** np.arange(_MOST_HALVINGS):
             value, score, information = _evaluate(blocks, beta + length * step)
             if value >= floor:
                 break
         else:
-            return
+            break
         beta, reach = beta + length * step, max(_FIRST_REACH, 2 * length * move)
+    return last
 
 
 def _evaluate(blocks: list[Block], beta: Floats) -> tuple[float, Floats, Floats]:

@@ -1,12 +1,14 @@
 """The estimates, and what follows from their covariance."""
 
 import math
+from functools import cached_property
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._kernels.numerics.arrays import Floats
+from .profile import LikelihoodRatio
 
 
 class Tally(NamedTuple):
@@ -22,18 +24,19 @@ class ConditionalLogitResult:
     """What `conditional_logit` returns, under the names that statsmodels uses.
 
     Vectors and matrices are labelled pandas objects if `X` was one, and otherwise arrays. Standard
-    errors come from the observed information, and tests and intervals are Wald's.
+    errors come from the observed information, and tests and intervals are Wald's. Under separation,
+    or very near it, they come from the likelihood ratio, and are computed when they are asked for.
 
     Attributes
     ----------
     params : ndarray or Series of shape (n_columns,)
-        The log odds ratios.
-    bse, tvalues, pvalues : ndarray or Series of shape (n_columns,)
-        Their standard errors, their ratios to those, and two-sided p-values.
+        The log odds ratios. Under separation some are infinite, or NaN if any value does as well.
+    bse : ndarray or Series of shape (n_columns,)
+        Their standard errors.
     llf : float
-        The conditional log-likelihood.
+        The conditional log-likelihood, or under separation its limit.
     converged : bool
-        Whether the maximum was found. If not, a warning has said why.
+        Whether the maximum is at finite values, which it is except under separation.
     nobs, n_strata : int
         The rows and the strata that were used.
     n_dropped_strata : int
@@ -45,18 +48,28 @@ class ConditionalLogitResult:
         params: Floats,
         covariance: Floats,
         llf: float,
-        converged: bool,
+        ratio: LikelihoodRatio | None,
         tally: Tally,
         names: list[Any],
         is_pandas: bool,
     ) -> None:
         self._covariance, self._names, self._is_pandas = covariance, names, is_pandas
-        self.llf, self.converged = llf, converged
+        self.llf, self._ratio = llf, ratio
+        self.converged = ratio is None or bool(np.isfinite(ratio.params).all())
         self.nobs, self.n_strata, self.n_dropped_strata, self._problems = tally
-        errors = np.sqrt(covariance.diagonal())
-        chances = np.array([math.erfc(abs(z) / math.sqrt(2)) for z in params / errors])
-        columns = params, errors, params / errors, chances
-        self.params, self.bse, self.tvalues, self.pvalues = map(self._labelled, columns)
+        self.params, self.bse = map(self._labelled, (params, np.sqrt(covariance.diagonal())))
+
+    @cached_property
+    def tvalues(self) -> Any:
+        """``params / bse``; under separation, the signed root of the likelihood-ratio statistic."""
+        if self._ratio is None:
+            return self.params / self.bse
+        return self._labelled(self._for_all_columns(self._ratio.signed_roots()))
+
+    @cached_property
+    def pvalues(self) -> Any:
+        """The two-sided p-values of `tvalues`, as standard normals."""
+        return self._labelled(np.array([math.erfc(abs(z) / math.sqrt(2)) for z in self.tvalues]))
 
     def cov_params(self) -> Any:
         """The covariance of the estimates.
@@ -81,8 +94,12 @@ class ConditionalLogitResult:
         """
         if not 0 < alpha < 1:
             raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does, but is {alpha!r}")
-        reach = NormalDist().inv_cdf(alpha / 2) * np.asarray(self.bse)
-        return self._labelled(np.asarray(self.params)[:, None] + np.outer(reach, [1, -1]), [0, 1])
+        z = -NormalDist().inv_cdf(alpha / 2)
+        if self._ratio is None:
+            ends = np.asarray(self.params)[:, None] + np.outer(self.bse, [-z, z])
+        else:
+            ends = self._for_all_columns(self._ratio.intervals(z))
+        return self._labelled(ends, [0, 1])
 
     def summary(self, alpha: float = 0.05) -> str:
         """A table of the estimates to print, with any warnings below it.
@@ -103,7 +120,8 @@ class ConditionalLogitResult:
         lines = [
             f"Conditional logit on {self.nobs:,} rows in {self.n_strata:,} strata",
             f"Strata left out, without a case or without a control: {self.n_dropped_strata:,}",
-            f"Log-likelihood: {self.llf:.4f}" + ("" if self.converged else ", not converged"),
+            f"Log-likelihood: {self.llf:.4f}" + ("" if self.converged else ", in the limit"),
+            *([] if self._ratio is None else ["Tests and intervals are from the likelihood ratio"]),
             "",
             " " * width + "".join(f"{title:>12}" for title in titles),
         ]
@@ -113,6 +131,12 @@ class ConditionalLogitResult:
 
     def __repr__(self) -> str:
         return self.summary()
+
+    def _for_all_columns(self, values: Floats) -> Floats:
+        """With NaN for the columns that were left out."""
+        spread = np.full((len(self._names), *values.shape[1:]), np.nan)
+        spread[~np.isnan(self._covariance.diagonal())] = values
+        return spread
 
     def _labelled(self, values: Floats, columns: list[Any] | None = None) -> Any:
         if not self._is_pandas:

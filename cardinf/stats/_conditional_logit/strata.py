@@ -10,6 +10,7 @@ from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._potentials import Bounds, exactly
 from .inputs import Data
 
+ROUNDING = 1e-15  # of a column's values before centring
 _CLASSES_PER_DOUBLING = 2  # so padding adds at most 41% to a stratum
 _BLOCK_ROWS = 1 << 15  # which stay in the cache
 
@@ -18,15 +19,12 @@ class Strata(NamedTuple):
     """Rows in the order of their strata, which ascend in size and have cases and controls."""
 
     is_case: Flags
-    X: Floats
-    offset: Floats
+    X: Floats  # less each stratum's mean
+    offset: Floats  # likewise
     sizes: Integers
     starts: Integers
-
-    def centred(self, values: Floats) -> Floats:
-        """Values less their stratum's mean. One that is constant there becomes exactly 0."""
-        gaps = values - np.repeat(values[self.starts], self.sizes)
-        return gaps - np.repeat(np.add.reduceat(gaps, self.starts) / self.sizes, self.sizes)
+    rows: Integers  # their places in the data
+    raw_lengths: Floats  # of the columns before centring
 
 
 class Block(NamedTuple):
@@ -47,21 +45,25 @@ def informative_strata(data: Data) -> Strata:
     sizes = np.bincount(data.strata)
     cases = np.bincount(data.strata[data.is_case], minlength=len(sizes))
     kept = np.flatnonzero((cases > 0) & (cases < sizes))
-    if not kept.size:
-        raise ValueError(
-            "no stratum has both a case and a control, so there is nothing to estimate; check that "
-            "groups gives the same label to the rows that are matched"
-        )
     kept = kept[np.argsort(sizes[kept], kind="stable")]
     firsts, sizes = (sizes.cumsum() - sizes)[kept], sizes[kept]
     starts = sizes.cumsum() - sizes
     places = np.repeat(firsts - starts, sizes) + np.arange(sizes.sum())
     rows = np.argsort(data.strata, kind="stable")[places]
-    return Strata(data.is_case[rows], data.X.T.take(rows, 1).T, data.offset[rows], sizes, starts)
+    X, offset = data.X.T.take(rows, 1).T, data.offset[rows]
+    raw_lengths = np.array([np.linalg.norm(column) for column in X.T])
+    for column in (*X.T, offset):
+        # About the first row, so that what is constant in a stratum, up to rounding, becomes 0.
+        gaps = column - np.repeat(column[starts], sizes)
+        gaps[np.abs(gaps) < ROUNDING * np.abs(column)] = 0
+        column[:] = gaps - np.repeat(np.add.reduceat(gaps, starts) / sizes, sizes)
+    return Strata(data.is_case[rows], X, offset, sizes, starts, rows, raw_lengths)
 
 
 def cut_into_blocks(strata: Strata, basis: Floats) -> list[Block]:
     """The strata, with the covariates ``X @ basis``."""
+    if not strata.sizes.size:
+        return []
     classes = np.ceil(_CLASSES_PER_DOUBLING * np.log2(strata.sizes))
     cuts = np.flatnonzero(np.diff(classes + strata.starts // _BLOCK_ROWS)) + 1
     blocks = []

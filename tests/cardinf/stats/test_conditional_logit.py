@@ -123,6 +123,7 @@ def test_a_frame_labels_the_results():
     ("extra", "message"),
     [
         (1, "'extra' is constant within"),
+        ("Leeds", "'extra' is constant within"),
         (lambda d: np.sqrt(d.set), "'extra' is constant within"),
         (lambda d: (d.set * 0.1 + d.age) - d.age, "'extra' is constant within"),
         (lambda d: 1e6 * d.age + d.set, "'extra' is collinear with 'age' within"),
@@ -160,6 +161,107 @@ def test_separation_is_named(extra, names):
         assert not fit_frame(frame(extra=extra)).converged
 
 
+def test_eight_pairs_all_one_way():
+    """The log-likelihood is 8 log σ(β), whose limit is 0."""
+    with pytest.warns(UserWarning, match="separation by 'x1'"):
+        fit = pickle.loads(
+            pickle.dumps(conditional_logit([1, 0] * 8, [1, 0] * 8, np.arange(16) // 2))
+        )
+    assert (fit.params[0], fit.bse[0], fit.llf) == (np.inf, np.inf, 0)
+    assert_allclose(fit.pvalues, stats.chi2.sf(16 * np.log(2), 1), rtol=1e-9)
+    for alpha in 0.5, 0.05, 1e-9:
+        lowest = special.logit(np.exp(-stats.chi2.isf(alpha, 1) / 16))
+        assert_allclose(fit.conf_int(alpha), [[lowest, np.inf]], rtol=1e-9)
+    assert "from the likelihood ratio" in fit.summary()
+
+
+def test_a_hair_short_of_separation_keeps_the_small_p_value():
+    fit = conditional_logit([1, 0] * 9, [1, 0] * 8 + [0, 1e-9], np.arange(18) // 2)
+    assert fit.converged
+    assert_allclose(fit.params, np.log(16e9), rtol=1e-6)
+    assert_allclose(fit.pvalues, stats.chi2.sf(16 * np.log(2), 1), rtol=1e-6)
+
+
+def profile(y, X, groups, fixed):
+    """The highest enumerated log-likelihood with some coefficients fixed, by SciPy's search."""
+    free = [j for j in range(X.shape[1]) if j not in fixed]
+    offset = X[:, list(fixed)] @ list(fixed.values())
+
+    def loss(beta):
+        return [-part for part in enumerated(beta, y, X[:, free], groups, offset)[:2]]
+
+    return -optimize.minimize(loss, np.zeros(len(free)), jac=True, tol=1e-9).fun
+
+
+@pytest.mark.parametrize(
+    ("columns", "limits"),
+    [
+        (lambda y, X, g: [X[:, 0], X[:, 1], y & (g < 4)], [0, 0, np.inf]),
+        (lambda y, X, g: [~y & (g < 4), X[:, 0], y & (g > 7)], [-np.inf, 0, np.inf]),
+        (lambda y, X, g: [X[:, 0], X[:, 1], y * (g < 4) + 0.3 * X[:, 0]], [-np.inf, 0, np.inf]),
+        (lambda y, X, g: [y + 0.1 * X[:, 0], X[:, 1]], [np.inf, np.nan]),
+        (lambda y, X, g: [y - 3 * X[:, 0], X[:, 0]], [np.inf, np.inf]),
+    ],
+    ids=["quasi-complete", "two ways", "by a combination", "complete", "complete, by two"],
+)
+def test_under_separation_tests_and_intervals_follow_the_profile(columns, limits):
+    y, X, groups = study(3, n_strata=12, effect=0.3)
+    X, units = np.column_stack(columns(y, X, groups)), np.array([1e-5, 1, 1e4])[: len(limits)]
+    with pytest.warns(UserWarning, match="separation by|is constant"):
+        fit = conditional_logit(y, np.column_stack([groups, (X + 100) * units]), groups)
+    params, ends = fit.params[1:] * units, fit.conf_int(0.1)[1:] * units[:, None]
+    assert np.isnan([fit.params[0], fit.pvalues[0], *fit.conf_int()[0]]).all()
+    assert_array_equal(np.where(np.isfinite(params), 0, params), limits)
+    assert_allclose(fit.llf, profile(y, X, groups, {}), atol=1e-6)
+    for j, estimate in enumerate(params):
+
+        def statistic(value, j=j):
+            return 2 * (fit.llf - profile(y, X, groups, {j: value}))
+
+        assert_allclose(stats.chi2.isf(fit.pvalues[1 + j], 1), statistic(0), atol=1e-5)
+        for end in ends[j]:
+            assert np.isinf(end) == (np.isnan(estimate) or (np.isinf(estimate) and end == estimate))
+            want = stats.chi2.isf(0.1, 1) if np.isfinite(end) else 0
+            assert_allclose(statistic(np.clip(end, -200, 200)), want, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("form", "levels"),
+    [
+        (lambda codes: pd.Categorical(codes), [0, 1, 2]),
+        (lambda codes: pd.Categorical(codes, [7, 2, 0, 1], ordered=True), [2, 0, 1]),
+        (lambda codes: np.array(["b", "c", "a"])[codes], [2, 0, 1]),
+        (lambda codes: pd.array(codes.astype(str), "string"), [0, 1, 2]),
+    ],
+)
+def test_categories_and_text_become_contrasts_against_the_first_level(form, levels):
+    y, X, groups = study(4, n_columns=2)
+    codes, age = np.digitize(X[:, 0], [-0.5, 0.5]), X[:, 1]
+    column, dummies = form(codes), codes[:, None] == levels[1:]
+    fit = conditional_logit(y, pd.DataFrame({"dose": column, "age": age}), groups)
+    assert_allclose(
+        enumerated(fit.params, y, np.c_[dummies, age], groups, 0 * age)[1], 0, atol=1e-9
+    )
+    names = [f"dose[T.{column[np.argmax(codes == level)]}]" for level in levels[1:]]
+    assert list(fit.params.index) == [*names, "age"]
+    assert_allclose(*(conditional_logit(y, x, groups).params for x in (column, dummies)))
+    if isinstance(column[0], str):
+        rows = list(zip(column, age, strict=True))
+        assert_allclose(conditional_logit(y, rows, groups).params, fit.params)
+
+
+@pytest.mark.parametrize("name", ["y", "X", "groups", "offset"])
+def test_masked_entries_are_refused_and_an_empty_mask_is_not(name):
+    y, X, groups = study(0)
+    clean = {"y": y, "X": X, "groups": groups, "offset": X[:, 0] ** 2}
+    masked = np.ma.array(clean[name], mask=False)
+    fit = conditional_logit(**clean | {name: masked})
+    assert_array_equal(fit.params, conditional_logit(**clean).params)
+    masked[5] = np.ma.masked
+    with pytest.raises(ValueError, match=f"{name} is masked in row 5"):
+        conditional_logit(**clean | {name: masked})
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_separation_is_found_just_when_a_linear_program_finds_it(seed):
     y, X, groups = study(seed, n_strata=6 + seed % 9, n_columns=1 + seed % 4, effect=1.5)
@@ -179,7 +281,11 @@ def test_separation_is_found_just_when_a_linear_program_finds_it(seed):
         ({"age": lambda d: d.age.mask(d.set == 3)}, "column 'age' of X holds NaN in row"),
         ({"age": lambda d: d.set.astype("Int64").mask(d.y)}, "column 'age' of X holds NaN"),
         ({"age": np.inf}, "column 'age' of X holds inf"),
-        ({"town": "Leeds"}, "column 'town' of X must hold plain numbers.*get_dummies"),
+        ({"day": pd.Timestamp(0)}, "column 'day' of X must hold plain numbers"),
+        ({"age": lambda d: d.age.astype(str)}, "column 'age' of X holds .* different texts"),
+        ({"age": lambda d: d.age.astype(object).mask(d.y, "?")}, "'age' of X mixes text"),
+        ({"town": lambda d: d.set.astype("category").mask(d.y)}, "'town' of X has a missing label"),
+        ({"town": lambda d: d.smokes.astype(str).mask(d.y)}, "'town' of X has a missing label"),
         ({"y": lambda d: d.y + 1}, "1 for a case and 0 for a control, but holds 2"),
         ({"y": lambda d: d.y.mask(d.set == 3)}, "y holds NaN"),
         ({"y": 0}, "no stratum has both"),
@@ -196,6 +302,8 @@ def test_bad_columns(change, message):
     ("arguments", "message"),
     [
         (lambda d: (d.y.sort_index(), d.age, d.set), "y and X have different indexes"),
+        (lambda d: (d.y, d.age, d.set.sort_index()), "y and groups have different indexes"),
+        (lambda d: ([1, 0], [1, 2], [(1, np.nan)] * 2), "groups has a missing label"),
         (lambda d: ([1, 0], d.age, d.set), "y needs one value for each"),
         (lambda d: (d.y, d.age, d[["set", "smokes"]]), "groups needs one value for each"),
         (lambda d: (d.y, d[[]], d.set), "X has no columns"),

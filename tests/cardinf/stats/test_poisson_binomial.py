@@ -11,11 +11,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import cardinf as ci
-from cardinf.stats import poisson_binomial
+from cardinf import _count
+from cardinf.stats import _poisson_binomial, poisson_binomial
 from tests.checks import assert_logs
 from tests.oracle import Enumeration
 
 CHANCES = st.floats(0, 1) | st.sampled_from([0, 1, 0.5, 1e-300, 1 - 1e-16])
+FRAME = pd.DataFrame({"p": [0.1, 0.2], "w": [1, 2]}, index=["a", "b"])
 SCORES = st.floats(-50, 50) | st.sampled_from([-np.inf, -np.inf, 0, -1e30])
 
 
@@ -94,6 +96,23 @@ def test_chances_weights_and_conditions_broadcast(sizes):
         assert one.support() == tuple(end[index] for end in rows.support())
 
 
+@pytest.mark.parametrize("given", [None, ci.between(9, 12)])
+def test_small_pieces_of_work_give_the_same_law(given, monkeypatch):
+    r = np.random.default_rng(0)
+    p, weights, k = r.random((5, 40)), r.integers(0, 4, 40), np.arange(-1, 90)[:, None]
+    want = poisson_binomial(p, weights, given=given)
+    want.sf(0)
+    monkeypatch.setattr(_poisson_binomial, "_TERMS_AT_ONCE", 200)
+    monkeypatch.setattr(_count, "_VALUES_AT_ONCE", 35)
+    got = poisson_binomial(p, weights, given=given)
+    for name in "logpmf", "logcdf", "logsf", "cdf", "sf":
+        assert_allclose(getattr(got, name)(k), getattr(want, name)(k), rtol=1e-11)
+
+
+def test_a_column_of_chances_is_a_batch_if_it_cannot_be_the_trials():
+    assert_allclose(poisson_binomial([[0.1], [0.5]], [1, 2, 3]).mean(), [0.6, 3])
+
+
 def test_a_common_factor_is_free():
     count = poisson_binomial(0.5, [10**12, 2 * 10**12])
     assert_array_equal(count.pmf([0, 1, 10**12, 3 * 10**12]), [0.25, 0, 0.25, 0.25])
@@ -120,6 +139,15 @@ def test_forms_of_input():
         (0.5, [1, -2], None, "the chance 1 - p"),
         (0.5, [1, np.nan], None, "whole numbers"),
         ([0.5] * 3, [1, 2], None, "do not broadcast"),
+        (FRAME[["p"]], [1, 2], None, r"p is a column of shape \(2, 1\).*beside the shape \(2,\)"),
+        (FRAME[["p"]], None, None, "p is a column"),
+        ([[0.1], [0.2]], [1, 2], None, "p is a column"),
+        (FRAME["p"], [[1], [2]], None, "weights is a column"),
+        (FRAME["p"], FRAME["w"][::-1], None, "different indexes"),
+        (FRAME[["p", "p"]].T, FRAME["w"][::-1], None, "different indexes"),
+        (FRAME[["w", "w"]] / 2, FRAME[["w", "w"]][::-1], None, "different indexes"),
+        (np.ma.array([0.1, 0.2], mask=[0, 1]), None, None, "masked"),
+        (0.5, np.ma.array([1, 2], mask=[0, 1]), None, "masked"),
         (0.5, [1, 1e300], None, r"less than 2\*\*53"),
         (0.5, [1, 10**15], None, "GiB of memory.*coarser unit"),
         (0.5, np.arange(5000), ci.exactly(2500), "GiB of memory.*coarser unit"),

@@ -1,6 +1,7 @@
 """`inclusion_probabilities`."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -50,3 +51,16 @@ def test_rows_and_sample_sizes_broadcast():
 def test_bad_input(sizes, n, message):
     with pytest.raises(ValueError, match=message):
         inclusion_probabilities(sizes, n)
+
+
+def test_tables_that_would_be_misread():
+    frame = pd.DataFrame({"east": [1, 2], "west": [3, 4]}, index=["a", "b"])
+    assert_allclose(inclusion_probabilities(frame, frame["east"]), [[0.25, 0.75], [1, 1]])
+    for sizes, n, message in (
+        (frame[["west"]], 1, "sizes is a column"),
+        (frame, frame[["east"]], "n is a column"),
+        (frame, frame["east"][::-1], "different indexes"),
+        (np.ma.array([1, 2], mask=[0, 1]), 1, "masked"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            inclusion_probabilities(sizes, n)
