@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 import cardinf as ci
 from cardinf.graph import FactorGraph
+from cardinf.stats import conditional_logit, inclusion_probabilities, poisson_binomial
 from rbm import DBN, RBM, CaRBM, DBNClassifier, inspection
 from rbm.datasets import add_noise
 
@@ -59,6 +60,7 @@ _r = np.random.default_rng(0)
 LOGITS, TABLES = _r.integers(-3, 4, (3, 4)) * 1.0, _r.integers(-3, 4, (3, 5)) * 1.0
 STATES, COUNTS = np.array([[1.0, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, 1]]), np.array([3, 0, 2])
 DATA, LABELS = (_r.random((12, 4)) < 0.5) * 1.0, np.arange(12) % 3
+COVARIATES = _r.integers(-3, 4, (12, 2)) * 1.0
 OPTIONS = {"n_iter": 1, "random_state": 0}
 
 
@@ -117,6 +119,10 @@ def classify(X=DATA, y=LABELS, test=DATA):
     return model.fit(X, y).predict_proba(test)
 
 
+def regress(y=DATA[:, 3], X=COVARIATES, groups=LABELS, offset=DATA[:, 0]):
+    return conditional_logit(y, X, groups, offset=offset).params
+
+
 ARGUMENTS = {
     **arguments_of("cardinf"),
     **arguments_of("cardinf.dask"),
@@ -126,6 +132,13 @@ ARGUMENTS = {
     "cardinf target": (STATES, lambda target: ci.Cardinality.from_marginals(target).logits),
     "cardinf shape": (COUNTS + 1, lambda shape: ci.Cardinality(LOGITS).sample(shape, rng=0)),
     **{f"graph {name}": (x, partial(graph_marginals, name)) for name, x in GRAPH.items()},
+    "stats p": (STATES, lambda p: poisson_binomial(p, [1, 2, 3, 4]).mean()),
+    "stats weights": (COUNTS, lambda weights: poisson_binomial(0.5, weights).cdf(range(6))),
+    "stats sizes": (COUNTS, lambda sizes: inclusion_probabilities(sizes, 1)),
+    "stats y": (DATA[:, 3], lambda y: regress(y=y)),
+    "stats X": (COVARIATES, lambda X: regress(X=X)),
+    "stats groups": (LABELS, lambda groups: regress(groups=groups)),
+    "stats offset": (DATA[:, 0], lambda offset: regress(offset=offset)),
     "rbm components": (LOGITS, lambda W: machine(components=W).free_energy(DATA)),
     "rbm intercept_hidden": (LOGITS[:, 0], lambda b: machine(hidden=b).free_energy(DATA)),
     "rbm intercept_visible": (LOGITS[0], lambda a: machine(visible=a).free_energy(DATA)),

@@ -85,8 +85,13 @@ def _split_columns(X: Any) -> list[Any]:
 
 def _categories(column: Any) -> list[Any] | None:
     """The levels that a categorical column declares, in their order."""
-    categories = getattr(getattr(column, "dtype", None), "categories", None)
-    return None if categories is None else list(categories)
+    dtype = getattr(column, "dtype", None)
+    if hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type"):  # Arrow's, within pandas
+        chunks = getattr(column, "array", column).__arrow_array__()
+        return list(chunks.combine_chunks().dictionary.to_pylist())
+    # Polars declares them for an Enum only. Its Categorical is text, with a pool for all columns.
+    categories: Any = getattr(dtype, "categories", None)
+    return list(categories) if hasattr(categories, "to_list") else None
 
 
 def _term(column: Any, name: Any, n: int) -> tuple[list[Any], NDArray[Any], bool]:

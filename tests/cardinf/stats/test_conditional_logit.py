@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse, special, stats
@@ -225,11 +226,16 @@ def test_under_separation_tests_and_intervals_follow_the_profile(columns, limits
             assert_allclose(statistic(np.clip(end, -200, 200)), want, atol=1e-5)
 
 
+def arrow_dictionary(codes, levels):
+    return pd.arrays.ArrowExtensionArray(pa.array(pd.Categorical(codes, levels)))
+
+
 @pytest.mark.parametrize(
     ("form", "levels"),
     [
         (lambda codes: pd.Categorical(codes), [0, 1, 2]),
         (lambda codes: pd.Categorical(codes, [7, 2, 0, 1], ordered=True), [2, 0, 1]),
+        (lambda codes: pd.Series(arrow_dictionary(codes, [2, 0, 1])), [2, 0, 1]),
         (lambda codes: np.array(["b", "c", "a"])[codes], [2, 0, 1]),
         (lambda codes: pd.array(codes.astype(str), "string"), [0, 1, 2]),
     ],
