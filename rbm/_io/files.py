@@ -4,9 +4,7 @@ import contextlib
 import math
 import os
 import shutil
-import stat
 import sys
-import time
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -20,7 +18,6 @@ from numpy.typing import NDArray
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _LONGEST_CAUSE = 300  # libraries quote whatever they could not parse
-_DRAFT, _SECONDS_TO_LOCK = ".cardinf-draft-*.tmp", 10.0
 
 
 class UnusableFileError(ValueError):
@@ -37,49 +34,17 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
         raise IsADirectoryError(f"cannot save {path}: it is a folder; name a file")
     if Path(path).exists() and not Path(path).is_file():
         raise OSError(f"cannot save {path}: it is a pipe or a device; name an ordinary file")
-    _remove_abandoned_drafts(target.parent)
-    draft = target.with_name(_DRAFT.replace("*", uuid.uuid4().hex))
+    draft = target.with_name(f".cardinf-draft-{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("xb") as file, _claim(file):
+        with draft.open("xb") as file:
+            if target.exists():  # first, so that a private file's draft is private too
+                shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
-            file.close()
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+        draft.replace(target)  # once it is closed, as Windows requires
     finally:
         draft.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _claim(file: IO[bytes]) -> Iterator[bool]:
-    """Lock a draft, and say if that worked. The system unlocks it when a process is killed."""
-    if sys.platform == "win32":  # which keeps an open file from being removed
-        yield True
-        return
-    import fcntl
-
-    with os.fdopen(os.dup(file.fileno()), file.mode) as twin:  # so the lock outlasts closing
-        try:
-            fcntl.flock(twin, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_claimed = True
-        except OSError:
-            is_claimed = False
-        yield is_claimed
-
-
-def _remove_abandoned_drafts(folder: Path) -> None:
-    for draft in folder.glob(_DRAFT):
-        with contextlib.suppress(OSError):
-            status = draft.lstat()
-            # A writer locks its draft just after creating it, and before writing to it.
-            is_old = status.st_size or time.time() - status.st_mtime > _SECONDS_TO_LOCK
-            if is_old and stat.S_ISREG(status.st_mode):
-                with draft.open("r+b") as file, _claim(file) as is_abandoned:
-                    pass
-                if is_abandoned:
-                    draft.unlink()
 
 
 @contextlib.contextmanager

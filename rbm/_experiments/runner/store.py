@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from ..._estimators.loading import load
 from ..._io.files import writing
+from ..._model.units import __version__
 
 Json: TypeAlias = dict[str, Any]
 
@@ -22,7 +23,8 @@ _MOST_RECORD_BYTES = 1 << 22
 class Store:
     """Records and models, each in a file named by its step and by a hash of all its settings.
 
-    Files appear whole or not at all, so several runs can share a store.
+    The hash covers the version too, so that no table mixes the fits of two. Files appear whole or
+    not at all, so several runs can share a store.
     """
 
     folder: Path
@@ -73,7 +75,7 @@ class Store:
             )
 
     def _path(self, step: str, settings: Json, suffix: str) -> Path:
-        return self.folder / f"{step}-{_digest(settings)}{suffix}"
+        return self.folder / f"{step}-{_digest(settings | {'cardinf': __version__})}{suffix}"
 
 
 def _digest(value: Json) -> str:
@@ -85,10 +87,10 @@ def _parse_record(content: bytes, settings: Json) -> Json:
         raise ValueError(f"it has more than {_MOST_RECORD_BYTES:,} bytes")
     match record := json.loads(content):
         case {"settings": found, "result": _, "commit": _, "seconds": int() | float()}:
-            checksum = record.pop("checksum", None)  # older releases wrote none
+            checksum = record.pop("checksum", None)
         case _:
             raise ValueError("it lacks a field")
-    if found != settings or checksum not in (None, _digest(record)):
+    if found != settings or checksum != _digest(record):
         raise ValueError("it has changed since it was written")
     return dict(record)
 

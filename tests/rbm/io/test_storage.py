@@ -165,14 +165,21 @@ def test_a_pipe_is_not_replaced(path):
     assert path.is_fifo()
 
 
-def test_abandoned_drafts_are_removed_and_live_ones_are_not(saved):
-    (saved.parent / ".cardinf-draft-0.tmp").write_bytes(b"left by a killed process")
+def test_a_save_leaves_another_saves_draft_alone(saved):
+    """A draft is closed just before it is renamed, and nothing then marks it as in use."""
+    (closed := saved.parent / ".cardinf-draft-0.tmp").write_bytes(b"about to be renamed")
     with files.writing(other := saved.with_name("other.npz")) as live:
         live.write(b"half")
         live.flush()
         rbm.load(saved).save(saved)
-    assert sorted(saved.parent.iterdir()) == [saved, other]
+    assert sorted(saved.parent.iterdir()) == [closed, saved, other]
     assert other.read_bytes() == b"half"
+
+
+def test_the_draft_of_a_private_file_is_private(saved):
+    saved.chmod(0o600)
+    with files.writing(saved) as draft:
+        assert os.fstat(draft.fileno()).st_mode == saved.stat().st_mode
 
 
 def test_saving_goes_through_a_link_and_keeps_permissions(saved):
@@ -372,22 +379,23 @@ def step(tmp_path):
     return record, *tmp_path.iterdir()
 
 
-def test_a_step_is_read_with_or_without_its_checksum(step):
+def test_a_step_is_read_by_the_version_that_wrote_it(step, monkeypatch):
     record, path = step
     assert Store(path.parent).read("fit", {"k": 1}) == record
-    path.write_text(json.dumps(record))
-    assert Store(path.parent).read("fit", {"k": 1}) == record
+    monkeypatch.setattr("rbm._experiments.runner.store.__version__", "99")
+    assert Store(path.parent).read("fit", {"k": 1}) is None
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("0.25", "0.35", "has changed"),
+        ("checksum", "checksun", "has changed"),
         ("seconds", "secunds", "lacks a field"),
         ("0.25", "[" * 10**5, "(recursion|Stack overflow)"),
         ("0.25", "0.25" + " " * (1 << 22), "more than 4,194,304 bytes"),
     ],
-    ids=["digit", "field", "deep", "long"],
+    ids=["digit", "checksum", "field", "deep", "long"],
 )
 def test_a_damaged_step(step, old, new, message):
     _, path = step
