@@ -67,7 +67,7 @@ def _fit_each(
             seconds[name].append(time.perf_counter() - start)
             residuals = held - model.inverse_transform(model.transform(held))
             errors[name].append(float(np.square(residuals).sum(axis=1).mean()))
-            scores[name].append(model.score(binary))
+            scores[name].append(model.score_samples(binary, n_terms=64).mean(dtype=float))
     return {
         name: (min(seconds[name]), _spread(errors[name], 2), _spread(scores[name], 1))
         for name in clients

@@ -19,7 +19,7 @@ def _fit(dtype: DTypeLike) -> None:
         for rows in X, sparse.csr_matrix(X):
             RBM(256, n_iter=1, batch_size=128, init_hidden_bias=-4.0).fit(rows).transform(rows)
     X, y = rng.random((20, 8)).astype(dtype), np.arange(20) % 2
-    MSRRBM(4, n_iter=2).fit(X)
+    MSRRBM(4, n_iter=2).fit(X).score(X)
     RBM(4, n_iter=1, persistent=True).fit(X)
     for optimizer in "sgd", "adam":
         DBNClassifier([RBM(4, n_iter=1)], optimizer=optimizer, n_iter=1).fit(X, y)

@@ -1,7 +1,8 @@
 """What a trained model has learned: how sparse its codes are, and its units' topics."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from cardinf._runtime.floats import ignoring_float_errors
 
-from ._estimators.checks import check_count, check_new_rows, check_size
+from ._estimators.checks import check_count, check_new_rows, check_size, is_missing
 from ._estimators.rbm import RBM
 from ._estimators.stack import Stack, first_layer, hidden_rows
 from ._linalg.arrays import Array, Indices
@@ -97,8 +98,9 @@ def top_words(
     model : fitted estimator or Pipeline
         Of a deep belief network, the first layer is read. Of a pipeline, the first step that has
         topics or hidden units is, and the steps before it name the words.
-    vocabulary : sequence of str, or mapping from word to column, optional
+    vocabulary : sequence of str, or mapping between words and columns, optional
         A name for each feature; by default from the pipeline, or the model's `feature_names_in_`.
+        A pandas Series of columns, indexed by word, is a mapping too.
     n_words : int, default=10
         The most words to list for a unit.
     weights : bool, default=False
@@ -122,11 +124,7 @@ def top_words(
         vocabulary = before.get_feature_names_out()
     if vocabulary is None and (vocabulary := getattr(model, "feature_names_in_", None)) is None:
         raise ValueError("the model was fitted without feature names; pass vocabulary=")
-    if isinstance(vocabulary, Mapping):
-        if sorted(vocabulary.values()) != list(range(len(vocabulary))):
-            raise ValueError("a vocabulary mapping must take each word to its own column, from 0")
-        vocabulary = sorted(vocabulary, key=vocabulary.__getitem__)
-    words = [str(word) for word in vocabulary]
+    words = _list_words(vocabulary)
     if len(words) != components.shape[1]:
         raise ValueError(
             f"vocabulary has {len(words)} words; give one for each of the "
@@ -190,6 +188,45 @@ def _split_pipeline(model: Any) -> tuple[Any, Any]:
         if hasattr(step, "components_") or isinstance(step, Stack):
             return model[:i] if i else None, step
     raise ValueError("no step of the pipeline has topics or hidden units; add a TopicModel")
+
+
+def _list_words(vocabulary: Any) -> list[str]:
+    """The words in the order of their columns."""
+    if hasattr(vocabulary, "iat") and vocabulary.ndim == 1:  # a pandas Series
+        index = vocabulary.index.tolist()
+        is_plain = index == list(range(len(index)))
+        if not is_plain and all(isinstance(value, Real) for value in vocabulary):
+            vocabulary = _by_column(index, vocabulary.tolist())
+        elif not is_plain and _are_columns(index):
+            raise ValueError(
+                "vocabulary is a Series whose index and order give different columns; pass "
+                ".to_dict() to go by its index, or .tolist() to go by its order"
+            )
+    elif isinstance(vocabulary, Mapping):
+        vocabulary = _by_column(list(vocabulary), list(vocabulary.values()))
+    elif isinstance(vocabulary, str | bytes | Set) or getattr(vocabulary, "ndim", 1) != 1:
+        raise ValueError(
+            f"vocabulary is a {type(vocabulary).__name__} that gives no column for each word; "
+            f"pass a flat list in the columns' order, or a mapping from word to column"
+        )
+    words = list(vocabulary)
+    if gaps := [i for i, word in enumerate(words) if is_missing(word)]:
+        raise ValueError(
+            f'vocabulary lacks the word of column {gaps[0]}; to read words such as "null" with '
+            f"pandas, pass keep_default_na=False"
+        )
+    return [word.decode() if isinstance(word, bytes) else str(word) for word in words]
+
+
+def _by_column(keys: list[Any], values: list[Any]) -> list[Any]:
+    for words, columns in (keys, values), (values, keys):
+        if _are_columns(columns):
+            return [words[i] for i in np.argsort(columns)]
+    raise ValueError("a vocabulary mapping must take each word to its own column, from 0")
+
+
+def _are_columns(values: list[Any]) -> bool:
+    return all(isinstance(x, Real) for x in values) and sorted(values) == list(range(len(values)))
 
 
 def _largest(weights: Array, count: int) -> Indices:

@@ -230,9 +230,15 @@ class Rows:
         return np.ascontiguousarray(values, self.dtype)
 
 
+def refuse_masked(value: Any, name: str) -> None:
+    """NumPy and scikit-learn would read the values under a mask, also in a list of rows."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
+        raise ValueError(f"{name} has masked entries; fill them, or leave them out")
+
+
 def _checked(estimator: Any, name: str, X: Any) -> Any:
-    if np.ma.is_masked(X):
-        raise ValueError(f"{name} has masked entries; fill them, or leave out their rows")
+    refuse_masked(X, name)
     return check_array(X, accept_sparse="csr", estimator=estimator, input_name=name)
 
 

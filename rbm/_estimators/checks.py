@@ -1,6 +1,9 @@
 """Checks of arguments and data, made once at the public surface."""
 
+import itertools
 import math
+from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -9,13 +12,17 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._data.rows import Rows
+from .._data.rows import Rows, refuse_masked
 from .._linalg.arrays import Array
 from .._linalg.products import dense
+from .._model.units import BernoulliUnits, VisibleUnits
 
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
 MOST_ENTRIES = 1 << 29
+# New rows overshoot a range that was scaled on others, and their features still make sense. Values
+# that lie farther out than this were never scaled, or are codes for a gap.
+FEATURE_OVERSHOOT = 10.0
 
 
 def make_generator(random_state: Seed) -> np.random.Generator:
@@ -62,6 +69,47 @@ def check_new_rows(estimator: Any, X: Any, name: str = "X") -> Rows:
     return data
 
 
+def is_missing(label: Any) -> bool:
+    """Missing values differ from themselves, or will not say."""
+    return label is None or str(label == label) != "True"
+
+
+def check_matching(**arguments: Any) -> None:
+    """Refuse arguments with an entry for each row that are masked, or whose indexes disagree."""
+    for name, value in arguments.items():
+        refuse_masked(value, name)
+    _check_labels({name: _labels(value, 0) for name, value in arguments.items()})
+
+
+def _labels(value: Any, axis: int) -> Any:
+    """A pandas object's index along an axis, and None for anything else."""
+    return value.axes[axis] if hasattr(value, "iat") else None
+
+
+def _check_labels(labels: dict[str, Any]) -> None:
+    """Entries are matched by position, which must not contradict their labels.
+
+    A table made from an array is numbered from 0. That contradicts only a shuffle of those numbers.
+    """
+    indexes = [(name, index) for name, index in labels.items() if index is not None]
+    for (name, index), (other_name, other) in itertools.combinations(indexes, 2):
+        if len(index) != len(other) or index.equals(other):
+            continue
+        is_numbered = any(own.tolist() == list(range(len(own))) for own in (index, other))
+        if not is_numbered or set(index) == set(other):
+            raise ValueError(
+                f"{name} and {other_name} have different indexes, so their entries may not match; "
+                f"reindex one like the other, or pass .to_numpy() to match them by position"
+            )
+
+
+def check_intercept(value: Any, name: str, components: Any, axis: int) -> NDArray[Any]:
+    """The biases that go with an axis of the weights."""
+    refuse_masked(value, name)
+    _check_labels({"components": _labels(components, axis), name: _labels(value, 0)})
+    return np.asarray(value)
+
+
 def check_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> Array | None:
     """One weight for each row, or None."""
     if weights is None:
@@ -81,6 +129,7 @@ def check_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> Arr
 def check_training_rows(estimator: Any, X: Any, sample_weight: Any, is_more: bool) -> Rows:
     """Data to train on, with its weights. If it is more, it must have the features seen before."""
     data = check_new_rows(estimator, X) if is_more else Rows.check(X, estimator)
+    check_matching(X=X, sample_weight=sample_weight)
     return data.weighted(check_weights(sample_weight, len(data)))
 
 
@@ -98,12 +147,34 @@ def check_missing(X: Any) -> Array:
     options = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "copy": True}
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(np.float32 if X.dtype == np.float32 else np.float64), np.nan)
+    refuse_masked(X, "X")
     return dense(check_array(X, ensure_all_finite="allow-nan", **options))
 
 
-def check_clamp(clamp: ArrayLike, shape: tuple[int, int]) -> NDArray[np.bool_]:
-    """The visible units to hold fixed, as a mask for each row."""
-    held = np.asarray(clamp)
+def in_range(data: Rows, units: VisibleUnits, overshoot: float = 0.0) -> Rows:
+    """The same rows, of which each block is checked against the units' range as it is read."""
+    return replace(data, prepare=partial(units.in_range, overshoot=overshoot))
+
+
+def check_hidden_means(block: Any) -> Any:
+    """A dense or sparse block of `H`, if it lies in [0, 1]."""
+    try:
+        return BernoulliUnits().in_range(block)
+    except ValueError:
+        raise ValueError(
+            f"H holds values from {block.min():g} to {block.max():g}, but hidden units lie in "
+            f"[0, 1]; pass what transform gives, before any scaling"
+        ) from None
+
+
+def check_clamp(clamp: ArrayLike, v: Any, shape: tuple[int, int]) -> NDArray[np.bool_]:
+    """The visible units to hold fixed, as a mask for each row of `v`."""
+    refuse_masked(clamp, "clamp")
+    for axis in range(-min(np.ndim(clamp), 2), 0):
+        _check_labels({"v": _labels(v, axis), "clamp": _labels(clamp, axis)})
+    if (held := np.asarray(clamp)).dtype == object:  # pandas' NA cannot be compared
+        held = np.array([x if isinstance(x, Real | np.bool_) else np.nan for x in held.flat])
+        held = held.reshape(np.shape(clamp))
     if held.dtype != np.bool_ and not np.isin(held, (0, 1)).all():
         raise ValueError("clamp must hold True for each unit to keep, not the units' numbers")
     if held.shape not in (shape, shape[1:], (1, shape[1])):

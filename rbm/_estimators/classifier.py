@@ -29,7 +29,7 @@ from .._training.optimizers import Method, OptimizerName, choose_method
 from .._training.schedules import Schedule, tabulate
 from . import checks
 from .checks import Seed, make_generator
-from .labels import class_shares, encode_held_labels, encode_labels
+from .labels import class_shares, encode_held_labels, encode_labels, refuse_missing
 from .layer import Layer
 from .rbm import RBM
 from .stack import Stack, hidden_rows
@@ -231,6 +231,8 @@ class DBNClassifier(ClassifierMixin, Stack):
         rates = tabulate(self.learning_rate, "learning_rate", self.n_iter)
         rng, is_warm = make_generator(self.random_state), self._is_warm()
         data = checks.check_training_rows(self, X, sample_weight, is_warm)
+        checks.check_matching(X=X, y=y, sample_weight=sample_weight)
+        checks.check_matching(X_val=X_val, y_val=y_val)
         classes, labels = encode_labels(y, len(data))
         shares = class_shares(self.class_weight, classes, labels, data.weights)
         held = None
@@ -249,7 +251,11 @@ class DBNClassifier(ClassifierMixin, Stack):
                 f"warm_start needs the {len(self.layers_)} layers and the classes "
                 f"{self.classes_} of the last fit; to change them, set warm_start=False"
             )
-        scaling = Scaling.of(data) if self.layers is None else None
+        if is_tuned and not self._takes_any_range:  # no pre-training will look at the values
+            layers[0].checked(data).summarise()
+        if held is not None and not self._takes_any_range:
+            layers[0].checked(held.data).summarise()
+        scaling = Scaling.of(data) if self._takes_any_range else None
         data = replace(data, prepare=scaling)
         if not is_tuned:
             with layers[0].reading(scaling):
@@ -307,6 +313,22 @@ class DBNClassifier(ClassifierMixin, Stack):
         best = self.predict_log_proba(X).argmax(axis=1)
         labels: NDArray[Any] = self.classes_[best]
         return labels
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """The share of the rows whose label `predict` gives.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+        """
+        checks.check_matching(X=X, y=y, sample_weight=sample_weight)
+        refuse_missing(y, "y")
+        return float(super().score(X, y, sample_weight))
 
     def _log_probabilities(self, features: Array) -> Array:
         result: Array = log_softmax(features @ self.coef_.T + self.intercept_, axis=1)

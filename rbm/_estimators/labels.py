@@ -9,19 +9,26 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._linalg.arrays import Array, Indices
-from .checks import check_weights
+from .checks import check_weights, is_missing
+
+
+def refuse_missing(y: Any, name: str) -> None:
+    """Raise if a label is missing. Among text in a list, NumPy would make NaN a label."""
+    labels = np.asarray(y, object if isinstance(y, list | tuple) else None)
+    if labels.dtype != object:
+        assert_all_finite(labels, input_name=name)
+    elif any(map(is_missing, labels.flat)):
+        raise ValueError(f"{name} has missing labels; leave out their rows")
 
 
 def _distinct(y: Any, n_rows: int, name: str) -> tuple[NDArray[Any], Indices]:
+    refuse_missing(y, name)
     y = column_or_1d(y, warn=True)
-    assert_all_finite(y, input_name=name)
     check_consistent_length(range(n_rows), y)
     try:
         classes, labels = np.unique(y, return_inverse=True)
     except TypeError:
-        raise ValueError(
-            f"{name} has missing labels, or mixes types; give labels of one type"
-        ) from None
+        raise ValueError(f"{name} mixes types; give labels of one type") from None
     check_classification_targets(y)
     return classes, labels
 

@@ -89,6 +89,10 @@ class Layer:
         """The rows as the visible units take them."""
         return rows.read_as(self.model._threshold)
 
+    def checked(self, rows: Rows) -> Rows:
+        """The same for a user's new rows, which are refused if they are far out of range."""
+        return self.model._as_input(rows, is_to_train=not self.is_started)
+
     def encode(self, rows: Rows) -> Rows:
         """The hidden means, computed whenever they are read."""
         return self.read(rows).through(self.model._machine_for(rows))

@@ -43,12 +43,11 @@ from .._training.masks import MOST_FEATURES, Topology
 from .._training.schedules import Schedule
 from .._training.stopping import hold_out
 from . import checks
-from .checks import Seed, check_count, check_new_rows, check_size, make_generator
+from .checks import FEATURE_OVERSHOOT, Seed, check_count, check_new_rows, check_size, make_generator
 from .features import FeatureMixin
 from .settings import Settings
 
-_N_TERMS = 64
-_MOST_HELD_ROWS = 2000
+_MOST_HELD_ROWS, _MONITORED_TERMS = 2000, 64
 
 
 class RBM(FeatureMixin, Saveable):
@@ -142,7 +141,8 @@ class RBM(FeatureMixin, Saveable):
         the data and the end of its Gibbs chain, or with persistent chains its one-step
         reconstruction in every eighth minibatch. "active_units" is the expected number of hidden
         units on for an example. With masks, "mask_changes" counts the units that switched.
-        With held-out rows, "validation_score" is their `score`.
+        With held-out rows, "validation_score" estimates their `score`, from the same 64 terms of
+        each row in every epoch.
     n_iter_ : int
         The number of whole epochs behind the parameters.
     n_features_in_ : int
@@ -295,7 +295,7 @@ class RBM(FeatureMixin, Saveable):
         sample_weight : array-like of shape (n_samples,), optional
             Each epoch draws the rows in proportion to these.
         X_val : array-like or sparse matrix of shape (n_held, n_features), optional
-            Rows whose `score` goes into `history_` after each epoch, and guides `early_stopping`.
+            Rows whose `score` is estimated after each epoch, for `history_` and `early_stopping`.
         callback : callable, optional
             Called with the model after each epoch. If it returns True, training stops.
         client : dask.distributed.Client, optional
@@ -315,6 +315,8 @@ class RBM(FeatureMixin, Saveable):
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
         data = checks.check_training_rows(self, X, sample_weight, is_warm)
         held = None if X_val is None else checks.check_held_rows(self, X_val, X, data.shape[1])
+        if held is not None:
+            self._as_input(held, is_to_train=True).summarise()
         with sharded(data, client) as data:
             self._fit(data, X, is_warm=is_warm, held=held, callback=callback)
         return self
@@ -369,7 +371,9 @@ class RBM(FeatureMixin, Saveable):
         """
         weights = Rows.check(components, cls.__name__, "components")
         parameters = Parameters(
-            weights[:].T, np.asarray(intercept_hidden), np.asarray(intercept_visible)
+            weights[:].T,
+            checks.check_intercept(intercept_hidden, "intercept_hidden", components, 0),
+            checks.check_intercept(intercept_visible, "intercept_visible", components, -1),
         ).astype(weights.dtype, copy=True)
         params.setdefault("n_components", len(weights))
         model = cls(**params)
@@ -401,7 +405,8 @@ class RBM(FeatureMixin, Saveable):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            Values outside [0, 1] are accepted here.
+            For Bernoulli units, values in [0, 1]. Since new rows overshoot a scaler's range, only
+            those more than 10 outside it are refused here.
 
         Returns
         -------
@@ -409,7 +414,7 @@ class RBM(FeatureMixin, Saveable):
             float32 for float32 data, and otherwise float64, as for every method here. For a Dask
             array, a lazy Dask array.
         """
-        data = self._read(X)
+        data = self._as_input(check_new_rows(self, X))
         return self._features(data, self._machine_for(data).encode)
 
     def inverse_transform(self, H: Any) -> Array:
@@ -420,7 +425,7 @@ class RBM(FeatureMixin, Saveable):
         Parameters
         ----------
         H : array-like of shape (n_samples, n_components)
-            Hidden states or means.
+            Hidden states or means, in [0, 1].
 
         Returns
         -------
@@ -433,6 +438,7 @@ class RBM(FeatureMixin, Saveable):
                 f"H has {data.shape[1]} columns; give one for each of the "
                 f"{len(self.components_)} hidden units"
             )
+        data = replace(data, prepare=checks.check_hidden_means)
         return data.map(self._machine_for(data).decode, self.components_.shape[1:])
 
     @ignoring_float_errors
@@ -457,12 +463,14 @@ class RBM(FeatureMixin, Saveable):
         ndarray of the shape of `v`
         """
         if np.ndim(v) == 1:
-            row = np.reshape(np.asanyarray(v), (1, -1))
+            # A Series keeps its labels, to be compared with the features' names.
+            row = v.to_frame().T if hasattr(v, "iat") else np.reshape(np.asanyarray(v), (1, -1))
             return self.gibbs(row, n_steps=n_steps, clamp=clamp, random_state=random_state).ravel()
         data, n_steps = check_new_rows(self, v, "v"), check_count(n_steps, "n_steps", 0)
-        held = None if clamp is None else checks.check_clamp(clamp, data.shape)
+        held = None if clamp is None else checks.check_clamp(clamp, v, data.shape)
         if self._threshold is not None and not data.is_binary():
             data = data.read_as(self._threshold)
+        data = checks.in_range(data, self._visible)
         machine, rng = self._machine_for(data), self._generator(random_state)
         states = np.empty(data.shape, data.dtype)
         for rows in blocks(len(data), machine.width):
@@ -549,6 +557,8 @@ class RBM(FeatureMixin, Saveable):
             )
         values, n_steps = checks.check_missing(X), check_count(n_steps, "n_steps", 1)
         checks.check_features(self, X, reset=False)
+        for part in blocks(*values.shape) if self._threshold is None else []:
+            machine.visible.in_range(values[part][~np.isnan(values[part])])
         gapped = np.flatnonzero(np.isnan(values).any(axis=1))
 
         def read(rows: Array) -> Array:
@@ -584,7 +594,7 @@ class RBM(FeatureMixin, Saveable):
         """
         return self._read(X).map(self._machine(np.float64).free_energy)
 
-    def score_samples(self, X: Any, *, n_terms: int | None = _N_TERMS) -> Array:
+    def score_samples(self, X: Any, *, n_terms: int | None = None) -> Array:
         """The log pseudo-likelihood of each row, Σ_i log p(v_i | the other visible units).
 
         It needs no log Z, and does not depend on the other rows. Gaussian units give densities.
@@ -594,10 +604,9 @@ class RBM(FeatureMixin, Saveable):
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
             Values between 0 and 1 enter the free energy as they are.
-        n_terms : int or None, default=64
-            With more features than this, the score is an unbiased estimate from so many of them,
-            which the row's own values pick. None sums them all, in O(n_features · n_components)
-            exponentials a row.
+        n_terms : int, optional
+            Estimate the sum without bias from so many terms, which the row's own values pick. That
+            is quicker, and serves for a mean over many rows. By default every term is summed.
 
         Returns
         -------
@@ -695,7 +704,7 @@ class RBM(FeatureMixin, Saveable):
         ndarray of shape (n_samples,)
         """
         data, machine = self._read(X), self._machine()
-        for chunk in data.chunks():
+        for chunk in replace(data, prepare=None).chunks():
             machine.visible.check_states(chunk)
         if log_z is None:
             options = method, n_chains, n_temperatures, random_state
@@ -721,7 +730,16 @@ class RBM(FeatureMixin, Saveable):
         return len(self.components_)
 
     def _read(self, X: Any) -> Rows:
-        return check_new_rows(self, X).read_as(self._threshold)
+        return checks.in_range(check_new_rows(self, X).read_as(self._threshold), self._visible)
+
+    def _as_input(self, data: Rows, *, is_to_train: bool = False) -> Rows:
+        """Rows to take features of, as the model reads them now or will once it has trained."""
+        if is_to_train:
+            settings = self._settings()
+            units, threshold = settings.trainer.visible, settings.threshold
+        else:
+            units, threshold = self._visible, self._threshold
+        return checks.in_range(data.read_as(threshold), units, FEATURE_OVERSHOOT)
 
     def _machine(self, dtype: Any = None) -> Machine:
         """The model as its attributes stand now, since users may edit them."""
@@ -869,7 +887,8 @@ class RBM(FeatureMixin, Saveable):
         return hold_out(data, np.zeros(len(data), np.intp), fraction, rng)
 
     def _validate(self, held: Rows) -> float:
-        score = held.read_as(self._threshold).mean_of(scorer(self._machine(np.float64), _N_TERMS))
+        estimate = scorer(self._machine(np.float64), _MONITORED_TERMS)
+        score = held.read_as(self._threshold).mean_of(estimate)
         self.history_.setdefault("validation_score", []).append(score)
         return score
 
@@ -922,7 +941,8 @@ class RBM(FeatureMixin, Saveable):
     def _check_data(self, settings: Settings, data: Rows) -> Average:
         summary = data.summarise()
         deviation = (summary.average.total_variance / data.shape[1]) ** 0.5
-        settings.trainer.visible.check_range(summary.lowest, summary.highest, deviation)
+        settings.trainer.visible.check_range(summary.lowest, summary.highest)
+        settings.trainer.visible.check_spread(deviation)
         return summary.average
 
     def _check_width(self, n_features: int) -> None:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.rows import Rows
@@ -84,13 +85,18 @@ class Stack(FeatureMixin, Saveable):
                         f"{key} names no layer; layers lists {len(layers)}, which count from 0"
                     )
                 i = int(index)
-                layers[i] = clone(layers[i]).set_params(**{name: value}) if name else value
+                layers[i] = _changed(layers[i], name, value) if name else value
             self.layers = layers
         return self
 
     @property
     def _n_features_out(self) -> int:
         return len(self.layers_[-1].components_)
+
+    @property
+    def _takes_any_range(self) -> bool:
+        """Whether the first layer is a default one, whose weights scale the features."""
+        return self.layers is None
 
     def _is_warm(self) -> bool:
         return self.warm_start and self.__sklearn_is_fitted__()
@@ -124,6 +130,8 @@ class Stack(FeatureMixin, Saveable):
         resumes = self._is_warm() and self._n_finished < len(layers)
         if layers[0].is_frozen and hasattr(X, "columns"):
             check_features(layers[0].model, X, reset=False)
+        if layers[0].is_frozen:  # no training of its own will look at the values
+            layers[0].checked(data).summarise()
         n_finished = 0
         try:
             with sharded(data, client) as rows:
@@ -157,6 +165,14 @@ class Stack(FeatureMixin, Saveable):
         self._adopt_layers(layers, n_finished)
 
 
+def _changed(layer: Any, name: str, value: Any) -> Any:
+    """A copy with one argument set. A `FrozenEstimator` is its own clone, so it is made anew."""
+    is_frozen = isinstance(layer, FrozenEstimator)
+    twin = FrozenEstimator(layer.estimator) if is_frozen else clone(layer)
+    twin.set_params(**{name: value})  # a frozen one returns None
+    return twin
+
+
 def _is_stack(layers: Any) -> bool:
     is_list = isinstance(layers, list | tuple) and len(layers) > 0
     return is_list and all(isinstance(unwrapped(layer), RBM) for layer in layers)
@@ -171,6 +187,9 @@ def first_layer(model: Any) -> Any:
 def hidden_rows(model: RBM | Stack, X: Any) -> Rows:
     """The means of a fitted model's top layer, computed whenever they are read."""
     rows = check_new_rows(model, X)
-    for layer in map(Layer, model.layers_ if isinstance(model, Stack) else [model]):
+    layers = [*map(Layer, model.layers_ if isinstance(model, Stack) else [model])]
+    if not (isinstance(model, Stack) and model._takes_any_range):
+        rows = layers[0].checked(rows)
+    for layer in layers:
         rows = layer.encode(rows)
     return rows

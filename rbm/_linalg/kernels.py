@@ -1,5 +1,6 @@
 """The loops that NumPy would need many passes for."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,13 +8,14 @@ from numpy.typing import NDArray
 
 from cardinf._runtime import simd
 from cardinf._runtime.compiler import allocating, inline, kernel
-from cardinf._runtime.simd import LINE, SQUARE, WIDTH, load_native, multiply_add, store
+from cardinf._runtime.simd import LINE, SQUARE, WIDTH, load, load_native, multiply_add, store
 
 from .arrays import Array, Indices
 
 # A strip of a row is few enough vectors to be summed in registers, and enough to hide the latency
 # of each addition: four of float32, or two of float64.
 STRIP_BYTES = 256
+_LEAST_PRODUCT = 1e-290  # well clear of the subnormal numbers, which lose digits
 
 
 class Csr(NamedTuple):
@@ -90,6 +92,30 @@ def combine_rows(left: Csr, right: Array, adds: bool, out: Array) -> None:
             a, p = values[k], right[columns[k]]
             for j in range(sums.size):
                 sums[j] += a * p[j]
+
+
+@kernel
+def log_products(
+    a: Array, b: Array, factors: Array, rows: Indices, which: Indices, out: Array
+) -> None:
+    """log Π(a[row] + b[row]·factors[i]) for pairs of a row and an i. Rows are whole vectors.
+
+    The result is not finite if the product left the range of floats on the way.
+    """
+    width, lanes = a.shape[1], simd.local_array(WIDTH)
+    for pair in range(len(out)):
+        at, there = rows[pair] * width, which[pair] * width
+        products = lows = simd.full(1.0)
+        for j in range(0, width, WIDTH):
+            terms = multiply_add(load(b, at + j), load(factors, there + j), load(a, at + j))
+            products *= terms
+            lows = simd.minimum(simd.minimum(products, terms), lows)
+        store(lanes, 0, products)
+        product, lowest = 1.0, simd.smallest(lows)
+        for lane in range(WIDTH):
+            product *= lanes[lane]
+            lowest = min(lowest, product)
+        out[pair] = math.log(product) if lowest > _LEAST_PRODUCT else math.nan
 
 
 @inline

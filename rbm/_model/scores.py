@@ -12,8 +12,10 @@ from .._linalg.arrays import Array, Indices, blocks
 from .._linalg.products import dense
 from .machine import Machine
 from .units import IndependentUnits
+from .units.base import LogRatios
 
-_CACHE_FACTOR = 16  # smaller blocks, since each is passed over several times
+_CACHED_ENTRIES = 1 << 16  # of the hidden inputs of the rows that are scored together
+_NODES_AT_ONCE, _SHIFT_ENTRIES = 1 << 14, 1 << 20
 
 
 def scorer(machine: Machine, n_terms: int | None) -> Callable[[Any], Array]:
@@ -52,38 +54,45 @@ class _PseudoLikelihood:
 
     def __init__(self, machine: Machine, units: IndependentUnits, n_terms: int | None) -> None:
         weights, _, visible_bias = machine.parameters
-        self._machine = machine
+        self._machine, self._units = machine, units
         self._n_terms = min(n_terms or len(weights), len(weights))
-        self._nodes, self._log_widths = units.nodes(visible_bias, weights)
+        self._nodes, self._width = units.nodes(visible_bias, weights)
 
     def __call__(self, block: Any) -> Array:
         """The score of each row."""
-        visible = dense(block)
-        drives = self._machine.hidden_drive(block)
-        log_sums = self._machine.hidden.log_normaliser(self._machine.parameters.hidden_bias, drives)
+        visible, inputs = dense(block), self._machine.hidden_input(block)
+        step = max(1, _CACHED_ENTRIES // inputs.shape[1])
+        parts = (slice(start, start + step) for start in range(0, len(inputs), step))
+        return np.concatenate([self._scores(visible[rows], inputs[rows]) for rows in parts])
+
+    def _scores(self, visible: Array, inputs: Array) -> Array:
         features, multipliers = self._choose_terms(visible)
-        terms = np.empty(features.size)
-        for part in blocks(terms.size, _CACHE_FACTOR * self._nodes.shape[1] * drives.shape[1]):
-            rows = np.arange(part.start, part.stop) // self._n_terms
-            units = features.flat[part]
+        log_ratios, terms = self._machine.hidden.log_ratios(inputs), np.empty(features.size)
+        step = max(
+            1, min(_NODES_AT_ONCE, _SHIFT_ENTRIES // inputs.shape[1]) // self._nodes.shape[1]
+        )
+        for start in range(0, terms.size, step):  # unit by unit, so that rows share their shifts
+            places, rows = np.divmod(np.arange(start, min(start + step, terms.size)), len(visible))
+            units = features[rows, places]
             values = visible[rows, units].astype(np.float64)
-            terms[part] = self._log_conditionals(units, values, drives[rows], log_sums[rows])
-        scores: Array = np.vecdot(terms.reshape(features.shape), multipliers)
+            terms[start : start + step] = self._log_conditionals(units, values, rows, log_ratios)
+        scores: Array = np.vecdot(terms.reshape(-1, len(visible)).T, multipliers)
         return scores
 
     def _log_conditionals(
-        self, units: Indices, values: Array, drives: Array, log_sums: Array
+        self, units: Indices, values: Array, rows: Indices, log_ratios: LogRatios
     ) -> Array:
-        """log p(value | the rest of its row), for one unit of each row of drives."""
-        (weights, hidden_bias, visible_bias), visible, hidden = self._machine
-        nodes, bias = self._nodes[units], visible_bias[units, None]
-        steps = nodes - values[:, None]
+        """log p(value | the rest of its row), for one unit of each of these rows."""
+        (weights, _, visible_bias), visible = self._machine.parameters, self._units
+        steps, bias = visible.steps(self._nodes[units], values), visible_bias[units, None]
+        logs = visible.energy(values[:, None], bias)[:, None] + np.log(self._width)
+        logs = logs - visible.energy((values[:, None] + steps)[..., None], bias[..., None])
         terms, columns = steps.nonzero()
-        moved = drives[terms] + steps[terms, columns, None] * weights[units[terms]]
-        log_ratios = visible.energy(values[:, None], bias)[:, None] + self._log_widths[units]
-        log_ratios = log_ratios - visible.energy(nodes[..., None], bias[..., None])
-        log_ratios[terms, columns] += hidden.log_normaliser(hidden_bias, moved) - log_sums[terms]
-        log_conditionals: Array = -logsumexp(log_ratios, axis=1)
+        sizes, own = np.unique(steps[terms, columns], return_inverse=True)
+        moves, which = np.unique(units[terms] * len(sizes) + own, return_inverse=True)
+        shifts = sizes[moves % len(sizes), None] * weights[moves // len(sizes)]
+        logs[terms, columns] += log_ratios(shifts, which, rows[terms])
+        log_conditionals: Array = -logsumexp(logs, axis=1)
         return log_conditionals
 
     def _choose_terms(self, visible: Array) -> tuple[Indices, Array]:

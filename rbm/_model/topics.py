@@ -16,14 +16,9 @@ _LEAST_CORRELATION = 1e-12  # so that a row can be normalised, or its log taken
 _MOST_LISTED_SETS = 1 << 16
 
 
-def _check(block: Any) -> None:
-    if (counts := block.data if sparse.issparse(block) else block).size:
-        MultinomialUnits().check_range(counts.min(), counts.max(), 0.0)
-
-
 def _damped(block: Any) -> Any:
     """The counts' fourth roots, since a word that has come once tends to come again."""
-    _check(block)
+    MultinomialUnits().in_range(block)
     return block.power(_DAMPING) if sparse.issparse(block) else block**_DAMPING
 
 
@@ -90,7 +85,7 @@ class Mixture(NamedTuple):
 
     def log_likelihood(self, block: Any) -> Array:
         """log p of each document's sequence of words, or a lower bound on it."""
-        _check(block)
+        self.machine.visible.in_range(block)
         (weights, _, visible_bias), visible, hidden = self.machine
         lengths, logits = visible.like(block).length, self.machine.hidden_drive(block)
         logits += self.log_odds

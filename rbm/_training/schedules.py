@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from .._data.rows import refuse_masked
 from .._linalg.arrays import Array
 
 Schedule: TypeAlias = float | Sequence[float] | Array | Callable[[int], float]
@@ -18,6 +19,7 @@ def tabulate(
         return None
     if callable(schedule):
         schedule = [schedule(epoch) for epoch in range(max(1, n_epochs))]
+    refuse_masked(schedule, name)
     values = np.atleast_1d(schedule)
     if values.dtype.kind not in "iuf" or values.ndim != 1 or not values.size:
         raise ValueError(

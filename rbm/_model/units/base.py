@@ -5,18 +5,21 @@ have one row for each example.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
-from ..._linalg.arrays import Array
+from ..._linalg.arrays import Array, Indices, blocks
 
 Scheme: TypeAlias = Literal["analytic", "finite_difference"]
+LogRatios: TypeAlias = Callable[[Array, Indices, Indices], Array]
 
 # Past this input a probability is 0 or 1 to any precision, and soon denormal, which slows products.
 LARGEST_EXPONENT = {4: 60.0, 8: 600.0}
+_CACHE_FACTOR = 16  # smaller blocks, since each is passed over several times
 
 
 class Units(ABC):
@@ -78,8 +81,17 @@ class VisibleUnits(Units):
         return np.where(clamp, states, self.sample(inputs, rng))
 
     @abstractmethod
-    def check_range(self, lowest: float, highest: float, deviation: float) -> None:
-        """Refuse training data that the units cannot hold, and warn if it would saturate them."""
+    def check_range(self, lowest: float, highest: float, overshoot: float = 0.0) -> None:
+        """Refuse values that the units cannot hold. A scaled range may be overshot by so much."""
+
+    def in_range(self, block: Any, overshoot: float = 0.0) -> Any:
+        """A dense or sparse block, once it has passed `check_range`."""
+        if (values := block.data if sparse.issparse(block) else block).size:
+            self.check_range(float(values.min()), float(values.max()), overshoot)
+        return block
+
+    def check_spread(self, deviation: float) -> None:
+        """Warn if training data with this standard deviation would saturate the units."""
 
     @abstractmethod
     def check_states(self, values: Array) -> None:
@@ -102,8 +114,12 @@ class IndependentUnits(VisibleUnits):
     """Visible units that do not interact, so that each has a conditional of its own."""
 
     @abstractmethod
-    def nodes(self, bias: Array, weights: Array) -> tuple[Array, Array]:
-        """Values and log widths, a row for each unit, that sum or integrate its conditional."""
+    def nodes(self, bias: Array, weights: Array) -> tuple[Array, float]:
+        """A row of values for each unit that sum or integrate its conditional, and their width."""
+
+    def steps(self, nodes: Array, values: Array) -> Array:
+        """What takes each value to its row of nodes, or to others that serve as well."""
+        return nodes - values[:, None]
 
 
 class HiddenUnits(Units):
@@ -112,6 +128,18 @@ class HiddenUnits(Units):
     def mode(self, inputs: Array) -> Array:
         """A most probable state."""
         return (inputs > 0).astype(inputs.dtype)
+
+    def log_ratios(self, inputs: Array) -> LogRatios:
+        """The function that gives what ``shifts[which]`` adds to log Z of ``inputs[rows]``."""
+        before = self.log_normaliser(inputs, np.zeros(1))
+
+        def of(shifts: Array, which: Indices, rows: Indices) -> Array:
+            after = np.empty(len(rows))
+            for part in blocks(len(rows), _CACHE_FACTOR * inputs.shape[1]):
+                after[part] = self.log_normaliser(inputs[rows[part]], shifts[which[part]])
+            return after - before[rows]
+
+        return of
 
     @abstractmethod
     def backward(self, inputs: Array, means: Array, cotangent: Array, scheme: Scheme) -> Array:

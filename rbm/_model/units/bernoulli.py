@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
-from ..._linalg.arrays import Array, blocks
-from .base import LARGEST_EXPONENT, HiddenUnits, IndependentUnits, Scheme
+from cardinf._runtime.simd import WIDTH
+
+from ..._linalg.arrays import Array, Indices, blocks
+from ..._linalg.kernels import log_products
+from .base import LARGEST_EXPONENT, HiddenUnits, IndependentUnits, LogRatios, Scheme
 
 _FACTORS_PER_LOG = 1000  # each is at most 2
 # A float32 scaler overshoots [0, 1] by 1e-7 times a column's offset over its range.
 _RANGE_SLACK = 0.01
+_LARGEST_FACTOR = 1e290  # so that a chance which has underflowed still counts for nothing
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,25 @@ class BernoulliUnits(IndependentUnits, HiddenUnits):
         sums: Array = np.maximum(inputs, 0, out=inputs).sum(axis=-1) + np.log(products).sum(axis=-1)
         return sums
 
+    def log_ratios(self, inputs: Array) -> LogRatios:
+        """Each is the log of Π(P(off) + P(on)·exp(shift)), so no pair needs an exponential."""
+        n = inputs.shape[1]
+        padded = np.pad(inputs, [(0, 0), (0, -n % WIDTH)], constant_values=-np.inf)
+        off, on, by_sums = expit(-padded), expit(padded), HiddenUnits.log_ratios(self, inputs)
+
+        def of(shifts: Array, which: Indices, rows: Indices) -> Array:
+            factors, logs = np.empty((len(shifts), padded.shape[1])), np.empty(len(rows))
+            np.exp(shifts, out=factors[:, :n])
+            factors[:, n:] = 1
+            if factors.max(initial=0) > _LARGEST_FACTOR:
+                return by_sums(shifts, which, rows)
+            log_products(off, on, factors, rows, which, logs)
+            if (far := np.flatnonzero(~np.isfinite(logs))).size:
+                logs[far] = by_sums(shifts, which[far], rows[far])
+            return logs
+
+        return of
+
     def count_states(self, n_units: int) -> float:
         return 1 << n_units
 
@@ -62,12 +85,13 @@ class BernoulliUnits(IndependentUnits, HiddenUnits):
             numbers = np.arange(rows.start, rows.stop)[:, None]
             yield (numbers >> np.arange(n_units) & 1).astype(np.float64)
 
-    def check_range(self, lowest: float, highest: float, deviation: float) -> None:
-        if lowest < -_RANGE_SLACK or highest > 1 + _RANGE_SLACK:
+    def check_range(self, lowest: float, highest: float, overshoot: float = 0.0) -> None:
+        if max(-lowest, highest - 1) > max(overshoot, _RANGE_SLACK):
             raise ValueError(
                 f"X holds values from {lowest:g} to {highest:g}, but Bernoulli visible units need "
-                f"[0, 1]; scale X to that range, set the threshold binarize=, standardise X and "
-                f'pass visible="gaussian", or for word counts pass visible="multinomial"'
+                f"[0, 1]; scale X to that range, as MinMaxScaler(clip=True) does, and give impute "
+                f"NaN for what is missing. Or train with the threshold binarize=, on standardised "
+                f'X with visible="gaussian", or on word counts with visible="multinomial"'
             )
 
     def check_states(self, values: Array) -> None:
@@ -89,8 +113,8 @@ class BernoulliUnits(IndependentUnits, HiddenUnits):
         log_odds: Array = logit((means.clip(0, 1) * n_rows + 1) / (n_rows + 2))
         return log_odds
 
-    def nodes(self, bias: Array, weights: Array) -> tuple[Array, Array]:
-        return np.tile([0.0, 1.0], (len(bias), 1)), np.zeros((len(bias), 1))
+    def nodes(self, bias: Array, weights: Array) -> tuple[Array, float]:
+        return np.tile([0.0, 1.0], (len(bias), 1)), 1.0
 
     def backward(self, inputs: Array, means: Array, cotangent: Array, scheme: Scheme) -> Array:
         """The sigmoid's derivative, under either scheme."""

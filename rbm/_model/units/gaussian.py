@@ -13,6 +13,7 @@ from .base import IndependentUnits
 _NODE_SPACING, _NODE_MARGIN = 0.8, 8.0
 _MOST_NODES = 10_000
 _LARGEST_GAUSSIAN, _USUAL_DEVIATION = 1e12, 10.0
+_CURE = "Gaussian visible units have variance 1; standardise X, as StandardScaler does"
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,13 @@ class GaussianUnits(IndependentUnits):
     def count_states(self, n_units: int) -> float:
         return math.inf
 
-    def check_range(self, lowest: float, highest: float, deviation: float) -> None:
-        cure = "Gaussian visible units have variance 1; standardise X, as StandardScaler does"
+    def check_range(self, lowest: float, highest: float, overshoot: float = 0.0) -> None:
         if max(-lowest, highest) > _LARGEST_GAUSSIAN:
-            raise ValueError(f"X holds values from {lowest:g} to {highest:g}, but {cure}")
+            raise ValueError(f"X holds values from {lowest:g} to {highest:g}, but {_CURE}")
+
+    def check_spread(self, deviation: float) -> None:
         if deviation > _USUAL_DEVIATION:
-            message = f"X has a standard deviation of {deviation:.3g}, but {cure}"
+            message = f"X has a standard deviation of {deviation:.3g}, but {_CURE}"
             warnings.warn(message, stacklevel=7)
 
     def check_states(self, values: Array) -> None:
@@ -61,7 +63,7 @@ class GaussianUnits(IndependentUnits):
     def bias_for(self, means: Array, n_rows: float) -> Array:
         return means
 
-    def nodes(self, bias: Array, weights: Array) -> tuple[Array, Array]:
+    def nodes(self, bias: Array, weights: Array) -> tuple[Array, float]:
         """A grid over the means that the hidden units can give: the conditional mixes them."""
         lows = bias + np.minimum(weights, 0).sum(axis=1) - _NODE_MARGIN
         highs = bias + np.maximum(weights, 0).sum(axis=1) + _NODE_MARGIN
@@ -71,7 +73,11 @@ class GaussianUnits(IndependentUnits):
                 f"a visible unit's mean ranges over {span:.3g} standard deviations, too many to "
                 f"integrate for the pseudo-likelihood; train on standardised data"
             )
-        grid, spacing = np.linspace(
-            lows, highs, math.ceil(span / _NODE_SPACING) + 1, retstep=True, axis=1
-        )
-        return grid, np.log(spacing)[:, None]
+        places = np.arange(math.ceil(span / _NODE_SPACING) + 2)
+        return lows[:, None] + _NODE_SPACING * places, _NODE_SPACING
+
+    def steps(self, nodes: Array, values: Array) -> Array:
+        """The grid is moved to pass through the value, so that all rows take the same few steps."""
+        firsts = np.floor((nodes[:, :1] - values[:, None]) / _NODE_SPACING)
+        steps: Array = _NODE_SPACING * (firsts + np.arange(nodes.shape[1]))
+        return steps

@@ -71,7 +71,7 @@ class MultinomialUnits(VisibleUnits):
         """They are never listed."""
         return math.inf
 
-    def check_range(self, lowest: float, highest: float, deviation: float) -> None:
+    def check_range(self, lowest: float, highest: float, overshoot: float = 0.0) -> None:
         if lowest < 0 or highest > _LARGEST_COUNT:
             raise ValueError(
                 f"Negative values in data, or huge ones: X runs from {lowest:g} to {highest:g}, "

@@ -214,3 +214,12 @@ def test_a_huge_layer_is_refused_before_anything_is_allocated():
         assert tracemalloc.get_traced_memory()[1] < 10**6
     finally:
         tracemalloc.stop()
+
+
+def test_a_frozen_layer_is_replaced_in_a_copy():
+    first, second = (RBM(n, n_iter=1).fit(FEW) for n in (3, 5))
+    network = DBN(layers := [FrozenEstimator(first)]).set_params(layers__0__estimator=second)
+    assert (layers[0].estimator, network.layers[0].estimator) == (first, second)
+    assert_same_parameters(network.fit(FEW).layers_[0], second)
+    with pytest.raises(ValueError, match="frozen estimator"):
+        network.set_params(layers__0__estimator__n_iter=2)

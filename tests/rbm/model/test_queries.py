@@ -1,5 +1,7 @@
 """Every query of a machine, against enumeration."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -39,6 +41,19 @@ def test_pseudo_likelihood(joint):
     V = np.vstack([rows_for(joint)[:3], np.full(len(joint.a), 0.3)])
     want = [joint.pseudo_likelihood(v) for v in V]
     assert_allclose(model_of(joint).score_samples(V), want, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("scale", [0.3, 30, 300])
+@pytest.mark.parametrize("model", [RBM, CaRBM])
+def test_a_wide_rows_score_sums_every_term(model, scale):
+    """Against the free energies of the row's neighbours. Large weights overflow a plain product."""
+    r = np.random.default_rng(0)
+    model = model.from_parameters(*(r.normal(0, scale, s) for s in [(700, 90), 700, 90]))
+    X = np.clip(r.random((100, 90)) * 4 - 2, 0, 1)
+    for row, score in zip(X[::33], model.score_samples(X)[::33], strict=True):
+        off, on = (model.free_energy(np.where(np.eye(90), v, row)) for v in (0, 1))
+        want = -np.sum(np.logaddexp(-off, -on) + model.free_energy([row]))
+        assert score == pytest.approx(want, rel=1e-10)
 
 
 @settings(max_examples=25, derandomize=True)
@@ -139,14 +154,15 @@ def test_ais_warns_when_it_misses_a_narrow_mode():
         model.log_partition(method="ais", n_temperatures=200)
 
 
-def test_a_wide_rows_score_is_unbiased_and_its_own():
+def test_an_estimated_score_is_unbiased_and_its_own():
     X = np.hstack([DIGITS[:600] > 0.5, DIGITS[600:1200] > 0.8, DIGITS[:600] > 0.9])
     model = CaRBM(12, k=3, n_iter=5, random_state=0).fit(X)
-    scores, exact = model.score_samples(X), model.score_samples(X, n_terms=None)
+    estimate = partial(model.score_samples, n_terms=64)
+    scores, exact = estimate(X), model.score_samples(X)
     assert 0 < abs(np.mean(scores - exact)) < 4 * stats.sem(scores - exact)
-    assert model.score(X) == pytest.approx(scores.mean())
-    assert_allclose(model.score_samples(X[::-1].astype(np.float32)), scores[::-1], rtol=1e-6)
-    assert_allclose(model.score_samples(X[7:8]), scores[7:8], rtol=1e-12)
+    assert model.score(X) == pytest.approx(exact.mean())
+    assert_allclose(estimate(X[::-1].astype(np.float32)), scores[::-1], rtol=1e-6)
+    assert_allclose(estimate(X[7:8]), scores[7:8], rtol=1e-12)
 
 
 def test_edited_attributes_count_but_later_arguments_do_not():
@@ -171,12 +187,17 @@ def test_edited_attributes_count_but_later_arguments_do_not():
         (lambda m: m.gibbs(FEW, clamp=[True, False]), "clamp has shape"),
         (lambda m: m.inverse_transform(FEW), "one for each of the 50 hidden units"),
         (lambda m: m.free_energy(FEW[:, :9]), "expecting 64 features"),
-        (lambda m: m.transform(np.full((1, 64), 1.7e308)), "not finite in float64; scale X"),
+        (lambda m: m.inverse_transform(FEW[:, :50] - 0.5), "H holds values from -0.5"),
     ],
 )
 def test_bad_questions(ask, message):
     with pytest.raises(ValueError, match=message):
         ask(RBM(50, n_iter=0, init_scale=1, random_state=0).fit(FEW))
+
+
+def test_an_input_that_overflows_is_refused():
+    with pytest.raises(ValueError, match="not finite in float64; scale X"):
+        RBM.from_parameters([[1.7e308, 1.7e308]], [0], [0, 0]).transform([[1, 1]])
 
 
 @pytest.mark.parametrize(
