@@ -78,5 +78,5 @@ TASKS = [
     partial(_ask, partial(_chain, 6000)),
     partial(_ask, partial(_chain, 6000, is_soft=True)),
     partial(_ask, _nested_counts),
-    partial(_ask, partial(_grid, 40)),
+    partial(_ask, partial(_grid, 40), "approximate"),
 ]
