@@ -6,7 +6,7 @@ import numpy as np
 
 from .._kernels.chain import queries, trellis
 from .._kernels.chain.forward_backward import Job, buffer_bytes, make_buffers
-from .._kernels.chain.queries import FALLBACKS, LOGIT_GRADIENTS
+from .._kernels.chain.queries import FALLBACKS, LOGIT_GRADIENTS, MARGINALS
 from .._kernels.chain.trellis import MAX_FALLBACK_STEPS, Pruning
 from .._kernels.common import mode
 from .._kernels.common.rows import Batch, Cotangents
@@ -19,12 +19,12 @@ from .batch import extract
 _WORK_PER_UNIT = 32  # beside its states, in the units of `run_blocks`
 
 
-def find_modes(batch: Batch, rows: Integers) -> Floats:
+def find_modes(batch: Batch, rows: Integers, *, for_sums: bool) -> Floats:
     """The anchors of the rows' modes, which also tell which rows are infeasible."""
     modes = np.empty((rows.size, 3))
 
     def run(block: slice) -> None:
-        mode.modes(extract(batch, rows[block], sort=True), modes[block])
+        mode.modes(extract(batch, rows[block], sort=True), for_sums, modes[block])
 
     run_blocks(run, rows.size, 2 * batch.logits.shape[1] + _WORK_PER_UNIT)
     return modes
@@ -47,7 +47,10 @@ class ChainRunner:
         def run(job: Job, rows: Integers) -> None:
             result, own = np.empty((rows.size, out.shape[1])), np.empty((rows.size, 0))
             if g is not None:
-                own = g.values[g.lookup[rows]].astype(np.float64, copy=False)
+                # Counted in its rarer state, a nearly certain unit adds nothing large to a mean.
+                queries.per_unit(job, marginals := np.empty((rows.size, self._n)), MARGINALS, own)
+                values, is_on = g.values[g.lookup[rows]].astype(np.float64), marginals > 0.5
+                own = np.hstack([-values * is_on, values * ~is_on])
             kernel(job, result, code, own)
             out[rows] = result
 
@@ -57,12 +60,12 @@ class ChainRunner:
         """One gradient for each indexed unit."""
 
         def run(job: Job, rows: Integers) -> None:
-            g, result = np.zeros((2, rows.size, self._n))
+            g, result = np.zeros((rows.size, 2 * self._n)), np.empty((rows.size, self._n))
             for a, unit in enumerate(index):
-                g[:, unit] = 1.0
+                g[:, self._n + unit] = 1.0
                 queries.per_unit(job, result, LOGIT_GRADIENTS, g)
                 out[rows, a, a:] = out[rows, a:, a] = result[:, index[a:]]
-                g[:, unit] = 0.0
+                g[:, self._n + unit] = 0.0
 
         self._run(run, "logit_gradients", passes=index.size)
 

@@ -12,14 +12,16 @@ must be where `other` has masks.
 import numpy as np
 
 from .._kernels.common.rows import Batch
+from .._kernels.common.weights import CANCELLED
 from .._kernels.numerics.arrays import Flags, Floats
-from .._kernels.numerics.compensated import SHRINK
+from .._kernels.numerics.compensated import SHRINK, two_sum
 from .._runtime.memory import allocate
 from .batch import allowed_counts, dense_tables
 from .engine import Engine
 
 # A larger logit can cancel against its message, which leaves too few digits for a flip chance.
-_HUGE = 1e5
+_HUGE, _LARGE = 1e5, 2e3  # for a small chance, and for one that the marginal gives as well
+_MOST_CANCELLING = 1e6
 
 
 def kl_divergence(own: Engine, other: Engine) -> Floats:
@@ -65,18 +67,25 @@ def _finite_divergence(p: Engine, q: Engine, x: Floats, other_x: Floats) -> Floa
 
     # Infinities appear only where their weight is zero, and are discarded there.
     flips = np.exp(-np.logaddexp(0.0, -towards * (x + p.solve("messages"))))
-    if (is_huge := np.isfinite(x) & (np.abs(x) > _HUGE)).any():
+    if (is_huge := np.isfinite(x) & (np.abs(x) > np.where(flips > 1e-3, _LARGE, _HUGE))).any():
         flips[is_huge] = np.abs(p.solve("marginals") - state)[is_huge]
     flips[~(np.isfinite(x) & np.isfinite(other_x))] = 0.0
-    own_part, own_offset = _split_offset(x, flips)
-    other_part, other_offset = _split_offset(other_x, flips)
+    is_apart = ((flips > 0) & (np.abs(x - other_x) > _HUGE)).any(axis=1, keepdims=True)
+    own_part, own_offset = _split_offset(x, flips * is_apart)
+    other_part, other_offset = _split_offset(other_x, flips * is_apart)
     d = np.where(flips > 0, own_part - other_part, 0.0)
-    e = np.where(pmf > 0, dense_tables(p.batch) * SHRINK - dense_tables(q.batch) * SHRINK, 0.0)
+    f, other_f = (np.where(pmf > 0, dense_tables(each.batch) * SHRINK, 0.0) for each in (p, q))
     # Moving the common part of d into e cancels it exactly where the count is fixed.
     common = (flips * d).sum(axis=1, keepdims=True) / (flips.sum(axis=1, keepdims=True) + 1e-300)
     slope = common + (own_offset - other_offset)
-    e = e - np.take_along_axis(e, count, -1) + slope * (np.arange(p.n + 1) - count)
-    change = ((towards * flips * (d - common)).sum(axis=1) + (pmf * e).sum(axis=1)) / SHRINK
+    parts = two_sum.py_func(f, -other_f)  # type: ignore[attr-defined]
+    rises = np.add(*(e - np.take_along_axis(e, count, -1) for e in parts))
+    steps = slope * (np.arange(p.n + 1) - count)
+    by_unit = towards * flips * (d - common)
+    change = (by_unit.sum(axis=1) + (pmf * (rises + steps)).sum(axis=1)) / SHRINK
     at_state = p.log_prob(p.anchors(), state, rows) - q.log_prob(q.anchors(), state, rows)
     divergence: Floats = np.where(at_state == np.inf, np.inf, np.maximum(at_state + change, 0.0))
+    sizes = np.abs(by_unit).sum(axis=1) + (pmf * (np.abs(rises) + np.abs(steps))).sum(axis=1)
+    if (sizes > _MOST_CANCELLING * max(1, p.n / 100) * np.maximum(divergence, 1) * SHRINK).any():
+        raise ValueError(CANCELLED)
     return divergence

@@ -72,7 +72,7 @@ class Engine:
 
     def require_feasible(self) -> None:
         """Raise `InfeasibleError` if any row has no allowed state."""
-        self._modes(np.arange(self.n_rows))
+        self._modes(np.arange(self.n_rows), for_sums=False)
 
     def solve(self, query: str, width: int | None = None, g: Cotangents | None = None) -> Floats:
         """What the solvers of this name write: for each row, `width` values or else n."""
@@ -149,7 +149,8 @@ class Engine:
 
     def mode(self) -> Flags:
         """A most probable state."""
-        modes, out = self._modes(np.arange(self.n_rows)), self._empty(self.n, np.bool_)
+        modes = self._modes(np.arange(self.n_rows), for_sums=False)
+        out = self._empty(self.n, np.bool_)
         self._run_on_rows(mode.mode_states, modes, out)
         return out
 
@@ -159,7 +160,7 @@ class Engine:
         if not (rows := self._route("max_messages", out := self._empty(self.n))).size:
             return out
         require_memory(64 * self.n, *_SCRATCH)
-        modes = self._modes(rows)
+        modes = self._modes(rows, for_sums=False)
 
         def by_sorting(block: slice) -> None:
             batch = extract(self.batch, rows[block])
@@ -230,9 +231,11 @@ class Engine:
 
         run_blocks(run, self.n_rows, self.n + WIDTH)
 
-    def _modes(self, rows: Integers, *, allow_infeasible: bool = False) -> Floats:
+    def _modes(
+        self, rows: Integers, *, allow_infeasible: bool = False, for_sums: bool = True
+    ) -> Floats:
         require_memory(24 * self.n, *_SCRATCH)
-        modes = find_modes(self.batch, rows)
+        modes = find_modes(self.batch, rows, for_sums=for_sums)
         if not allow_infeasible and (infeasible := rows[modes[:, 1] == INFEASIBLE]).size:
             first = infeasible[0] if self._origins is None else self._origins[infeasible].min()
             index = tuple(map(int, np.unravel_index(first, self._shape)))

@@ -64,7 +64,7 @@ def log_marginals_vjp(engine: Engine, cotangents: Cotangents, *, in_table: bool)
         size = np.abs(c).max(axis=1, keepdims=True, initial=np.finfo(np.float64).tiny)
         g = np.where(is_tiny | (c == 0), 0.0, c / size * np.exp(-logs))
         g.setflags(write=False)
-        query = "relative_potential_gradients" if in_table else "relative_logit_gradients"
+        query = "potential_gradients" if in_table else "logit_gradients"
         result = piece.solve(query, out.shape[1], Cotangents(g, np.arange(rows.size))) * size
         _add_one_by_one(piece, np.where(is_tiny, c, 0.0), result, in_table=in_table)
         out[rows] = result

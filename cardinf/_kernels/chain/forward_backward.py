@@ -64,7 +64,7 @@ class Chain(NamedTuple):
     step_down: Extended  # what the tilt multiplies a merged state by, one count lower
     step_up: Extended
     carries: int
-    g: Floats  # the cotangent, if the cells carry a mean
+    g: Floats  # if the cells carry a mean: what each unit adds when off, and then when on
 
 
 @shared
@@ -163,7 +163,8 @@ def _absorb_unit(
         weight, a_share, b_share = extended.add(extended.times(a, off), extended.times(b, on))
         carried = full(0.0)
         if chain.carries == MEAN:
-            carried = a_share * a_carried + b_share * (b_carried + chain.g[j])
+            adds_off, adds_on = chain.g[j], chain.g[len(buffers.weights) + j]
+            carried = a_share * (a_carried + adds_off) + b_share * (b_carried + adds_on)
         elif chain.carries == ENTROPY:
             carried = a_share * (a_carried - log(a_share)) + b_share * (b_carried - log(b_share))
         _store_cells(target, i, weight, carried)

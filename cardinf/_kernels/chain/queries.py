@@ -8,9 +8,10 @@ import numpy as np
 from ..._runtime.compiler import kernel
 from ..common.count_pmf import weigh_counts, write_log_pmf
 from ..common.log_partition import Anchor, write_anchor
-from ..common.weights import shift_for
+from ..common.weights import greatest_height, require_digits, shift_for
 from ..numerics import extended
 from ..numerics.arrays import Floats, Integers
+from ..numerics.compensated import SHRINK
 from ..numerics.random import stream_of, uniform
 from . import forward_backward as passes
 from .forward_backward import (
@@ -54,6 +55,8 @@ def per_unit(job: Job, out: Floats, code: int, cotangents: Floats) -> None:
         chain = set_up(job, row, carries, cotangents[row])
         passes.run_backward(chain, buffers, 0, n)
         passes.start_forward(buffers)
+        tilt = extended.from_log(shift_for(chain.mode) * SHRINK)
+        height = greatest_height(chain.f, chain.mode) if code == MESSAGES else 0.0
         for start in range(0, n, buffers.stride):
             for j in range(start, passes.restore_segment(chain, buffers, start)):
                 if_off, mean_if_off = leave_out(chain, buffers, j, 0)
@@ -62,13 +65,15 @@ def per_unit(job: Job, out: Floats, code: int, cotangents: Floats) -> None:
                 with_on = extended.normalised(*extended.times(if_on, on))
                 whole, p_off, p_on = extended.add(extended.times(if_off, off), with_on)
                 if code == MARGINALS:
-                    out[row, j] = p_on
+                    out[row, j] = p_on if p_on < 0.5 else 1 - p_off
                 elif code == LOG_MARGINALS:
                     out[row, j] = min(0.0, extended.log_quotient(with_on, whole, 0.0))
                 elif code == MESSAGES:
-                    out[row, j] = extended.log_quotient(if_on, if_off, shift_for(chain.mode))
+                    out[row, j] = extended.log_quotient(extended.times(if_on, tilt), if_off, 0.0)
+                    require_digits(out[row, j], height)
                 else:
-                    out[row, j] = p_on * p_off * (mean_if_on - mean_if_off + chain.g[j])
+                    own = chain.g[n + j] - chain.g[j]
+                    out[row, j] = p_on * p_off * (mean_if_on - mean_if_off + own)
                 passes.step_forward(chain, buffers, j)
 
 
@@ -136,7 +141,7 @@ class Fallback(NamedTuple):
     kernel: Callable[..., None]
     code: int
     merges: bool  # the final count is not asked for
-    revisits: bool  # the backward layers are read again
+    revisits: bool  # the backward layers are read again, as for the marginals that a gradient needs
 
 
 FALLBACKS = {
@@ -146,9 +151,6 @@ FALLBACKS = {
     "log_marginals": Fallback(per_unit, LOG_MARGINALS, merges=True, revisits=True),
     "messages": Fallback(per_unit, MESSAGES, merges=True, revisits=True),
     "logit_gradients": Fallback(per_unit, LOGIT_GRADIENTS, merges=True, revisits=True),
-    "potential_gradients": Fallback(per_count, POTENTIAL_GRADIENTS, merges=False, revisits=False),
+    "potential_gradients": Fallback(per_count, POTENTIAL_GRADIENTS, merges=False, revisits=True),
     "log_pmfs": Fallback(per_count, LOG_PMF, merges=False, revisits=False),
 }
-# These promise an error that is small beside Σ|g|·μ, and not only beside Σ|g|.
-FALLBACKS["relative_logit_gradients"] = FALLBACKS["logit_gradients"]
-FALLBACKS["relative_potential_gradients"] = FALLBACKS["potential_gradients"]

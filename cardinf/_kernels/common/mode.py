@@ -10,6 +10,7 @@ from ..numerics.arrays import Flags, Floats
 from ..numerics.compensated import SHRINK, Sum, add, plus, two_sum, value_of
 from .log_partition import INFEASIBLE, Anchor, read_anchor, write_anchor
 from .rows import Batch, Potential, logits_of, potential_at, potential_of
+from .weights import require_digits_of_counts
 
 
 @routine
@@ -33,8 +34,11 @@ def _best_count(ascending: Floats, f: Potential) -> int:
 
 
 @kernel
-def modes(ranked: Batch, out: Floats) -> None:
-    """The anchor of each row's mode, with no excess and the threshold nearest to zero."""
+def modes(ranked: Batch, for_sums: bool, out: Floats) -> None:
+    """The anchor of each row's mode, with no excess and the threshold nearest to zero.
+
+    With `for_sums`, a row is refused if its states cannot be weighed against the mode.
+    """
     for row in range(out.shape[0]):
         x = logits_of(ranked, row)
         count = _best_count(x, potential_of(ranked, row))
@@ -44,6 +48,8 @@ def modes(ranked: Batch, out: Floats) -> None:
         if 0 <= count < x.size:
             threshold = max(threshold, x[x.size - count - 1])
         write_anchor(out, row, Anchor(threshold, count, 0.0))
+        if for_sums and count != INFEASIBLE:
+            require_digits_of_counts(x, potential_of(ranked, row), read_anchor(out, row))
 
 
 @routine

@@ -4,6 +4,9 @@ The route applies to each row of the task that is not yet solved. The solver eit
 `out[row]` and sets `solved[row]`, or leaves the row to the next route. `operand` is the query's own
 argument. That of marginals and messages is None, or for one row an array that gets its anchor. The
 `out` of samples starts as zeros.
+
+Losses divide by μ(1 - μ). So the error of a marginal must be small beside that, and the error of
+a gradient small beside Σ|g|·μ(1 - μ).
 """
 
 from collections.abc import Callable

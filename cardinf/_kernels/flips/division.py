@@ -80,6 +80,16 @@ def _degree(most_odds: Lanes, error: float, most: int) -> int:
     return degree
 
 
+@inline
+def _one_wider(sums: Floats, span: Span) -> Span:
+    """Past its span M is negligible, but one step past it the slope along a rare unit is not."""
+    if span.first > -REACH:
+        store(sums, CENTRE + (span.first - 1) * WIDTH, full(0.0))
+    if span.last < REACH:
+        store(sums, CENTRE + (span.last + 1) * WIDTH, full(0.0))
+    return Span(max(span.first - 1, -REACH), min(span.last + 1, REACH))
+
+
 @routine
 def write_slopes(
     sums: Floats,
@@ -90,11 +100,12 @@ def write_slopes(
     error: float,
     spare: Floats,
     out: Floats,
-) -> None:
-    """Write the derivative of M(e) / M(0) along g, given the logits, their odds and g.
+) -> Span:
+    """Write the derivative of M(e) / M(0) along g, given the logits, odds and g. Return its span.
 
     A unit multiplies the counts' polynomial by 1 + oz, so its part is g·(oz - o²z² + ...) times it.
     """
+    span = _one_wider(sums, span)
     (x, odds, g), most = tilted, min(span.last - span.first, REACH)
     ups, downs = _degree(most_odds[0], error, most), _degree(most_odds[1], error, most)
     _add_power_sums(x, odds, g, False, ups, spare)
@@ -113,5 +124,6 @@ def write_slopes(
         store(out, CENTRE + move * WIDTH, slope)
     mean = load(out, CENTRE)
     for at in range(CENTRE + span.first * WIDTH, CENTRE + span.last * WIDTH + 1, WIDTH):
-        own = load(sums, at)
-        store(out, at, where(own > 0.0, load(out, at) - mean * own, 0.0))
+        own, inner = load(sums, at), load(sums, at + WIDTH if at < CENTRE else at - WIDTH)
+        store(out, at, where(own + inner > 0.0, load(out, at) - mean * own, 0.0))
+    return span

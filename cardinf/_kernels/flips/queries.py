@@ -246,7 +246,8 @@ def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> Non
         span = write_sums(
             weights, found.weights, counts, found.counts, (full(1.0), full(1.0)), error / 4, sums
         )
-        write_slopes(sums, span, (x, odds, own), found.most_odds, tile.width, error, spare, slopes)
+        tilted = x, odds, own
+        span = write_slopes(sums, span, tilted, found.most_odds, tile.width, error, spare, slopes)
         gain = full(0.0)
         for move in range(span.first, span.last + 1):
             place = CENTRE + move * WIDTH
@@ -265,7 +266,3 @@ def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> Non
         vouch(tile, where(gain < _MOST_GAIN[precision_of(x)] ** 2, found.whole, -1.0), task.solved)
         collect(by_odds, tile, out)
     simd.restore_subnormals(mode)
-
-
-# A unit's part in every sum is in proportion to its odds.
-relative_logit_gradients = logit_gradients

@@ -9,5 +9,6 @@ each frequency. Bounds and concave tables need one window, and other tables a fe
 its own error, and a row whose error is too large is left unsolved.
 
 `window` and `cover` find the windows, and `leave_one_out` and `chebyshev` give their effect on each
-unit. `queries`, `gradients` and `sampling` are the entry points, and `workspace` is their memory.
+unit, which `mixture` adds up. `queries`, `gradients` and `sampling` are the entry points, and
+`workspace` is their memory.
 """

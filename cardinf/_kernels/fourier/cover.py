@@ -249,17 +249,25 @@ def visit(w: int, f: Potential, work: Workspace) -> Window:
 
 
 @routine
-def neglected_mass(f: Potential, work: Workspace) -> float:
-    """A bound on what unowned counts add to any leave-one-out sum of the first window's tilt."""
+def neglected_mass(f: Potential, work: Workspace, most_drift: float) -> tuple[float, float]:
+    """Bounds on what unowned counts add to a leave-one-out sum of the first window's tilt.
+
+    They are for a unit that is off and on, in a state whose chance there is above exp(-most_drift).
+    """
     if f.form != GENERAL:
-        return 0.0  # all weights are at most 1, so the window's own error covers it
+        return 0.0, 0.0  # all weights are at most 1, so the window's own error covers it
     first = work.windows[0]
     top = f.table[first.reference]
     # The bound is at most the first window's own line, so this is at most log Z.
     whole = work.counts[_BOUND, first.reference] + math.log(first.norm / first.share)
-    mass = 0.0
+    off = on = 0.0
     for c in range(f.low, f.high + 1):
-        if work.counts[_HEIGHT, c] > -math.inf:
-            drift = abs(work.counts[_BOUND_SHIFT, c] - first.shift)
-            mass += math.exp(f.table[c] - top + work.counts[_BOUND, c] + drift - whole)
-    return mass
+        drift = work.counts[_BOUND_SHIFT, c] - first.shift
+        log_mass = f.table[c] - top + work.counts[_BOUND, c] - whole
+        log_more = log_mass + min(abs(drift), most_drift)
+        # All the smaller terms together are lost in a window's own error.
+        if log_more > -2 * FULL_DEPTH and work.counts[_HEIGHT, c] > -math.inf:
+            more = math.exp(log_more)
+            less = math.exp(log_mass) if drift else more
+            off, on = (off + less, on + more) if drift > 0 else (off + more, on + less)
+    return off, on

@@ -7,52 +7,59 @@ components' means plus the mean of their own variances.
 
 from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, routine, shared
-from ..._runtime.simd import WIDTH, full, load, local_array, multiply_add, store
+from ..._runtime.simd import WIDTH, Lanes, full, load, local_array, multiply_add, store, where
 from ..common.route import Task, Traits, solver
-from ..common.rows import Batch, Cotangents, Potential, cotangent_of
+from ..common.rows import Batch, Cotangents, Potential, cotangent_of, potential_of
 from ..numerics.arrays import Floats, Integers, copy, copy_padded, fill
 from ..numerics.vector_math import complex_product
 from .cover import visit, weigh
 from .leave_one_out import component_sums, own_variance, write_corrections
-from .queries import cover_row, mix_marginals
+from .mixture import MARGIN, RARE, SIGN, STATE_ROWS, chances, marginals_at, mix_states
+from .queries import cover_row
 from .window import FULL_DEPTH, MAX_FREQUENCIES, Window, depth_for, invert
 from .workspace import Workspace, carve, workspace_size
 
-# The spare rows.
-_RESULT, _COTANGENT, _FIRST, _SECOND = range(4)
+# The spare rows. The first two are free once the states have been mixed.
+_FIRST, _SECOND, _RESULT, _COTANGENT, _ROWS = range(STATE_ROWS - 2, STATE_ROWS + 3)
+
+
+@routine
+def _start_row(batch: Batch, row: int, task: Task, g: Cotangents, work: Workspace) -> int:
+    """Cover a row and mix its states. Return its windows, or 0 if its gradient would be coarse."""
+    depth = depth_for(batch.logits.itemsize)
+    f, n_windows = cover_row(batch, row, task.solved, work, depth)
+    if not n_windows:
+        return 0
+    own, margin = work.units[_COTANGENT], full(0.0)
+    copy_padded(cotangent_of(g, row), own, 0.0)
+    mix_states(f, work, n_windows, depth)
+    for j in range(0, own.size, WIDTH):
+        margin = multiply_add(simd.absolute(load(own, j)), load(work.units[MARGIN], j), margin)
+    task.solved[row] = simd.total(margin) >= 0
+    return n_windows if task.solved[row] else 0
 
 
 @inline
-def _dot(a: Floats, b: Floats) -> float:
-    products = full(0.0)
-    for j in range(0, a.size, WIDTH):
-        products = multiply_add(load(a, j), load(b, j), products)
-    return float(simd.total(products))
+def _from_likelier(work: Workspace, j: int) -> tuple[Lanes, Lanes]:
+    """Under the current tilt: each unit's mean less its likelier state, and its variance."""
+    q, p = chances(work, j)
+    return where(load(work.units[SIGN], j) > 0.0, p, q * -1.0), p * q
 
 
 @routine
-def _overall_mean(f: Potential, work: Workspace, n_windows: int) -> float:
-    """E[g·h], which only a row with several windows needs."""
-    if n_windows == 1:
-        return 0.0
-    mix_marginals(f, work, n_windows, work.units[_FIRST], work.units[_SECOND])
-    return _dot(work.units[_COTANGENT], work.units[_SECOND])
-
-
-@routine
-def _deviations(
-    window: Window, work: Workspace, mean: float, alone: bool, re: Floats, im: Floats
-) -> float:
+def _deviations(window: Window, work: Workspace, alone: bool, re: Floats, im: Floats) -> float:
     """Write how far g·h lies from its mean in each component, and return the window's average."""
-    g, amounts = work.units[_COTANGENT], work.units[_FIRST]
+    g, amounts, drift = work.units[_COTANGENT], work.units[_FIRST], full(0.0)
     for j in range(0, g.size, WIDTH):
-        p = load(work.p, j)
-        store(amounts, j, load(g, j) * p * (1.0 - p))
+        mean, variance = _from_likelier(work, j)
+        store(amounts, j, load(g, j) * variance)
+        overall = load(work.units[SIGN], j) * load(work.units[RARE], j)
+        drift = multiply_add(load(g, j), mean - overall, drift)
     component_sums(window, work.p, amounts, re, im)
     average = 0.0
     for m in range(window.frequencies):
         average += window.mix_re[m] * re[m] - window.mix_im[m] * im[m]
-    offset = -average if alone else _dot(g, work.p) - mean
+    offset = -average if alone else float(simd.total(drift))
     for m in range(window.frequencies):
         re[m] += offset
     return average + offset
@@ -71,52 +78,48 @@ def _logit_gradient(f: Potential, work: Workspace, n_windows: int) -> None:
     result, g = work.units[_RESULT], work.units[_COTANGENT]
     between, within = work.units[_FIRST], work.units[_SECOND]
     re, im = local_array(MAX_FREQUENCIES), local_array(MAX_FREQUENCIES)
-    mean = _overall_mean(f, work, n_windows)
     fill(result, 0.0)
     for w in range(n_windows):
         window = visit(w, f, work)
-        average = _deviations(window, work, mean, n_windows == 1, re, im)
+        average = _deviations(window, work, n_windows == 1, re, im)
         _multiply(window, window.mix_re, window.mix_im, re, im)
         write_corrections(window, re, im, work.p, between)
         own_variance(window, work.p, within)
         share = window.share
         for j in range(0, result.size, WIDTH):
-            p = load(work.p, j)
+            mean, variance = _from_likelier(work, j)
             value = multiply_add(load(g, j), load(within, j), load(between, j) * 2.0)
-            value = multiply_add(value, 1.0 - p, average) * p
+            value = multiply_add(value, variance, mean * average)
             store(result, j, multiply_add(value, share, load(result, j)))
 
 
-@solver(workspace_size, buffers=4)
+@solver(workspace_size, buffers=_ROWS)
 @kernel
 def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> None:
     """Cov·g."""
     work = carve(task.scratch, batch, task.start, task.stop)
     for row in range(task.start, task.stop):
-        f, n_windows = cover_row(batch, row, task.solved, work, depth_for(batch.logits.itemsize))
+        n_windows = _start_row(batch, row, task, g, work)
         if n_windows:
-            copy_padded(cotangent_of(g, row), work.units[_COTANGENT], 0.0)
-            _logit_gradient(f, work, n_windows)
+            _logit_gradient(potential_of(batch, row), work, n_windows)
             copy(work.units[_RESULT], out[row], out.shape[1])
 
 
-@solver(workspace_size, buffers=4)
+@solver(workspace_size, buffers=_ROWS)
 @kernel
 def potential_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> None:
     """Cov([Σh = c], g·h) for each count c."""
     work = carve(task.scratch, batch, task.start, task.stop)
     re, im = local_array(MAX_FREQUENCIES), local_array(MAX_FREQUENCIES)
     for row in range(task.start, task.stop):
-        f, n_windows = cover_row(batch, row, task.solved, work, depth_for(batch.logits.itemsize))
+        f, n_windows = potential_of(batch, row), _start_row(batch, row, task, g, work)
         if not n_windows:
             continue
-        copy_padded(cotangent_of(g, row), work.units[_COTANGENT], 0.0)
-        mean = _overall_mean(f, work, n_windows)
         for c in range(out.shape[1]):
             out[row, c] = 0.0
         for w in range(n_windows):
             window = visit(w, f, work)
-            _deviations(window, work, mean, n_windows == 1, re, im)
+            _deviations(window, work, n_windows == 1, re, im)
             _multiply(window, window.phi_re, window.phi_im, re, im)
             invert(window, re, im, work.pmf)
             weigh(window, w, f, work)
@@ -158,19 +161,21 @@ def _with_components(traits: Traits, spare_rows: int) -> int:
     return 2 * MAX_FREQUENCIES * traits.width + workspace_size(traits, spare_rows)
 
 
-@solver(_with_components, buffers=2)
+@solver(_with_components, buffers=STATE_ROWS)
 @kernel
 def covariances(batch: Batch, task: Task, out: Floats, index: Integers) -> None:
     """The covariance of the indexed units, added to a zeroed `out`."""
     split = 2 * MAX_FREQUENCIES * index.size
     centred = task.scratch[:split].reshape(index.size, 2 * MAX_FREQUENCIES)
     work = carve(task.scratch[split:], batch, task.start, task.stop)
-    marginals = work.units[1]
+    marginals = work.units[_FIRST]
     for row in range(task.start, task.stop):
         f, n_windows = cover_row(batch, row, task.solved, work, FULL_DEPTH)
         if not n_windows:
             continue
-        mix_marginals(f, work, n_windows, work.units[0], marginals)
+        mix_states(f, work, n_windows, FULL_DEPTH)
+        for j in range(0, marginals.size, WIDTH):
+            store(marginals, j, marginals_at(work, j))
         for w in range(n_windows):
             window = visit(w, f, work)
             for a in range(index.size):

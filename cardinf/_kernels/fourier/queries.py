@@ -14,11 +14,10 @@ from ..numerics.vector_math import EXP_LIMIT, log, sigmoid
 from ..tilting.units import mode_surprisal
 from .cover import cover, neglected_mass, tolerance, visit, weigh
 from .leave_one_out import write_corrections
-from .window import FULL_DEPTH, POLYNOMIAL_ERROR, depth_for, invert
+from .mixture import ALLOWANCE, MARGIN, RARE, STATE_ROWS, marginals_at, mix_states, sum_error
+from .window import FULL_DEPTH, depth_for, invert
 from .workspace import Workspace, carve, workspace_size
 
-# Messages are promised to ten times the error of marginals.
-_MESSAGE_ALLOWANCE = 10.0
 # Windows whose shifts differ by more cannot be added without overflow.
 _LARGEST_DRIFT = 300.0
 
@@ -71,38 +70,23 @@ def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
             write_anchor(out, row, _anchor_of_cover(f, work))
 
 
-@routine
-def mix_marginals(
-    f: Potential, work: Workspace, n_windows: int, corrections: Floats, out: Floats
-) -> None:
-    """Write the marginals of a covered row. With one window `out` may be `corrections`."""
-    whole = 0.0
-    for w in range(n_windows):
-        window = visit(w, f, work)
-        write_corrections(window, window.mix_re, window.mix_im, work.p, corrections)
-        share, noise = window.share, window.noise * window.gain
-        whole += share
-        for j in range(0, out.size, WIDTH):
-            p, twice_k = load(work.p, j), load(corrections, j) * 2.0
-            on, off = multiply_add(1.0 - p, twice_k, 1.0), 1.0 - p * twice_k
-            # What cannot be told from a forced unit is reported as one.
-            marginal = where(on <= noise, 0.0, where(off <= noise, 1.0, simd.minimum(p * on, 1.0)))
-            store(out, j, marginal * share + load(out, j) if w else marginal * share)
-    if whole != 1.0:
-        for j in range(0, out.size, WIDTH):
-            store(out, j, load(out, j) / whole)
-
-
-@solver(workspace_size, buffers=2)
+@solver(workspace_size, buffers=STATE_ROWS)
 @kernel
 def marginals(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> None:
     """P(h_j = 1). The anchors are as precise as the logits."""
-    work = carve(task.scratch, batch, task.start, task.stop)
+    work, depth = (
+        carve(task.scratch, batch, task.start, task.stop),
+        depth_for(batch.logits.itemsize),
+    )
     for row in range(task.start, task.stop):
-        f, n_windows = cover_row(batch, row, task.solved, work, depth_for(batch.logits.itemsize))
+        f, n_windows = cover_row(batch, row, task.solved, work, depth)
         if n_windows:
-            result = work.units[0 if n_windows == 1 else 1]
-            mix_marginals(f, work, n_windows, work.units[0], result)
+            mix_states(f, work, n_windows, depth)
+            result, margin = work.units[RARE], full(math.inf)
+            for j in range(0, result.size, WIDTH):
+                store(result, j, marginals_at(work, j))
+                margin = simd.minimum(load(work.units[MARGIN], j), margin)
+            task.solved[row] = simd.smallest(margin) >= 0
             copy(result, out[row], out.shape[1])
             if anchors is not None:
                 write_anchor(anchors, row, _anchor_of_cover(f, work))
@@ -119,9 +103,9 @@ def _mix_messages(f: Potential, work: Workspace, n_windows: int, n: int) -> bool
     on_errors, off_errors = work.units[3], work.units[4]
     fill(on_sums, 0.0)
     fill(off_sums, 0.0)
-    neglected = neglected_mass(f, work)
-    fill(on_errors, neglected)
-    fill(off_errors, neglected)
+    lost_off, lost_on = neglected_mass(f, work, math.inf)
+    fill(on_errors, max(lost_off, lost_on))
+    fill(off_errors, max(lost_off, lost_on))
     shift = work.windows[0].shift
     for w in range(n_windows):
         window = visit(w, f, work)
@@ -130,7 +114,7 @@ def _mix_messages(f: Potential, work: Workspace, n_windows: int, n: int) -> bool
         write_corrections(window, window.mix_re, window.mix_im, work.p, corrections)
         odds = math.exp(window.shift - shift)
         share = window.share
-        error = window.noise * window.gain + POLYNOMIAL_ERROR * math.exp(-FULL_DEPTH)
+        error = sum_error(window, FULL_DEPTH)
         for j in range(0, corrections.size, WIDTH):
             p, twice_k = load(work.p, j), load(corrections, j) * 2.0
             q = sigmoid(-window.shift - load(work.x, j)) if w else 1.0 - p
@@ -142,7 +126,7 @@ def _mix_messages(f: Potential, work: Workspace, n_windows: int, n: int) -> bool
             store(off_errors, j, multiply_add(off_scale, error, load(off_errors, j)))
     for j in range(n, corrections.size):  # the padding needs no message
         on_sums[j] = off_sums[j] = math.inf
-    allowed = _MESSAGE_ALLOWANCE * tolerance(n, FULL_DEPTH)
+    allowed = ALLOWANCE * tolerance(n, FULL_DEPTH)
     margin = full(math.inf)
     for j in range(0, corrections.size, WIDTH):
         on, off = load(on_sums, j), load(off_sums, j)

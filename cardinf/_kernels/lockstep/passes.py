@@ -2,7 +2,8 @@
 
 A row is 1 to 16 neighbouring strands. Arrays hold a vector for each step, or for each count, all in
 one precision. For gradients every weight has a slope, its derivative along the cotangent g, in a
-second half.
+second half. A unit whose odds are above `likely` adds -g when it is off, in place of g when it is
+on. That changes no covariance, and keeps a large g on a nearly certain unit out of every sum.
 """
 
 import math
@@ -20,15 +21,13 @@ from ..._runtime.simd import (
     where,
 )
 from ..common.strands import dot
-from ..numerics.arrays import Floats, precision_of
+from ..numerics.arrays import Floats
 from ..numerics.vector_math import log
 
 HIGHEST_COUNT = 64
 SLOPES = (HIGHEST_COUNT + 1) * WIDTH  # where they start, in an array over the counts
 COUNTS_SIZE = 2 * SLOPES
 _SINGLE_CANCELLING = 16.0  # how much larger than a message its two parts may be
-# What cannot be told from a forced unit is reported as one.
-_FORCED = 1 - 2.0**-19, 1 - 2.0**-45  # in float32 and in float64
 
 
 @macro
@@ -53,19 +52,29 @@ def forward(odds: Floats, top: int, counts: Floats) -> None:
             store(counts, before + stride + (step + 1) * WIDTH, lower * unit)
 
 
+@inline
+def _amounts(odds: Floats, g: Floats, likely: Lanes, step: int) -> tuple[Lanes, Lanes, Lanes]:
+    """A unit's odds, and the slopes of its weights when off and when on."""
+    unit, own = load_native(odds, step * WIDTH), load_native(g, step * WIDTH)
+    return unit, where(unit > likely, own * -1.0, 0.0), where(unit > likely, 0.0, own * unit)
+
+
 @routine
-def forward_slopes(odds: Floats, g: Floats, top: int, counts: Floats, slopes: Floats) -> None:
+def forward_slopes(
+    odds: Floats, g: Floats, likely: Lanes, top: int, counts: Floats, slopes: Floats
+) -> None:
     """Write the slopes of what `forward` wrote."""
     stride = (top + 1) * WIDTH
     store(slopes, 0, full_like(counts, 0.0))
     for step in range(odds.size // WIDTH):
-        unit, before, lower = load_native(odds, step * WIDTH), step * stride, full_like(counts, 0.0)
+        unit, if_off, if_on = _amounts(odds, g, likely, step)
+        before, from_lower = step * stride, full_like(counts, 0.0)
         for at in range(before, before + (min(step, top) + 1) * WIDTH, WIDTH):
-            slope = load_native(slopes, at)
-            store(slopes, at + stride, multiply_add(lower, unit, slope))
-            lower = multiply_add(load_native(counts, at), load_native(g, step * WIDTH), slope)
+            weight, slope = load_native(counts, at), load_native(slopes, at)
+            store(slopes, at + stride, multiply_add(weight, if_off, slope) + from_lower)
+            from_lower = multiply_add(weight, if_on, slope * unit)
         if step < top:
-            store(slopes, before + stride + (step + 1) * WIDTH, lower * unit)
+            store(slopes, before + stride + (step + 1) * WIDTH, from_lower)
 
 
 @inline
@@ -117,23 +126,32 @@ def multiply_neighbours(group: Floats, top: int, distance: int, out: Floats) -> 
         store(out, c * WIDTH, dot(other, 0, group, c * WIDTH, -WIDTH, c + 1))
 
 
+@inline
+def _step_back(
+    unit: Lanes, step: int, top: int, counts: Floats, weights: Floats
+) -> tuple[Lanes, Lanes]:
+    """Sum a unit out of the weights. Return the weight of all else when it is off, and on."""
+    start, weight = step * (top + 1) * WIDTH, load_native(weights, 0)
+    off = on = full_like(counts, 0.0)
+    for at in range(0, min(step + 1, top) * WIDTH, WIDTH):
+        before, higher = load_native(counts, start + at), load_native(weights, at + WIDTH)
+        off, on = multiply_add(before, weight, off), multiply_add(before, higher, on)
+        store(weights, at, multiply_add(higher, unit, weight))
+        weight = higher
+    if step >= top:
+        off = multiply_add(load_native(counts, start + top * WIDTH), weight, off)
+    return off, on
+
+
 @routine
 def backward(odds: Floats, top: int, counts: Floats, weights: Floats, whole: Lanes) -> None:
-    """Replace the odds by the marginals."""
-    stride, share = (top + 1) * WIDTH, 1.0 / whole
+    """Replace the odds by the marginals, each found from the unit's rarer state."""
+    share = 1.0 / whole
     for step in range(odds.size // WIDTH - 1, -1, -1):
-        unit, on, weight = (
-            load_native(odds, step * WIDTH),
-            full_like(counts, 0.0),
-            load_native(weights, 0),
-        )
-        for at in range(0, min(step + 1, top) * WIDTH, WIDTH):
-            higher = load_native(weights, at + WIDTH)
-            on = multiply_add(load_native(counts, step * stride + at), higher, on)
-            store(weights, at, multiply_add(higher, unit, weight))
-            weight = higher
+        unit = load_native(odds, step * WIDTH)
+        off, on = _step_back(unit, step, top, counts, weights)
         marginal = on * share * unit
-        store(odds, step * WIDTH, where(marginal > _FORCED[precision_of(odds)], 1.0, marginal))
+        store(odds, step * WIDTH, where(marginal > 0.5, 1.0 - off * share, marginal))
 
 
 @routine
@@ -141,20 +159,9 @@ def backward_messages(
     odds: Floats, top: int, counts: Floats, weights: Floats, shift: Lanes
 ) -> Lanes:
     """Replace the odds by the messages, and return each lane's smallest leave-one-out sum."""
-    stride, least = (top + 1) * WIDTH, full_like(counts, math.inf)
+    least = full_like(counts, math.inf)
     for step in range(odds.size // WIDTH - 1, -1, -1):
-        unit, weight = load_native(odds, step * WIDTH), load_native(weights, 0)
-        on = off = full_like(counts, 0.0)
-        for at in range(0, min(step + 1, top) * WIDTH, WIDTH):
-            before, higher = (
-                load_native(counts, step * stride + at),
-                load_native(weights, at + WIDTH),
-            )
-            on, off = multiply_add(before, higher, on), multiply_add(before, weight, off)
-            store(weights, at, multiply_add(higher, unit, weight))
-            weight = higher
-        if step >= top:
-            off = multiply_add(load_native(counts, step * stride + top * WIDTH), weight, off)
+        off, on = _step_back(load_native(odds, step * WIDTH), step, top, counts, weights)
         change = log(on / off)
         message = change - shift
         least = simd.minimum(simd.minimum(on, off), least)
@@ -169,29 +176,48 @@ def backward_messages(
 def backward_slopes(
     odds: Floats,
     g: Floats,
+    likely: Lanes,
     top: int,
     counts: Floats,
     slopes: Floats,
     weights: Floats,
     whole: Lanes,
     mean: Lanes,
-) -> None:
-    """Replace the odds by the slopes of the marginals, given the mean of g·h."""
-    steps, stride, share = odds.size // WIDTH, (top + 1) * WIDTH, 1.0 / whole
-    for step in range(steps - 1, -1, -1):
-        unit, own = load_native(odds, step * WIDTH), load_native(g, step * WIDTH)
-        on = on_slope = full_like(counts, 0.0)
+) -> tuple[Lanes, Lanes]:
+    """Replace the odds by the slopes of the marginals, given the slope of log Z.
+
+    Return each lane's Σ|g|·r, which rounding errors follow, and Σ|g|·r(1 - r). Here r is the chance
+    of the state in which a unit adds its amount.
+    """
+    stride, share = (top + 1) * WIDTH, 1.0 / whole
+    size = spread = full_like(counts, 0.0)
+    for step in range(odds.size // WIDTH - 1, -1, -1):
+        unit, if_off, if_on = _amounts(odds, g, likely, step)
+        is_likely, start = unit > likely, step * stride
+        weight, slope = load_native(weights, 0), load_native(weights, SLOPES)
+        rare = earlier = later = full_like(counts, 0.0)
         for at in range(0, min(step + 1, top) * WIDTH, WIDTH):
-            before, higher = (
-                load_native(counts, step * stride + at),
-                load_native(weights, at + WIDTH),
-            )
-            higher_slope = multiply_add(higher, own, load_native(weights, SLOPES + at + WIDTH))
-            on = multiply_add(before, higher, on)
-            slope = load_native(slopes, step * stride + at)
-            on_slope += multiply_add(slope, higher, before * higher_slope)
-            store(weights, at, multiply_add(higher, unit, load_native(weights, at)))
-            slope = multiply_add(higher_slope, unit, load_native(weights, SLOPES + at))
-            store(weights, SLOPES + at, slope)
-        is_forced = on * share * unit > _FORCED[precision_of(odds)]
-        store(odds, step * WIDTH, where(is_forced, 0.0, (on_slope - on * mean) * share * unit))
+            higher = load_native(weights, at + WIDTH)
+            higher_slope = load_native(weights, SLOPES + at + WIDTH)
+            before, after = load_native(counts, start + at), where(is_likely, weight, higher)
+            rare = multiply_add(before, after, rare)
+            earlier = multiply_add(load_native(slopes, start + at), after, earlier)
+            later = multiply_add(before, where(is_likely, slope, higher_slope), later)
+            store(weights, at, multiply_add(higher, unit, weight))
+            own = multiply_add(higher, if_on, multiply_add(weight, if_off, slope))
+            store(weights, SLOPES + at, multiply_add(higher_slope, unit, own))
+            weight, slope = higher, higher_slope
+        if step >= top:
+            at, after = top * WIDTH, where(is_likely, weight, 0.0)
+            before = load_native(counts, start + at)
+            rare = multiply_add(before, after, rare)
+            earlier = multiply_add(load_native(slopes, start + at), after, earlier)
+            later = multiply_add(before, where(is_likely, slope, 0.0), later)
+            store(weights, SLOPES + at, multiply_add(weight, if_off, slope))
+        own, factor = load_native(g, step * WIDTH), where(is_likely, -1.0, unit) * share
+        change = multiply_add(rare, where(is_likely, own * -1.0, own) - mean, earlier + later)
+        store(odds, step * WIDTH, change * factor)
+        rare = simd.absolute(rare * factor)
+        size = multiply_add(simd.absolute(own), rare, size)
+        spread = multiply_add(simd.absolute(own) * rare, 1.0 - rare, spread)
+    return size, spread

@@ -1,23 +1,27 @@
 """The lockstep route's sums over states."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, routine, shared
-from ..._runtime.simd import WIDTH, Lanes, load, local_indices, local_like, store
+from ..._runtime.simd import WIDTH, Lanes, load, local_indices, local_like, store, where
 from ..common import strands
 from ..common.route import Task, Traits, solver
 from ..common.rows import Batch, Cotangents
 from ..common.strands import Tile, collect, next_tile, vouch
-from ..numerics.arrays import Floats, copy, fill
+from ..numerics.arrays import Floats, copy, fill, precision_of
 from ..numerics.vector_math import LOG_OF_ZERO, log
 from . import passes, tiles
 from .passes import COUNTS_SIZE, HIGHEST_COUNT, SLOPES, last_step
 from .tiles import SMALL_COUNT, Scaling, margin, new_tile, plane, prepare, scratch_size
 
 _LONGEST_ROW = 1 << 17
+# In float32 and in float64: how much a gradient's terms may magnify their rounding errors, and the
+# least weight of those terms that is clear of underflow.
+_MOST_GAIN, _LEAST_TERMS = (8.0, 1e3), (1e-31, 1e-290)
 
 
 @shared
@@ -42,12 +46,24 @@ def _total(tile: Tile, top: int, odds: Floats, counts: Floats, weights: Floats) 
 
 
 @routine
+def _likely_odds(tile: Tile, top: int, odds: Floats, counts: Floats, weights: Floats) -> Lanes:
+    """Run the forward pass, and return odds above which a unit is fairly likely to be on.
+
+    They would give one more unit a chance of a third. Every marginal above a half is above them,
+    and under a concave potential none below a third is.
+    """
+    joined, last = local_like(weights, COUNTS_SIZE), last_step(counts, tile.steps, top)
+    for at in range(0, (top + 1) * WIDTH, WIDTH):
+        store(joined, at, simd.load_native(weights, at))
+    whole = _total(tile, top, odds, counts, joined)
+    return whole * 0.5 / strands.dot(last, 0, joined, WIDTH, WIDTH, min(last.size // WIDTH, top))
+
+
+@routine
 def _total_with_slopes(
-    tile: Tile, top: int, odds: Floats, g: Floats, counts: Floats, slopes: Floats, weights: Floats
+    tile: Tile, top: int, counts: Floats, slopes: Floats, weights: Floats
 ) -> tuple[Lanes, Lanes]:
-    """As `_total`, and the slope of its log."""
-    passes.forward(odds, min(top, tile.steps), counts)
-    passes.forward_slopes(odds, g, min(top, tile.steps), counts, slopes)
+    """Join the strands after both forward passes. Return the total, and the slope of its log."""
     last, last_slopes = last_step(counts, tile.steps, top), last_step(slopes, tile.steps, top)
     whole, size = passes.join(last, last_slopes, tile.width, top, weights), last.size // WIDTH
     slope = strands.dot(last_slopes, 0, weights, 0, WIDTH, size)
@@ -131,10 +147,21 @@ def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
         for c in range(0, size, WIDTH):
             own_log = simd.maximum(load(weights, SLOPES + c), LOG_OF_ZERO)
             store(weights, SLOPES + c, own_log * load(weights, c))
-        whole, mean = _total_with_slopes(tile, top, odds, logs, counts, slopes, weights)
+        passes.forward(odds, min(top, tile.steps), counts)
+        passes.forward_slopes(odds, logs, simd.full(math.inf), min(top, tile.steps), counts, slopes)
+        whole, mean = _total_with_slopes(tile, top, counts, slopes, weights)
         vouch(tile, margin(whole, scaling), task.solved)
         strands.write_values(tile, simd.maximum(log(whole) - mean, 0.0), out, 0)
     simd.restore_subnormals(mode)
+
+
+@inline
+def _unless_coarse(whole: Lanes, size: Lanes, spread: Lanes, tile: Tile, like: Floats) -> Lanes:
+    """The total, or 0 where the error of a gradient may not be small beside its `spread`."""
+    size, spread = strands.row_total(size, tile.width), strands.row_total(spread, tile.width)
+    is_stable = size <= spread * _MOST_GAIN[precision_of(like)]
+    is_in_range = is_stable & (size * whole >= _LEAST_TERMS[precision_of(like)])
+    return where(size > 0.0, where(is_in_range, whole, 0.0), whole)
 
 
 @solver(scratch_size, buffers=2)
@@ -148,15 +175,14 @@ def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> Non
         top, scaling = prepare(batch, tile, odds, weights)
         fill(weights[SLOPES:][: (top + 1) * WIDTH], 0.0)
         sizes = strands.deal_cotangents(g, tile, slopes, own)
-        whole, mean = _total_with_slopes(tile, top, odds, own, counts, slopes, weights)
-        own_top = min(top, tile.steps)
-        passes.backward_slopes(odds, own, own_top, counts, slopes, weights, whole, mean)
+        likely, own_top = _likely_odds(tile, top, odds, counts, weights), min(top, tile.steps)
+        passes.forward_slopes(odds, own, likely, own_top, counts, slopes)
+        whole, mean = _total_with_slopes(tile, top, counts, slopes, weights)
+        size, spread = passes.backward_slopes(
+            odds, own, likely, own_top, counts, slopes, weights, whole, mean
+        )
         for j in range(0, odds.size, WIDTH):
             store(odds, j, load(odds, j) * sizes)
-        vouch(tile, margin(whole, scaling), task.solved)
+        vouch(tile, margin(_unless_coarse(whole, size, spread, tile, odds), scaling), task.solved)
         collect(odds, tile, out)
     simd.restore_subnormals(mode)
-
-
-# Every term of a slope carries the weight of its state.
-relative_logit_gradients = logit_gradients

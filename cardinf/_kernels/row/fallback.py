@@ -37,9 +37,10 @@ def _ranking(x: Floats) -> Integers:
 
 
 @allocating_routine
-def _mode_of(ranked: Floats, f: Potential) -> Floats:
+def _mode_of(ranked: Floats, f: Potential, for_sums: np.bool_) -> Floats:
+    """A literal flag would compile this once for each value."""
     modes = np.empty((1, 3))
-    mode.modes(batch_of(ranked, f, np.empty(INDICES, np.int64)), modes)
+    mode.modes(batch_of(ranked, f, np.empty(INDICES, np.int64)), bool(for_sums), modes)
     return modes
 
 
@@ -57,7 +58,7 @@ def _job_for(x: Floats, f: Potential, modes: Floats) -> Job:
 @allocating_routine
 def sum_product(code: int, x: Floats, f: Potential, needs_total: bool, out: Floats) -> Anchor:
     """Write one of the chain's `per_unit` results, or nothing for ANCHORS."""
-    modes, nothing = _mode_of(x[_ranking(x)], f), np.empty((1, 0))
+    modes, nothing = _mode_of(x[_ranking(x)], f, np.bool_(True)), np.empty((1, 0))
     if modes[0, 1] != INFEASIBLE:
         job = _job_for(x, f, modes)
         if code != ANCHORS:
@@ -72,7 +73,7 @@ def max_product(x: Floats, f: Potential, out: Floats) -> Anchor:
     """Write the max-product messages, by sorting."""
     order = _ranking(x)
     ranked = x[order]
-    modes = _mode_of(ranked, f)
+    modes = _mode_of(ranked, f, np.bool_(False))
     if modes[0, 1] != INFEASIBLE:
         messages = np.empty((1, x.size))
         mode.max_messages(
@@ -86,5 +87,5 @@ def max_product(x: Floats, f: Potential, out: Floats) -> Anchor:
 @allocating_routine
 def draw(x: Floats, f: Potential, key: np.uint64, out: Integers) -> None:
     """Fill `out[draw, 0]` for a feasible row."""
-    job = _job_for(x, f, _mode_of(x[_ranking(x)], f))
+    job = _job_for(x, f, _mode_of(x[_ranking(x)], f, np.bool_(True)))
     queries.samples(job, out, key, np.zeros(1, np.int64), np.empty(len(out), np.int64))

@@ -244,7 +244,3 @@ def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> Non
                 j = min(first, n - WIDTH)
                 value = multiply_add(load(own, j), load(within, j), load(between, j))
                 store(out, row * n + j, value * load(u, j) * size)
-
-
-# A unit's part in every sum is in proportion to its variance.
-relative_logit_gradients = logit_gradients

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
 from ..common.rows import FLAT, Potential
+from ..numerics.compensated import two_sum
 from .census import Census, guess_shift, stride_of
 
 # Beyond this a float64 shift is too coarse to steer the count, and the chain takes over.
@@ -61,8 +62,9 @@ def heaviest_count(tilt: Tilt, f: Potential) -> int:
 @inline
 def log_weight(f: Potential, shift: float, count: int, reference: int) -> float:
     """The tilted potential of an allowed count, less that of another."""
-    height = f.table[count] - f.table[reference]
-    return float(simd.fused_multiply_add(shift, float(reference) - float(count), height))
+    height, error = two_sum(f.table[count], -f.table[reference])
+    tilted = float(simd.fused_multiply_add(shift, float(reference) - float(count), height))
+    return tilted + error if abs(height) < math.inf else tilted
 
 
 @routine
