@@ -29,20 +29,25 @@ def is_opaque(value: Any) -> bool:
         return False
     if "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling():
         return True
-    if type(value).__module__.partition(".")[0] not in ("torch", "jax"):  # JAX's tracers only
+    if type(value).__module__.partition(".")[0] not in ("torch", "jax", "jaxlib"):
         return False
     try:
-        np.asarray(value)
+        return bool(np.asarray(value).dtype.kind == "V")  # NumPy has no bfloat16
     except (TypeError, RuntimeError):
         return True
-    return False
+
+
+def _is_masked(value: Any, depth: int = 4) -> bool:
+    """Whether it is a masked array, or nested lists of them."""
+    if depth and isinstance(value, list | tuple) and value and np.iterable(value[0]):
+        return any(_is_masked(item, depth - 1) for item in value)
+    return isinstance(value, np.ndarray) and hasattr(value, "mask")  # numpy.ma is slow to import
 
 
 def as_real_array(value: Any, name: str) -> NDArray[Any]:
     """View anything array-like as an array of booleans, integers or floats."""
     if type(value) is not np.ndarray:
-        # By attribute, since importing numpy.ma is slow.
-        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        if _is_masked(value):
             raise ValueError(
                 f"{name} is a masked array, whose mask would be ignored; say what the masked "
                 f"entries mean with .filled(...), such as .filled(-np.inf) to switch logits off"
@@ -172,9 +177,12 @@ def check_states(value: Any, n: int) -> Flags:
 
 
 def check_cotangent(value: Any, n: int, dtype: DTypeLike) -> Floats:
-    """A finite, private cotangent with a last axis of n, no less precise than `dtype`."""
+    """A finite, read-only cotangent with a last axis of n, no less precise than `dtype`."""
     array = spread_over_units(as_real_array(value, "cotangent"), n, "cotangent")
-    cotangent = frozen_copy(array, np.promote_types(result_dtype(array), dtype), "cotangent")
+    dtype = np.promote_types(result_dtype(array), dtype)
+    is_clean = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+    cotangent: Floats = array.view() if is_clean else frozen_copy(array, dtype, "cotangent")
+    cotangent.setflags(write=False)
     if cotangent.size and not np.abs([cotangent.min(), cotangent.max()]).max() < LARGEST_COTANGENT:
         raise ValueError(
             f"cotangent must be finite and below {LARGEST_COTANGENT} in size, but is not at "

@@ -18,7 +18,16 @@ from ._engine.finite_difference import central_difference
 from ._engine.log_marginals import log_marginals
 from ._kernels.common.rows import Cotangents
 from ._kernels.numerics.arrays import Floats
-from ._potentials import Bounds, PotentialLike, batch_shape_of, resolve_event, resolve_potential
+from ._labels import Labels, matched, matched_mask, require_same_order
+from ._potentials import (
+    Bounds,
+    PotentialLike,
+    batch_shape_of,
+    labels_for,
+    matched_rows,
+    resolve_event,
+    resolve_potential,
+)
 from ._runtime.floats import ignoring_float_errors
 from ._runtime.memory import require_memory
 
@@ -33,7 +42,7 @@ class Cardinality:
 
     The arguments are copied and checked; nothing is inferred until asked. Queries are
     thread-safe and return fresh arrays. A row with no allowed state has a `log_partition` of
-    -inf, and raises `InfeasibleError` in every other query.
+    -inf, and raises `InfeasibleError` in every other query. pandas input is matched by its labels.
 
     Parameters
     ----------
@@ -64,7 +73,7 @@ class Cardinality:
     array([2., 2., 2., 2.])
     """
 
-    __slots__ = ("_batch_shape", "_cached_engine", "_logits", "_method", "_potential")
+    __slots__ = ("_batch_shape", "_cached_engine", "_labels", "_logits", "_method", "_potential")
 
     def __init__(
         self, logits: ArrayLike, potential: PotentialLike = None, *, method: Method = "auto"
@@ -72,7 +81,8 @@ class Cardinality:
         _checks.check_choice(method, "method", "auto", "chain")
         self._method = method
         self._logits = _checks.check_logits(logits)
-        self._potential = resolve_potential(potential, self._n)
+        self._labels = labels_for(logits, potential)
+        self._potential = resolve_potential(matched_rows(potential, self._labels), self._n)
         self._batch_shape = _checks.broadcast(
             logits=self._logits.shape[:-1], potential=batch_shape_of(self._potential)
         )
@@ -104,7 +114,9 @@ class Cardinality:
         checked = _checks.check_probabilities(
             p, "p", "clip it, or pass log-odds to Cardinality itself"
         )
-        return cls(logit(checked).astype(checked.dtype), potential, method=method)
+        labels = labels_for(p, potential)
+        logits = logit(checked).astype(checked.dtype)
+        return cls(logits, matched_rows(potential, labels), method=method)._labelled(labels)
 
     @classmethod
     @ignoring_float_errors
@@ -123,7 +135,8 @@ class Cardinality:
             In [0, 1]; 0 and 1 fix a unit.
         potential
             As for `Cardinality`, but the default is exactly the sum of each row's targets, which
-            must be a whole number up to floating-point rounding.
+            must be a whole number up to floating-point rounding. For a sum of 2.5, pass
+            ``between(2, 3)``.
         method
             As for `Cardinality`.
 
@@ -143,10 +156,9 @@ class Cardinality:
         """
         _checks.check_choice(method, "method", "auto", "chain")
         checked = _checks.check_probabilities(target, "target", FROM_SIZES)
-        logits, resolved = calibrate(
-            checked, resolve_potential(potential, checked.shape[-1]), method
-        )
-        return cls(logits, resolved, method=method)
+        labels = labels_for(target, potential)
+        resolved = resolve_potential(matched_rows(potential, labels), checked.shape[-1])
+        return cls(*calibrate(checked, resolved, method), method=method)._labelled(labels)
 
     @property
     def logits(self) -> Floats:
@@ -203,6 +215,23 @@ class Cardinality:
         array([-1000.])
         """
         return self._shaped(log_marginals(self._engine))
+
+    def marginal_logits(self) -> Floats:
+        """log(μ / (1 - μ)) for the marginals μ, with all its digits at both ends.
+
+        Returns
+        -------
+        ndarray of shape (..., n)
+
+        Examples
+        --------
+        >>> import cardinf as ci
+        >>> ci.Cardinality([0, -1000], ci.exactly(1)).marginal_logits()
+        array([ 1000., -1000.])
+        """
+        if_on = log_marginals(self._engine.widened())
+        with np.errstate(over="ignore", under="ignore"):  # in float32
+            return self._shaped(if_on - log_marginals(self._mirrored()._engine))
 
     def messages(self) -> Floats:
         """The log-odds that the potential and the other units send to each unit.
@@ -272,7 +301,7 @@ class Cardinality:
         >>> print(ci.Cardinality(np.zeros(2000)).count_log_prob(ci.at_most(1)).round(6))
         -1378.692959
         """
-        counts = resolve_event(event, self._n)
+        counts = resolve_event(matched_rows(event, self._labels), self._n)
         shape = _checks.broadcast(distribution=self._batch_shape, event=batch_shape_of(counts))
         engine = self._engine.widened()  # the two totals may cancel
         wholes, engine = self._anchors_for(engine, shape), engine.broadcast_to(shape)
@@ -342,7 +371,7 @@ class Cardinality:
         -------
         ndarray of shape (...)
         """
-        states = _checks.check_states(h, self._n)
+        states = _checks.check_states(matched(h, self._labels, "h"), self._n)
         shape = _checks.broadcast(distribution=self._batch_shape, h=states.shape[:-1])
         anchors, state_of = (
             self._anchors_for(self._engine, shape),
@@ -380,6 +409,7 @@ class Cardinality:
                 f"other must be a Cardinality, not {type(other).__name__}; wrap its logits in one"
             )
         _checks.require_same_units(self._n, other._n)
+        require_same_order(self._labels, other._labels)
         shape = _checks.broadcast(distribution=self._batch_shape, other=other._batch_shape)
         self._engine.require_feasible()
         other._engine.require_feasible()
@@ -402,7 +432,8 @@ class Cardinality:
         -------
         ndarray of shape (..., m, m)
         """
-        return self._shaped(self._engine.covariance(_checks.check_index(index, self._n)))
+        units = _checks.check_index(matched_mask(index, self._labels), self._n)
+        return self._shaped(self._engine.covariance(units))
 
     @ignoring_float_errors
     def marginals_vjp(
@@ -415,7 +446,8 @@ class Cardinality:
     ) -> Floats:
         """For each row, the gradient of Σ cotangent·marginals.
 
-        In the logits this is Cov·cotangent, the Hessian-vector product of log Z.
+        In the logits this is Cov·cotangent, the Hessian-vector product of log Z. Its error is small
+        beside Σ|cotangent|·μ(1 - μ), for the marginals μ.
 
         Parameters
         ----------
@@ -440,7 +472,7 @@ class Cardinality:
         array([ 0.25, -0.25])
         """
         _checks.check_gradient_options(wrt, scheme, step)
-        engine, g, shape = self._with_cotangent(cotangent)
+        engine, g, shape = self._with_cotangent(matched(cotangent, self._labels, "cotangent"))
         if scheme == "finite_difference":
             return self._shaped(central_difference(engine, g, step), shape)
         if wrt == "logits":
@@ -455,10 +487,24 @@ class Cardinality:
         )
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._logits, self._potential, self._method
+        return self._logits, self._potential, self._method, *self._labels
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         Cardinality.__init__(self, *state[:2], method=state[2])
+        self._labels = state[3:]
+
+    def _labelled(self, labels: Labels) -> Self:
+        self._labels = labels
+        return self
+
+    def _mirrored(self) -> "Cardinality":
+        """The distribution of 1 - h, in float64."""
+        potential = self._potential
+        if isinstance(potential, Bounds):
+            potential = Bounds(self._n - potential.high, self._n - potential.low)
+        elif potential is not None:
+            potential = potential[..., ::-1]
+        return Cardinality(-self._logits.astype(np.float64), potential, method=self._method)
 
     @property
     def _n(self) -> int:

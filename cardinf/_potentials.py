@@ -10,12 +10,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._checks import as_real_array, broadcast, first_index, frozen_copy, is_boolean, is_opaque
 from ._kernels.numerics.arrays import Flags, Floats
+from ._labels import Labels, labels_of, matched, places
 from ._runtime.memory import allocate, require_memory
 
 Bound: TypeAlias = int | NDArray[np.int64]
 
 # No row is this long, so larger bounds mean the same.
 _NO_LIMIT = 2**62
+
+
+def nearest_counts(xp: Any, values: Any, eps: float) -> tuple[Any, Any]:
+    """Finite floats of any library, rounded; and which were whole but for rounding errors."""
+    nearest = xp.round(values)
+    allowed = (max(4 * eps, 1e-12) * abs(nearest).clip(min=1)).clip(max=0.25)
+    return nearest, abs(values - nearest) <= allowed
 
 
 def _check_bound(value: ArrayLike, name: str) -> Bound:
@@ -27,12 +35,14 @@ def _check_bound(value: ArrayLike, name: str) -> Bound:
     array = as_real_array(value, name)
     require_memory(24 * array.size, name)
     if array.dtype.kind == "f":
-        if (is_fractional := array != np.floor(array)).any():
+        finite = np.clip(array.astype(np.float64), -_NO_LIMIT, _NO_LIMIT)
+        nearest, is_whole = nearest_counts(np, finite, float(np.finfo(array.dtype).eps))
+        if not is_whole.all():
             raise ValueError(
-                f"{name} must be a whole number, not {array[first_index(is_fractional)]}; "
+                f"{name} must be a whole number, not {array[first_index(~is_whole)]}; "
                 f"a bound counts units, so round it first"
             )
-        array = np.clip(array.astype(np.float64), -_NO_LIMIT, _NO_LIMIT)
+        array = np.asarray(nearest)
     elif array.dtype.kind == "u":
         array = np.minimum(array.astype(np.uint64), _NO_LIMIT)
     bound = np.clip(array.astype(np.int64), -_NO_LIMIT, _NO_LIMIT)
@@ -48,7 +58,8 @@ class Bounds:
     Parameters
     ----------
     low, high : int or array of int
-        Whole numbers of any dtype, which may lie outside 0..n. Arrays give each row its own.
+        Whole numbers of any dtype, which may lie outside 0..n. A float within rounding of a whole
+        number is that number. Arrays give each row its own.
         A tensor that is traced, or on an accelerator, is kept as it is for `cardinf.torch` and
         `cardinf.jax`.
 
@@ -58,9 +69,11 @@ class Bounds:
     True
     """
 
-    __slots__ = ("_high", "_is_read", "_low", "_shape")
+    __slots__ = ("_high", "_is_read", "_labels", "_low", "_shape")
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        self._labels = labels_of(low) or labels_of(high)
+        high = matched(high, self._labels, "high")
         self._low, self._high = _check_bound(low, "low"), _check_bound(high, "high")
         self._shape: tuple[int, ...] = ()
         self._is_read = True
@@ -97,6 +110,10 @@ class Bounds:
             )
         return type(self)(self._low, self._high)
 
+    def _labelled(self, labels: Labels) -> "Bounds":
+        self._labels = labels
+        return self
+
     def _key(self) -> tuple[Any, ...]:
         own = self._read()
         ends = np.broadcast_arrays(own._low, own._high)
@@ -109,7 +126,7 @@ class Bounds:
         return hash(self._key())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._low, self._high)
+        return type(self), (self._low, self._high), (None, {"_labels": self._labels})
 
     def __repr__(self) -> str:
         if not self._is_read:
@@ -147,7 +164,8 @@ def at_most(k: ArrayLike) -> Bounds:
     if is_opaque(k):
         return UpperBound(0, k)
     high = _check_bound(k, "k")
-    return UpperBound(min(0, high) if isinstance(high, int) else high.clip(max=0), high)
+    low = min(0, high) if isinstance(high, int) else high.clip(max=0)
+    return UpperBound(low, high)._labelled(labels_of(k))
 
 
 def at_least(k: ArrayLike) -> Bounds:
@@ -162,7 +180,7 @@ def at_least(k: ArrayLike) -> Bounds:
     -------
     Bounds
     """
-    return Bounds(_check_bound(k, "k"), _NO_LIMIT)
+    return Bounds(_check_bound(k, "k"), _NO_LIMIT)._labelled(labels_of(k))
 
 
 def exactly(k: ArrayLike) -> Bounds:
@@ -178,7 +196,7 @@ def exactly(k: ArrayLike) -> Bounds:
     Bounds
     """
     count = _check_bound(k, "k")
-    return Bounds(count, count)
+    return Bounds(count, count)._labelled(labels_of(k))
 
 
 def between(low: ArrayLike, high: ArrayLike) -> Bounds:
@@ -235,6 +253,25 @@ def batch_shape_of(potential: Bounds | NDArray[Any] | None) -> tuple[int, ...]:
     if potential is None:
         return ()
     return potential._shape if isinstance(potential, Bounds) else potential.shape[:-1]
+
+
+def matched_rows(counts: Any, labels: Labels) -> Any:
+    """A potential or an event, with its rows in the order of the logits' labels."""
+    if len(labels) < 2:
+        return counts
+    if not isinstance(counts, Bounds):
+        return matched(counts, (labels[0], None), "the table")
+    if not counts._labels or (order := places(counts._labels[-1], labels[0], "a bound")) is None:
+        return counts
+    low, high = (end[..., order] for end in np.broadcast_arrays(counts.low, counts.high))
+    return type(counts)(low, high)
+
+
+def labels_for(logits: Any, potential: Any) -> Labels:
+    """Those of the units and the rows, which the potential may be the only one to name."""
+    own = labels_of(logits)
+    rows = potential._labels[-1:] if isinstance(potential, Bounds) else labels_of(potential)[:-1]
+    return own if len(own) == 2 or not rows else (*rows, *(own or (None,)))
 
 
 def resolve_potential(potential: PotentialLike, n: int) -> Bounds | Floats | None:

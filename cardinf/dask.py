@@ -21,7 +21,7 @@ from ._checks import InfeasibleError, Shape
 from ._distribution import Method, RngLike
 from ._kernels.numerics.arrays import Integers
 from ._kernels.numerics.random import skip_rows
-from ._potentials import Bounds
+from ._potentials import Bounds, labels_for
 from ._runtime.memory import allocate
 
 __all__ = ["Cardinality"]
@@ -68,7 +68,8 @@ class Cardinality(ShapedAdapter[Any]):
 
     def __init__(self, logits: Any, potential: Any = None, *, method: Method = "auto") -> None:
         rows = _as_rows(logits, "logits")
-        self._set_up(rows.astype(_checks.result_dtype(rows)), potential, method)
+        labels = labels_for(logits, potential)
+        self._set_up(rows.astype(_checks.result_dtype(rows)), potential, method, labels)
 
     @classmethod
     def from_probabilities(cls, p: Any, potential: Any = None, *, method: Method = "auto") -> Self:
@@ -87,7 +88,9 @@ class Cardinality(ShapedAdapter[Any]):
         """
         rows = _as_rows(p, "p")
         meta = np.empty((0,) * rows.ndim, _checks.result_dtype(rows))
-        return cls(rows.map_blocks(_logits_of, meta=meta), potential, method=method)
+        return cls._labelled_like(
+            p, rows.map_blocks(_logits_of, meta=meta), potential, method=method
+        )
 
     def mode(self, *, dtype: DTypeLike | None = None) -> Any:
         """A most probable state. Ties go to the lower count, then the lower index.
@@ -142,7 +145,7 @@ class Cardinality(ShapedAdapter[Any]):
 
     def _convert_bounds(self, bounds: Bounds) -> Any:
         ends = np.broadcast_arrays((bounds := bounds._read()).low, bounds.high)
-        return self._convert(np.stack(ends, -1))
+        return self._convert(np.stack(ends, -1).clip(min=-1))
 
     def _ask(self, name: str, argument: Any = None) -> Any:
         request = Request(name, self._method, strict=True)

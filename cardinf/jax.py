@@ -14,6 +14,7 @@ from . import _checks
 from ._adapters import edges, jax_graph, jax_ops
 from ._adapters.base import ShapedAdapter
 from ._adapters.operands import Backend, Request, TensorMethod
+from ._potentials import Bounds, labels_for
 from .graph import FactorGraph, Handle
 from .graph._options import Method as GraphMethod
 
@@ -33,9 +34,9 @@ def _as_floats(value: Any, name: str) -> jax.Array:
 class Cardinality(ShapedAdapter[jax.Array]):
     """p(h) ∝ exp(logits·h + f(Σh)), as a pytree with the queries of `cardinf.Cardinality`.
 
-    Results have the dtype of the logits, and half precision is computed in float32. A bad row
-    raises nothing. One with no allowed state gives zero marginals and gradients, and NaN stays
-    within its row.
+    Results have the dtype of the logits, and half precision is computed in float32. A row with no
+    allowed state has a `log_partition` of -inf. Its other queries raise `InfeasibleError`, and when
+    they are traced give NaN, as all its gradients do. NaN stays within its row.
 
     Parameters
     ----------
@@ -60,7 +61,7 @@ class Cardinality(ShapedAdapter[jax.Array]):
     def __init__(
         self, logits: Any, potential: Any = None, *, method: TensorMethod = "auto"
     ) -> None:
-        self._set_up(_as_floats(logits, "logits"), potential, method)
+        self._set_up(_as_floats(logits, "logits"), potential, method, labels_for(logits, potential))
 
     @classmethod
     def from_probabilities(
@@ -79,8 +80,9 @@ class Cardinality(ShapedAdapter[jax.Array]):
         -------
         Cardinality
         """
-        logits, odds = edges.logits_and_odds(jnp, _as_floats(p, "p"))
-        distribution = cls(logits, potential, method=method)
+        floats = _as_floats(p, "p")
+        logits, odds = edges.logits_and_odds(jnp, floats, jax_ops.widened(floats))
+        distribution = cls._labelled_like(p, logits, potential, method=method)
         distribution._odds = odds
         return distribution
 
@@ -131,7 +133,8 @@ class Cardinality(ShapedAdapter[jax.Array]):
         K. Ahmed et al., "SIMPLE: a gradient estimator for k-subset sampling", 2023.
         """
         marginals = self.marginals()
-        return self.sample(key, shape) + (marginals - jax.lax.stop_gradient(marginals))
+        with jax_ops.promoting():
+            return self.sample(key, shape) + (marginals - jax.lax.stop_gradient(marginals))
 
     def tree_flatten(self) -> tuple[tuple[Any, Any], TensorMethod]:
         """For `jax.tree_util`."""
@@ -161,9 +164,20 @@ class Cardinality(ShapedAdapter[jax.Array]):
     def _integers(self, value: Any) -> jax.Array:
         return jnp.asarray(value, int)
 
+    @jax_ops.promoting()
+    def _convert_bounds(self, bounds: Bounds) -> Any:
+        return super()._convert_bounds(bounds)
+
+    kl_divergence = jax_ops.promoting()(ShapedAdapter.kl_divergence)
+
+    @jax_ops.promoting()
     def _ask(self, name: str, argument: Any = None, size: int = 0) -> jax.Array:
-        request = Request(name, self._method, size=size, most=self._most)
+        request = Request(name, self._method, size=size, most=self._most, is_void_nan=True)
         result = jax_ops.ask(request, operands := self._operands.with_argument(argument))
+        jax_ops.require_answers(request, operands, result)
+        result = result.astype((self.logits if self._odds is None else self._odds).dtype)
+        if name == "marginals" and isinstance(result, jax.core.Tracer):
+            result = jax_ops.stopped_at_ends(result)
         if name not in edges.QUERIES_WITH_EDGES or not isinstance(self._odds, jax.core.Tracer):
             return result
         constants = jax.lax.stop_gradient(jax.tree.map(jax_ops.widened, operands))
@@ -180,7 +194,7 @@ def log_partition(
     """log Z of a factor graph, differentiable once in the JAX arrays among its parameters.
 
     It is computed on the CPU, in float64. A bad row raises nothing. One with no allowed state gives
-    -inf and zero gradients, and NaN stays within its row.
+    -inf and gradients of NaN, and NaN stays within its row.
 
     Parameters
     ----------

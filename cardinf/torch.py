@@ -3,7 +3,7 @@
 import copy
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,7 +21,8 @@ from . import _checks
 from ._adapters import edges, torch_graph, torch_ops, torch_tensors
 from ._adapters.base import Adapter
 from ._adapters.operands import Backend, Operands, Request, TensorMethod
-from ._potentials import Bounds
+from ._adapters.queries import QUERIES
+from ._potentials import Bounds, labels_for
 from .graph import FactorGraph, Handle
 from .graph._options import Method as GraphMethod
 
@@ -55,7 +56,8 @@ class Cardinality(Distribution, Adapter[Tensor]):
     """p(h) ∝ exp(logits·h + f(Σh)), as a `torch.distributions.Distribution`.
 
     It has the queries of `cardinf.Cardinality`. Results have the dtype and device of the logits,
-    and half precision is computed in float32.
+    and half precision is computed in float32. Under autocast, log-probabilities, log Z, marginal
+    logits, the entropy and the divergence are also returned in float32.
 
     Parameters
     ----------
@@ -102,7 +104,11 @@ class Cardinality(Distribution, Adapter[Tensor]):
         method: TensorMethod = "auto",
         validate_args: bool | None = None,
     ) -> None:
-        self._set_up(_as_floats(logits, "logits"), potential, method)
+        self._set_up(_as_floats(logits, "logits"), potential, method, labels_for(logits, potential))
+        self._dtype, self._is_autocast = (
+            self.logits.dtype,
+            torch_ops.is_autocast(self.logits.device),
+        )
         self.potential = potential if self._operands.table is None else self._operands.table
         shapes = torch.Size(self._batch_shape_with()), self.logits.shape[-1:]
         Distribution.__init__(self, *shapes, validate_args=False)
@@ -125,8 +131,10 @@ class Cardinality(Distribution, Adapter[Tensor]):
         -------
         Cardinality
         """
-        logits, odds = edges.logits_and_odds(torch, p := _as_floats(p, "p"))
-        distribution = cls(logits, potential, **options)
+        source, p = p, _as_floats(p, "p")
+        logits, odds = edges.logits_and_odds(torch, p, torch_ops.widened(p))
+        distribution = cls._labelled_like(source, logits, potential, **options)
+        distribution._dtype = p.dtype
         is_varied = p.requires_grad or forward_ad._current_level >= 0
         if is_varied and (not torch_tensors.is_readable(p) or torch._is_any_true(logits.isinf())):
             distribution._odds = odds
@@ -255,6 +263,11 @@ class Cardinality(Distribution, Adapter[Tensor]):
     def _ask(self, name: str, argument: Any = None, size: int = 0) -> Tensor:
         request = Request(name, self._method, self._validate_args, size, self._most)
         result = torch_ops.ask(request, operands := self._operands.with_argument(argument))
+        is_autocast = self._is_autocast or torch_ops.is_autocast(result.device)
+        if not (is_autocast and QUERIES[name].is_log):
+            result = result.to(self._dtype)
+        if name == "marginals":  # it changes no value, and stops the gradient at both ends
+            result = torch.nn.functional.hardtanh(result, 0.0, 1.0)
         if self._odds is None or name not in edges.QUERIES_WITH_EDGES:
             return result
         parts = (None if part is None else torch_ops.widened(part.detach()) for part in operands)
@@ -285,6 +298,7 @@ class CardinalityLayer(torch.nn.Module):
     ----------
     potential
         As for `Cardinality`. A `Parameter` or a module is learned; other tensors are buffers.
+        Bounds for each row follow the layer to its device.
     dim : int, default=-1
         The axis along which units compete. A potential's batch axes are the remaining ones.
     hard : bool, default=False
@@ -308,7 +322,7 @@ class CardinalityLayer(torch.nn.Module):
     tensor([0., 1., 0., 1.])
     """
 
-    dim, hard = -1, False  # for layers that were pickled without them
+    _moved_bounds: tuple[Any, Any] = None, None  # as they were given, and on a device
 
     def __init__(
         self,
@@ -327,6 +341,18 @@ class CardinalityLayer(torch.nn.Module):
             self.register_buffer("potential", potential)
         else:
             self.potential: Any = potential
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Bounds are copied from those given, since `to_empty` would wipe buffers."""
+        if isinstance(self.potential, Bounds):
+            given, moved = self._moved_bounds
+            given = given if self.potential is moved else self.potential
+            ends: list[Any] = [self.potential.low, self.potential.high]
+            now = next((end.device for end in ends if isinstance(end, Tensor)), "cpu")
+            device = fn(torch.empty(0, dtype=torch.int64, device=now)).device
+            self.potential = _on_device(given, device)
+            self._moved_bounds = given, self.potential
+        return super()._apply(fn, recurse)
 
     def forward(self, logits: Tensor, potential: Any = None) -> Tensor:
         """The marginals, or with `hard` a state.
@@ -357,6 +383,14 @@ class CardinalityLayer(torch.nn.Module):
         """The potential, if it is bounds, and the options that are not the defaults."""
         parts = [repr(self.potential)] if isinstance(self.potential, Bounds) else []
         return ", ".join(parts + [f"dim={self.dim}"] * (self.dim != -1) + ["hard=True"] * self.hard)
+
+
+def _on_device(bounds: Bounds, device: Any) -> Bounds:
+    ends = [
+        torch.tensor(end) if isinstance(end, np.ndarray) else end
+        for end in (bounds.low, bounds.high)
+    ]
+    return Bounds(*(end.to(device) if isinstance(end, Tensor) else end for end in ends))
 
 
 def _moved(tensor: Tensor, source: int, target: int) -> Tensor:
@@ -392,7 +426,8 @@ def log_partition(
 
     Returns
     -------
-    tensor of the batch's shape, in the promoted dtype of the tensors in `parameters`
+    tensor of the batch's shape
+        In the promoted dtype of the tensors in `parameters`, and under autocast at least float32.
 
     Examples
     --------

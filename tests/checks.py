@@ -34,6 +34,12 @@ def assert_logs(got, want):
     )
 
 
+def assert_relative(got, want, scale):
+    """Marginals with μ(1 - μ) as `scale`, and gradients with Σ|g|·μ(1 - μ)."""
+    tolerance, want = 1e-5 if got.dtype == np.float32 else 1e-9, np.asarray(want, np.float64)
+    _assert_within(got, want, tolerance * scale + np.spacing(abs(want).astype(got.dtype)))
+
+
 def assert_matches_enumeration(logits, potential):
     """Check every deterministic query on one feasible row of about ten units or fewer."""
     n = len(logits)
@@ -44,6 +50,7 @@ def assert_matches_enumeration(logits, potential):
         for query in "log_partition", "messages", "max_messages", "count_log_pmf", "entropy":
             assert_logs(getattr(d, query)(), getattr(exact, query)())
         assert_logs(d.log_marginals(), exact.log_marginals())
+        assert_logs(d.marginal_logits(), exact.marginal_logits())
         assert_logs(d.log_prob(exact.states), exact.log_probs)
         assert_probabilities(d.marginals(), exact.marginals())
         assert_probabilities(d.covariance(), exact.covariance())

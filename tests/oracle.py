@@ -84,6 +84,13 @@ class Enumeration:
         parts = (list(itertools.compress(self._scores, is_on)) for is_on in self.states.T)
         return np.array([_difference(_log_sum_exp(part), self._log_z) for part in parts])
 
+    def marginal_logits(self):
+        sides = (
+            [_log_sum_exp(list(itertools.compress(self._scores, own == value))) for value in (1, 0)]
+            for own in self.states.T
+        )
+        return np.array([_difference(*pair) for pair in sides])
+
     def _messages(self, combine):
         def side(j, value):
             return combine(
@@ -178,6 +185,9 @@ class Recursion:
 
     def log_marginals(self):
         return np.array([mp.log(marginal) for marginal in self._marginals], dtype=float)
+
+    def marginal_logits(self):
+        return np.array(self._logits, dtype=float) + self.messages()
 
     def messages(self):
         return np.array([mp.log(on) - mp.log(off) for off, on in self._sums], dtype=float)

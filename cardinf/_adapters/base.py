@@ -12,8 +12,27 @@ from numpy.typing import ArrayLike
 
 from .. import _checks
 from .._checks import Shape
-from .._potentials import Bounds, require_table, resolve_event, resolve_potential
-from .operands import NO_LIMIT, Array, Backend, Operands, TensorMethod, dense_table, pack, pair_up
+from .._labels import Labels, matched, matched_mask, require_same_order
+from .._potentials import (
+    Bounds,
+    labels_for,
+    matched_rows,
+    nearest_counts,
+    require_table,
+    resolve_event,
+    resolve_potential,
+)
+from .operands import (
+    NO_LIMIT,
+    UNSOUND,
+    Array,
+    Backend,
+    Operands,
+    TensorMethod,
+    dense_table,
+    pack,
+    pair_up,
+)
 
 
 @contextlib.contextmanager
@@ -47,6 +66,7 @@ class Adapter(Generic[Array]):
     _operands: Operands[Any]
     _methods: tuple[str, ...] = "auto", "chain", "tensor"
     _most = NO_LIMIT  # an upper bound that is known without reading an array
+    _labels: Labels = ()
 
     def __repr__(self) -> str:
         logits = self._operands.logits
@@ -74,10 +94,19 @@ class Adapter(Generic[Array]):
         """An integer or a native array, as the library's integers beside the logits."""
         raise NotImplementedError
 
-    def _set_up(self, logits: Any, potential: Any, method: TensorMethod) -> None:
+    @classmethod
+    def _labelled_like(cls, source: Any, logits: Any, potential: Any, **options: Any) -> Self:
+        """A distribution of logits that were computed from an array which may have labels."""
+        labels = labels_for(source, potential)
+        distribution = cls(logits, matched_rows(potential, labels), **options)  # type: ignore[call-arg]
+        distribution._labels = labels
+        return distribution
+
+    def _set_up(self, logits: Any, potential: Any, method: TensorMethod, labels: Labels) -> None:
         _checks.check_choice(method, "method", *self._methods)
         _checks.require_unit_axis(logits, "logits")
         self._method, self._operands, n = method, Operands(logits), logits.shape[-1]
+        self._labels, potential = labels, matched_rows(potential, labels)
         if callable(potential):
             potential = potential(self._counts_for_callable(n))
         if isinstance(potential, Bounds):
@@ -94,17 +123,21 @@ class Adapter(Generic[Array]):
         xp, low, high = self._backend.xp, bounds.low, bounds.high
         if isinstance(low, int) and isinstance(high, int):
             return xp.stack([self._integers(min(max(end, -1), NO_LIMIT)) for end in (low, high)])
-        return pair_up(xp, self._convert_end(low, xp.ceil), self._convert_end(high, xp.floor))
+        low, high = self._convert_end(low), self._convert_end(high)
+        return pair_up(xp, xp.where((low > high) & (low > 0), UNSOUND, low), high)
 
-    def _convert_end(self, end: Any, inwards: Any) -> Any:
-        """One bound for each row. Fractions cannot be refused here, so they keep their meaning."""
+    def _convert_end(self, end: Any) -> Any:
+        """One bound for each row. A fraction cannot be refused here, so it is marked."""
         if isinstance(end, int):
             return self._integers(min(max(end, -1), NO_LIMIT))
         if not self._is_native(end := self._adopt(end)):
             return self._convert(np.clip(end, -1, NO_LIMIT))
-        if "float" in str(end.dtype):
-            end = self._backend.xp.nan_to_num(inwards(end), nan=-1).clip(-1, self._n + 1)
-        return self._integers(end).clip(-1, NO_LIMIT)
+        if "float" not in str(end.dtype):
+            return self._integers(end).clip(-1, NO_LIMIT)
+        xp = self._backend.xp
+        wide = self._backend.widened(end).clip(-NO_LIMIT, NO_LIMIT)
+        nearest, is_whole = nearest_counts(xp, wide, float(xp.finfo(end.dtype).eps))
+        return self._integers(xp.where(is_whole, nearest.clip(min=-1), UNSOUND))
 
     @property
     def _n(self) -> int:
@@ -117,7 +150,7 @@ class Adapter(Generic[Array]):
         return batch_shape_of(logits=logits, potential=potential, **argument)
 
     def _per_unit(self, value: Any, name: str) -> Any:
-        if not self._is_native(value := self._adopt(value)):
+        if not self._is_native(value := self._adopt(matched(value, self._labels, name))):
             value = _checks.as_real_array(value, name)
             if not value.dtype.isnative or value.itemsize > 8:  # only NumPy has these
                 value = value.astype(_checks.result_dtype(value))
@@ -148,7 +181,7 @@ class Adapter(Generic[Array]):
         return self._ask("log_partition")
 
     def marginals(self) -> Array:
-        """P(h_j = 1). For a loss on their logs, use `log_marginals`.
+        """P(h_j = 1). Like a sigmoid, one that is returned as exactly 0 or 1 passes no gradient.
 
         Returns
         -------
@@ -164,6 +197,16 @@ class Adapter(Generic[Array]):
         array of shape (..., n)
         """
         return self._ask("log_marginals")
+
+    def marginal_logits(self) -> Array:
+        """log(μ / (1 - μ)) for the marginals μ. It and its gradient are right at both ends.
+
+        Returns
+        -------
+        array of shape (..., n)
+            The input for a cross-entropy that takes logits.
+        """
+        return self._ask("marginal_logits")
 
     def messages(self) -> Array:
         """The log-odds that the potential and the other units send to each unit.
@@ -206,16 +249,16 @@ class Adapter(Generic[Array]):
         -------
         array of shape (...)
         """
-        if isinstance(event, Bounds):
+        if isinstance(event := matched_rows(event, self._labels), Bounds):
             self._batch_shape_with(event=(pairs := self._convert_bounds(event)))
             return self._ask("bounds_log_prob", pairs)
         if not self._is_native(event := self._adopt(event)):
-            event = self._convert(resolve_event(event, self._n))
+            event = resolve_event(event, self._n)
         elif not _checks.is_boolean(event) or tuple(event.shape[-1:]) != (self._n + 1,):
             raise ValueError(
                 f"event must be a Bounds, or a boolean table over the counts 0..{self._n}"
             )
-        self._batch_shape_with(event=event)
+        self._batch_shape_with(event=(event := self._convert(event)))
         return self._ask("count_log_prob", event)
 
     def log_prob(self, h: Any) -> Array:
@@ -258,8 +301,9 @@ class Adapter(Generic[Array]):
                 f"other must be a {type(self).__module__}.Cardinality too; wrap its logits in one"
             )
         _checks.require_same_units(self._n, other._n)
+        require_same_order(self._labels, other._labels)
         table = dense_table(other._backend, other._operands)
-        packed = pack(self._backend.xp, other._operands.logits, table)
+        packed = self._convert(pack(self._backend.xp, other._operands.logits, table))
         self._batch_shape_with(other=packed)
         return self._ask("kl_divergence", packed)
 
@@ -275,7 +319,7 @@ class Adapter(Generic[Array]):
         -------
         array of shape (..., m, m)
         """
-        return self._ask("covariance", self._convert_index(index))
+        return self._ask("covariance", self._convert_index(matched_mask(index, self._labels)))
 
     def _convert_index(self, index: Any) -> Any:
         return self._convert(_checks.check_index(index, self._n))

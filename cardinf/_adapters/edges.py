@@ -9,12 +9,14 @@ import math
 from typing import Any
 
 from .operands import Backend, Operands
+from .tensor.elementary import log
 
 # The entropy and the divergence are left out, since their slopes there are infinite.
 QUERIES_WITH_EDGES = (
     "log_partition",
     "marginals",
     "log_marginals",
+    "marginal_logits",
     "log_prob",
     "count_log_pmf",
     "count_log_prob",
@@ -22,10 +24,13 @@ QUERIES_WITH_EDGES = (
 )
 
 
-def logits_and_odds(xp: Any, p: Any) -> tuple[Any, Any]:
-    """logit(p), with no gradient at the edges, and ε, which is 0 with a gradient only there."""
-    inner = xp.where((p == 0) | (p == 1), 0.5, p)
-    logits = xp.log(inner) - xp.log1p(-inner)
+def logits_and_odds(xp: Any, p: Any, wide: Any) -> tuple[Any, Any]:
+    """logit(p), with no gradient at the edges, and ε, which is 0 with a gradient only there.
+
+    `wide` is p in at least float32, which is the precision of the logits.
+    """
+    inner = xp.where((p == 0) | (p == 1), 0.5, wide)
+    logits = log(xp, inner) - log(xp, 1 - inner)
     logits = xp.where(p == 0, -math.inf, xp.where(p == 1, math.inf, logits))
     return logits, xp.where(p == 0, p, xp.where(p == 1, 1 - p, 0.0))
 
@@ -48,14 +53,27 @@ def edge_term(backend: Backend, name: str, operands: Operands[Any], odds: Any) -
         ratio, own = xp.exp(log_ratio), xp.where(is_fixed, odds, 0.0)
         slope = ratio
         if name != "log_partition":
-            change = backend.ask(name, Operands(flipped, table, bounds, argument))
-            change = change - xp.nan_to_num(value)
-            slope = ratio * change if name == "marginals" else xp.exp(log_ratio + change) - ratio
-        if name.endswith("marginals"):  # a fixed unit moves with its own odds alone
+            other = backend.ask(name, Operands(flipped, table, bounds, argument))
+            slope = _slope(xp, name, xp.nan_to_num(value), other, log_ratio)
+        if "marginal" in name:  # a fixed unit moves with its own odds alone
             term = term + times(own, ratio if fixed < 0 else -ratio)
             slope = xp.where(is_fixed, 0.0, slope)
         term = term + times(own.sum(-1)[by_row], slope)
     return term
+
+
+def _slope(xp: Any, name: str, value: Any, other: Any, log_ratio: Any) -> Any:
+    """Of a value in ε, as a distribution with the other value and that much weight is mixed in."""
+    if name == "marginals":
+        return xp.exp(log_ratio) * (other - value)
+    if name != "marginal_logits":
+        return xp.exp(log_ratio + (other - value)) - xp.exp(log_ratio)
+
+    def log_sigmoid(x: Any) -> Any:
+        return -xp.logaddexp(xp.zeros_like(x), -x)
+
+    if_on, if_off = (log_sigmoid(sign * other) - log_sigmoid(sign * value) for sign in (1, -1))
+    return xp.exp(log_ratio + if_on) - xp.exp(log_ratio + if_off)
 
 
 def _rank(operands: Operands[Any]) -> int:

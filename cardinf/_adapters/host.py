@@ -15,8 +15,8 @@ from .._engine.batch import allowed_counts, extract
 from .._kernels.numerics.arrays import Flags
 from .._potentials import potential_table
 from .._runtime.floats import ignoring_float_errors
-from .operands import Operands, Request, distribution
-from .queries import QUERIES
+from .operands import UNSOUND_BOUNDS, Operands, Request, distribution, unsound_bounds
+from .queries import QUERIES, if_infeasible
 
 
 def row_shape(request: Request, operands: Operands[Any]) -> Shape:
@@ -31,12 +31,24 @@ def row_shape(request: Request, operands: Operands[Any]) -> Shape:
 def answer(request: Request, operands: Operands[NDArray[Any]]) -> NDArray[Any]:
     """The result, contiguous and in the precision of the logits."""
     try:
+        if np.any(unsound_bounds(request.name, operands)):
+            raise ValueError(UNSOUND_BOUNDS)
         result = _ask(request, distribution(operands, request.method), operands.argument)
     except ValueError:
         if request.strict:
             raise
         result = _forgive(request, operands)
     return np.asarray(result, operands.logits.dtype, order="C")
+
+
+def require_feasible(request: Request, operands: Operands[Any]) -> None:
+    """Raise `InfeasibleError` for a row with no allowed state. NaN is taken for a finite value."""
+    parts: list[Any] = [p if p is None else np.where(np.isnan(p), 0, p) for p in operands]
+    logits, table, bounds, argument = parts
+    table = table if table is None else np.where(table < np.inf, table, 0)
+    (d := distribution(Operands(logits, table, bounds), "auto"))._engine.require_feasible()
+    if (query := QUERIES[request.name]).other is not None and query.is_sound is not None:
+        query.other(d, np.where(query.is_sound(argument), argument, 0))._engine.require_feasible()
 
 
 def _ask(request: Request, d: Cardinality, argument: Any) -> NDArray[Any]:
@@ -48,6 +60,7 @@ def _forgive(request: Request, operands: Operands[NDArray[Any]]) -> NDArray[Any]
     query, (logits, table, bounds, argument) = QUERIES[request.name], operands
     is_invalid = np.isnan(logits).any(axis=-1)
     logits = np.where(is_invalid[..., None], 0, logits)
+    is_invalid = is_invalid | unsound_bounds(request.name, operands)
     if table is not None:
         is_sound = table < np.inf
         is_invalid, table = is_invalid | ~is_sound.all(axis=-1), np.where(is_sound, table, 0)
@@ -62,7 +75,7 @@ def _forgive(request: Request, operands: Operands[NDArray[Any]]) -> NDArray[Any]
     table = np.where(is_infeasible[..., None], 0, potential_table(d.potential, logits.shape[-1]))
     result = _ask(request, distribution(Operands(logits, table), request.method), argument)
     by_row = (..., *[None] * len(query.axes))
-    result = np.where(is_infeasible[by_row], query.if_infeasible, result)
+    result = np.where(is_infeasible[by_row], if_infeasible(request), result)
     return np.where(np.asarray(is_invalid)[by_row], np.nan, result)
 
 

@@ -14,7 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from ..graph import FactorGraph
 from .graphs import NO_SECOND_DERIVATIVE, GraphCall
-from .jax_ops import varying_alike, widened
+from .jax_ops import promoting, varying_alike, widened
 
 
 def _is_differentiable(call: GraphCall, index: int, array: Any) -> bool:
@@ -47,6 +47,7 @@ _value = jax.custom_jvp(lambda call, arrays: _call(call, (), arrays)[0], nondiff
 _with_beliefs = jax.custom_jvp(_call, nondiff_argnums=(0, 1))
 
 
+@promoting()
 def _value_jvp(call: GraphCall, primals: Any, tangents: Any) -> tuple[Any, Any]:
     (arrays,), (moves,) = primals, tangents
     wanted = tuple(
@@ -58,7 +59,8 @@ def _value_jvp(call: GraphCall, primals: Any, tangents: Any) -> tuple[Any, Any]:
     change = jnp.zeros_like(value)
     for i, belief in zip(wanted, beliefs, strict=True):
         change += (belief * moves[i]).sum(tuple(range(value.ndim, belief.ndim)))
-    return value, change
+    # A case with no allowed state has no beliefs, and zeros would hide that.
+    return value, change * jnp.where(value == -jnp.inf, jnp.nan, jnp.ones_like(value))
 
 
 def _refuse(*_: Any) -> Any:
@@ -69,6 +71,7 @@ _value.defjvp(_value_jvp, symbolic_zeros=True)
 _with_beliefs.defjvp(_refuse)
 
 
+@promoting()
 def log_partition(graph: FactorGraph, parameters: Any, evidence: Any, method: Any) -> jax.Array:
     """Answer in at least float32, and return the dtype of the parameters."""
     call = GraphCall(graph, method, strict=False)

@@ -5,25 +5,43 @@ a scalar query is a plain product with its gradient. That of any other is a seco
 primitive, whose transpose is the gradient formula.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from . import edges, host, jax_routes
-from .operands import Backend, Operands, Request, aligned, unbroadcast
+from .operands import (
+    UNSOUND_BOUNDS,
+    Backend,
+    Operands,
+    Request,
+    aligned,
+    unbroadcast,
+    unsound_bounds,
+)
 from .queries import QUERIES, jvp, require_derivative, vjp
 from .tensor import route
 
 _WITH_FLOAT64 = {"cpu", "cuda", "rocm"}
 # The first takes the operands. The second takes them, the value, and the three operands' tangents.
 _query, _tangent = Primitive("cardinf_query"), Primitive("cardinf_tangent")
+_has_nan = jax.jit(lambda values: jnp.isnan(values).any())
 
 Slots = tuple[bool, ...]  # which of a primitive's arguments are there
+
+
+@contextlib.contextmanager
+def promoting() -> Iterator[None]:
+    """JAX's usual promotion of ranks and dtypes, which the formulas shared with torch rely on."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def _bind(primitive: Primitive, request: Request, parts: Sequence[Any], n_mapped: int = 0) -> Any:
@@ -47,6 +65,7 @@ def _run(primitive: Primitive) -> Callable[..., Any]:
     return run
 
 
+@promoting()
 def _type_of_result(*types: Any, request: Request, slots: Slots, n_mapped: int) -> Any:
     """From a stand-in, so that JAX works out how the result is spread over devices."""
 
@@ -77,6 +96,7 @@ def _with_a_seed_each(compute: Callable[..., Any], n_mapped: int, operands: Oper
     return jax.vmap(partial(_with_a_seed_each, compute, n_mapped - 1))(whole)
 
 
+@promoting()
 def _lower_query(context: Any, *values: Any, request: Request, slots: Slots, n_mapped: int) -> Any:
     module = context.module_context
     platforms = set(context.platforms or module.platforms)
@@ -94,6 +114,7 @@ def _lower_query(context: Any, *values: Any, request: Request, slots: Slots, n_m
         return mlir.lower_fun(answer, multiple_results=False)(context, *values)
 
 
+@promoting()
 def _query_jvp(arrays: Any, tangents: Any, *, request: Request, slots: Slots, n_mapped: int) -> Any:
     operands, query = Operands(*_spread(arrays, slots)), QUERIES[request.name]
     logits, table, _, argument = _spread(
@@ -107,12 +128,14 @@ def _query_jvp(arrays: Any, tangents: Any, *, request: Request, slots: Slots, n_
     return value, change.astype(value.dtype)
 
 
+@promoting()
 def _evaluate_tangent(*arrays: Any, request: Request, slots: Slots, n_mapped: int) -> Any:
     parts = _spread(arrays, slots)
     change = jvp(request.name, backend(request), Operands(*parts[:4]), parts[4], parts[5:])
     return change.astype(parts[0].dtype)
 
 
+@promoting()
 def _transpose(cotangent: Any, *arrays: Any, request: Request, slots: Slots, n_mapped: int) -> Any:
     if type(cotangent) is ad.Zero:
         return [None] * len(arrays)
@@ -171,13 +194,31 @@ def varying_alike(arrays: Any) -> Any:
 
 
 def ask(request: Request, operands: Operands[Any]) -> jax.Array:
-    """Answer a query in at least float32, and return the dtype of the logits."""
+    """Answer a query in at least float32."""
     route.is_taken(request, operands, False)  # a refusal should not wait for the compiler
     wide = varying_alike(jax.tree.map(widened, aligned(operands)))
     if QUERIES[request.name].is_state:
         wide = jax.lax.stop_gradient(wide)
     result: jax.Array = _bind(_query, request, wide)
-    return result.astype(operands.logits.dtype)
+    return result
+
+
+@partial(jax.jit, inline=True)
+def stopped_at_ends(marginals: Any) -> Any:
+    """The same values, with no gradient through those that are 0 or 1."""
+    return jnp.where(
+        (marginals == 0) | (marginals == 1), jax.lax.stop_gradient(marginals), marginals
+    )
+
+
+def require_answers(request: Request, operands: Operands[Any], result: jax.Array) -> None:
+    """Raise for unsound bounds or a row with no allowed state, unless the values are traced."""
+    if isinstance(result, jax.core.Tracer) or not _has_nan(result):
+        return
+    if jnp.any(unsound_bounds(request.name, operands)):
+        raise ValueError(UNSOUND_BOUNDS)
+    if request.name != "log_partition":
+        host.require_feasible(request, jax.tree.map(lambda x: np.asarray(widened(x)), operands))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -196,4 +237,5 @@ def backend(request: Request) -> Backend:
         jnp,
         lambda name, operands: ask(request.following(name), operands),
         lambda logits: jnp.arange(logits.shape[-1] + 1),
+        widened,
     )

@@ -15,7 +15,9 @@ from .._potentials import Bounds, potential_table
 Array = TypeVar("Array")
 TensorMethod: TypeAlias = Literal["auto", "chain", "tensor"]
 
-NO_LIMIT = 2**31 - 1  # JAX's integers have 32 bits
+NO_LIMIT = 2**31 - 128  # JAX's integers have 32 bits, and float32 holds this exactly
+UNSOUND = -2  # stands for a bound that would have been refused, had it been readable
+UNSOUND_BOUNDS = "a bound must be a whole number, and low at most high; round it, or swap them"
 
 
 class Operands(NamedTuple, Generic[Array]):
@@ -39,10 +41,11 @@ class Request(NamedTuple):
     strict: bool = False
     size: int = 0  # how many draws
     most: int = NO_LIMIT  # no row's upper bound is above it, if there are bounds
+    is_void_nan: bool = False  # a row with no allowed state gives NaN, but for its log Z
 
     def following(self, name: str) -> "Request":
         """Another query of the same distribution, for a gradient formula."""
-        return Request(name, self.method, False, 0, self.most)
+        return Request(name, self.method, False, 0, self.most, self.is_void_nan)
 
 
 class Backend(NamedTuple):
@@ -51,6 +54,7 @@ class Backend(NamedTuple):
     xp: Any  # torch or jax.numpy
     ask: Callable[[str, Operands[Any]], Any]  # a differentiable query that forgives bad rows
     counts: Callable[[Any], Any]  # 0, ..., n beside some logits
+    widened: Callable[[Any], Any] = np.asarray  # half precision as float32
 
 
 def aligned(operands: Operands[Any]) -> Operands[Any]:
@@ -69,9 +73,18 @@ def as_bounds(pairs: NDArray[Any]) -> Bounds:
 
 
 def pair_up(xp: Any, low: Any, high: Any) -> Any:
-    """Bounds as one array. Those that allow no count become -1 to -1."""
-    is_empty = low > high
-    return xp.stack([xp.where(is_empty, -1, low), xp.where(is_empty, -1, high)], -1)
+    """Bounds as one array. Those that allow no count become -1 to -1, unless one is UNSOUND."""
+    least = xp.minimum(low, high)
+    is_empty, mark = (low > high) | (least == UNSOUND), least.clip(max=-1)
+    return xp.stack([xp.where(is_empty, mark, low), xp.where(is_empty, mark, high)], -1)
+
+
+def unsound_bounds(name: str, operands: Operands[Any]) -> Any:
+    """Which rows of a query's potential or event have unsound bounds; False if it has no bounds."""
+    is_unsound = False
+    for pairs in operands.bounds, operands.argument if name == "bounds_log_prob" else None:
+        is_unsound = is_unsound if pairs is None else (pairs[..., 0] == UNSOUND) | is_unsound
+    return is_unsound
 
 
 def distribution(operands: Operands[NDArray[Any]], method: TensorMethod) -> Cardinality:
@@ -98,7 +111,8 @@ def dense_table(backend: Backend, operands: Operands[Any]) -> Any:
     table = xp.zeros_like(counts, dtype=logits.dtype) if table is None else table
     if bounds is None:
         return table
-    return xp.where(counts_within(backend, logits, bounds), table, -xp.inf)
+    table = xp.where(counts_within(backend, logits, bounds), table, -xp.inf)
+    return xp.where(bounds[..., :1] == UNSOUND, xp.nan, table)
 
 
 def pack(xp: Any, by_unit: Any, by_count: Any) -> Any:

@@ -6,6 +6,7 @@ log Z is their mean, and that of any mean is a covariance with them.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ from .._distribution import Cardinality
 from .._engine.log_marginals import log_marginals_vjp
 from .._kernels.numerics.arrays import Flags, Floats
 from .._potentials import potential_table
-from .operands import Backend, Operands, as_bounds, dense_table, pack, pair_up
+from .operands import NO_LIMIT, Backend, Operands, Request, as_bounds, dense_table, pack, pair_up
 
 # In the logits, the table and the argument: which gradients are needed, and those or None.
 Needs: TypeAlias = Sequence[bool]
@@ -46,11 +47,18 @@ class Query(NamedTuple):
     uses_value: bool = False  # whether it reads the result
     refusal: str = _TOO_HIGH  # the message for any other derivative, given the query's name
     is_state: bool = False  # the result is zeros and ones, which stop a gradient
+    is_log: bool = False  # half precision is too coarse for differences of such results
 
     @property
     def is_random(self) -> bool:
         """Whether the argument is a seed."""
         return "s" in self.axes
+
+
+def if_infeasible(request: Request) -> float:
+    """The answer for a row with no allowed state."""
+    is_nan = request.is_void_nan and request.name != "log_partition"
+    return np.nan if is_nan else QUERIES[request.name].if_infeasible
 
 
 def vjp(
@@ -123,18 +131,22 @@ def _of_log_prob(backend: Backend, operands: Operands[Any], value: Any, needs: N
     return _zero_where(xp, xp.isinf(value), *found, None)
 
 
+# An impossible event has no gradient. The sure one stands in for it, which leaves a distribution.
 def _of_event(backend: Backend, operands: Operands[Any], value: Any, needs: Needs) -> Gradients:
     xp, (logits, table, bounds, event) = backend.xp, operands
-    within = xp.where(event, 0.0 if table is None else table, -xp.inf)
+    within = xp.where(event | xp.isinf(value)[..., None], 0.0 if table is None else table, -xp.inf)
     return _of_condition(backend, operands, Operands(logits, within, bounds), value, needs)
 
 
 def _of_bounds(backend: Backend, operands: Operands[Any], value: Any, needs: Needs) -> Gradients:
     xp, (logits, table, bounds, event) = backend.xp, operands
-    if bounds is not None and event is not None:
-        low = xp.maximum(bounds[..., 0], event[..., 0])
-        event = pair_up(xp, low, xp.minimum(bounds[..., 1], event[..., 1]))
-    return _of_condition(backend, operands, Operands(logits, table, event), value, needs)
+    assert event is not None
+    low = xp.where(xp.isinf(value), 0, event[..., 0])
+    high = xp.where(xp.isinf(value), NO_LIMIT, event[..., 1])
+    if bounds is not None:
+        low, high = xp.maximum(bounds[..., 0], low), xp.minimum(bounds[..., 1], high)
+    given = Operands(logits, table, pair_up(xp, low, high))
+    return _of_condition(backend, operands, given, value, needs)
 
 
 def _of_condition(
@@ -167,16 +179,13 @@ def _of_divergence(
     return _zero_where(xp, is_void, *in_own, pack(xp, *_less(theirs, ours)))
 
 
-def _of_marginals(
-    backend: Backend, operands: Operands[Any], _: Any, needs: Needs, g: Any
-) -> Gradients:
-    return *_ask_both(backend, "vjp", operands.with_argument(g), needs), None
+def _by_queries(stem: str) -> Callable[..., Gradients]:
+    """The derivative of a query whose gradients are queries themselves."""
 
+    def derivative(backend: Backend, operands: Operands[Any], _: Any, needs: Needs, g: Any) -> Any:
+        return *_ask_both(backend, stem, operands.with_argument(g), needs), None
 
-def _of_log_marginals(
-    backend: Backend, operands: Operands[Any], _: Any, needs: Needs, g: Any
-) -> Gradients:
-    return *_ask_both(backend, "log_vjp", operands.with_argument(g), needs), None
+    return derivative
 
 
 def _of_pmf(backend: Backend, operands: Operands[Any], pmf: Any, needs: Needs, g: Any) -> Gradients:
@@ -228,6 +237,12 @@ def _of_log_pmf(
 def _log_vjp(d: Cardinality, cotangent: Floats, *, in_table: bool) -> Floats:
     engine, g, shape = d._with_cotangent(cotangent)
     return d._shaped(log_marginals_vjp(engine, g, in_table=in_table), shape)
+
+
+def _logit_vjp(d: Cardinality, cotangent: Floats, *, in_table: bool) -> Floats:
+    """log(1 - μ) is a log marginal of the mirrored distribution."""
+    if_on, if_off = (_log_vjp(each, cotangent, in_table=in_table) for each in (d, d._mirrored()))
+    return if_on - if_off[..., ::-1] if in_table else if_on + if_off
 
 
 def _in_float64(d: Cardinality) -> Cardinality:
@@ -298,22 +313,24 @@ def _differentiable(answer: Any, axes: str, derivative: Any, **fields: Any) -> Q
     return Query(answer, axes, derivative=derivative, in_distribution=True, **fields)
 
 
-_LOG: dict[str, Any] = {"if_infeasible": -np.inf, "uses_value": True}
+_LOG: dict[str, Any] = {"if_infeasible": -np.inf, "is_log": True}
+_LOG_PROB = _LOG | {"uses_value": True}
 QUERIES = {
-    "log_partition": _differentiable(
-        Cardinality.log_partition, "", _of_log_partition, if_infeasible=-np.inf
-    ),
+    "log_partition": _differentiable(Cardinality.log_partition, "", _of_log_partition, **_LOG),
     "marginals": _differentiable(
-        Cardinality.marginals, "n", _of_marginals, tangent=_along_marginals
+        Cardinality.marginals, "n", _by_queries("vjp"), tangent=_along_marginals
     ),
     "log_marginals": _differentiable(
-        Cardinality.log_marginals, "n", _of_log_marginals, if_infeasible=-np.inf
+        Cardinality.log_marginals, "n", _by_queries("log_vjp"), **_LOG
     ),
-    "entropy": _differentiable(Cardinality.entropy, "", _of_entropy),
-    "count_log_pmf": _differentiable(Cardinality.count_log_pmf, "c", _of_log_pmf, **_LOG),
-    "count_log_prob": _differentiable(Cardinality.count_log_prob, "", _of_event, **_LOG),
+    "marginal_logits": _differentiable(
+        Cardinality.marginal_logits, "n", _by_queries("logit_vjp"), **_LOG
+    ),
+    "entropy": _differentiable(Cardinality.entropy, "", _of_entropy, is_log=True),
+    "count_log_pmf": _differentiable(Cardinality.count_log_pmf, "c", _of_log_pmf, **_LOG_PROB),
+    "count_log_prob": _differentiable(Cardinality.count_log_prob, "", _of_event, **_LOG_PROB),
     "bounds_log_prob": _differentiable(
-        lambda d, pairs: d.count_log_prob(as_bounds(pairs)), "", _of_bounds, **_LOG
+        lambda d, pairs: d.count_log_prob(as_bounds(pairs)), "", _of_bounds, **_LOG_PROB
     ),
     "log_prob": _differentiable(
         Cardinality.log_prob,
@@ -321,7 +338,7 @@ QUERIES = {
         _of_log_prob,
         is_sound=lambda h: (h == 0) | (h == 1),
         refusal="log_prob has no gradient in the state; detach it, or stop its gradient",
-        **_LOG,
+        **_LOG_PROB,
     ),
     "kl_divergence": _differentiable(
         lambda d, packed: d.kl_divergence(_other(d, packed)),
@@ -331,6 +348,7 @@ QUERIES = {
         other=_other,
         in_argument=True,
         uses_value=True,
+        is_log=True,
     ),
     "messages": Query(Cardinality.messages, "n", -np.inf, refusal=_NO_GRADIENT),
     "max_messages": Query(Cardinality.max_messages, "n", -np.inf, refusal=_NO_GRADIENT),
@@ -348,8 +366,10 @@ QUERIES = {
         lambda d: np.exp(d.count_log_pmf()), "c", _of_pmf, tangent=_along_pmf, uses_value=True
     ),
     "pmf_vjp": _linear("pmf_vjp", "vjp_in_table", _pmf_vjp, "n"),
-    "log_vjp_in_logits": Query(lambda d, g: _log_vjp(d, g, in_table=False), "n", 0, _is_cotangent),
-    "log_vjp_in_table": Query(lambda d, g: _log_vjp(d, g, in_table=True), "c", 0, _is_cotangent),
+    "log_vjp_in_logits": Query(partial(_log_vjp, in_table=False), "n", 0, _is_cotangent),
+    "log_vjp_in_table": Query(partial(_log_vjp, in_table=True), "c", 0, _is_cotangent),
+    "logit_vjp_in_logits": Query(partial(_logit_vjp, in_table=False), "n", 0, _is_cotangent),
+    "logit_vjp_in_table": Query(partial(_logit_vjp, in_table=True), "c", 0, _is_cotangent),
     "log_pmf_vjp": Query(_log_pmf_vjp, "n", 0, _is_cotangent),
     "score_in_logits": Query(lambda d, s: _score_covariance(d, s, in_table=False), "n"),
     "score_in_table": Query(lambda d, s: _score_covariance(d, s, in_table=True), "c"),

@@ -1,7 +1,7 @@
 """A factor graph's log Z as a torch function, with its gradient."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,8 @@ from torch import Tensor
 from ..graph import FactorGraph
 from .graphs import NO_SECOND_DERIVATIVE, GraphCall
 from .operands import unbroadcast
-from .torch_ops import widened
+from .torch_ops import is_autocast, widened
+from .torch_tensors import widest_dtype
 
 
 class _LogPartition(torch.autograd.Function):
@@ -21,9 +22,13 @@ class _LogPartition(torch.autograd.Function):
 
     @staticmethod
     def forward(call: GraphCall, wanted: tuple[int, ...], *tensors: Tensor) -> tuple[Tensor, ...]:
-        dtype, device = _form_of_result(call, tensors)
-        arrays = [widened(tensor).numpy(force=True) for tensor in tensors]
-        found = call.answer(arrays, wanted, "float64" if dtype == torch.float64 else "float32")
+        dtype, device = _dtype_of(call, tensors), _device_of(tensors)
+        precision = "float64" if dtype == torch.float64 else "float32"
+        if device.type == "meta":  # which has shapes and no values
+            batch, own = call.batch_shape(tensors), [(), *(call.shapes[i] for i in wanted)]
+            dtype = getattr(torch, precision)
+            return tuple(torch.empty(batch + shape, dtype=dtype, device=device) for shape in own)
+        found = call.answer([widened(t).numpy(force=True) for t in tensors], wanted, precision)
         return tuple(torch.from_numpy(each).to(device) for each in found)
 
     @staticmethod
@@ -63,21 +68,35 @@ def _with_gradient(call: GraphCall, needs: Sequence[bool]) -> tuple[int, ...]:
     return tuple(i for i, is_needed in enumerate(needs) if is_needed and call.is_parameter(i))
 
 
-def _form_of_result(call: GraphCall, tensors: Sequence[Tensor]) -> tuple[Any, Any]:
-    """Its dtype and its device."""
+def _dtype_of(call: GraphCall, tensors: Sequence[Tensor]) -> Any:
     dtypes = [
         t.dtype for i, t in enumerate(tensors) if call.is_parameter(i) and t.is_floating_point()
     ]
-    dtype = functools.reduce(torch.promote_types, dtypes or [torch.float64])
-    return dtype, tensors[0].device if tensors else "cpu"
+    return functools.reduce(torch.promote_types, dtypes or [widest_dtype(_device_of(tensors))])
+
+
+def _device_of(values: Iterable[Any]) -> Any:
+    """The first accelerator that holds one of some tensors or modules, or else the CPU."""
+    for value in values:
+        is_module = isinstance(value, torch.nn.Module)
+        for part in (*value.parameters(), *value.buffers()) if is_module else (value,):
+            if isinstance(part, Tensor) and part.device.type != "cpu":
+                return part.device
+    return torch.device("cpu")
 
 
 def log_partition(
     graph: FactorGraph, parameters: Any, evidence: Any, method: Any, strict: bool
 ) -> Tensor:
-    """Answer in at least float32, and return the dtype of the parameters."""
+    """Answer in at least float32, and unless under autocast return the dtype of the parameters."""
+
+    def counts(n: int) -> Tensor:
+        given = [each for each in (parameters, evidence) if hasattr(each, "items")]
+        device = _device_of(value for each in given for _, value in each.items())
+        return torch.arange(n, dtype=widest_dtype(device), device=device)
+
     call = GraphCall(graph, method, strict)
-    tensors = call.take(parameters, evidence, Tensor, lambda n: torch.arange(n).double())
+    tensors = call.take(parameters, evidence, Tensor, counts)
     wanted = _with_gradient(call, [t.requires_grad and torch.is_grad_enabled() for t in tensors])
     result: Tensor = _LogPartition.apply(call, wanted, *tensors)[0]
-    return result.to(_form_of_result(call, tensors)[0])
+    return result if is_autocast(result.device) else result.to(_dtype_of(call, tensors))

@@ -15,7 +15,8 @@ from .operands import Backend, Operands, Request, TensorMethod, aligned, unbroad
 from .queries import QUERIES, jvp, vjp
 
 
-@torch.library.custom_op("cardinf::query", mutates_args=())
+# A CUDA graph cannot capture the copy to the host.
+@torch.library.custom_op("cardinf::query", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
 def _query(
     logits: Tensor,
     table: Tensor | None,
@@ -175,6 +176,11 @@ def widened(part: Tensor | None) -> Any:
     return part.float() if part is not None and is_narrow else part
 
 
+def is_autocast(device: Any) -> bool:
+    """Whether autocast is on for a device."""
+    return bool(device.type != "meta" and torch.is_autocast_enabled(device.type))
+
+
 def _fenced(part: Tensor | None, name: str) -> Any:
     if part is None or not part.is_floating_point() or not torch.is_grad_enabled():
         return part
@@ -182,8 +188,8 @@ def _fenced(part: Tensor | None, name: str) -> Any:
 
 
 def ask(request: Request, operands: Operands[Any]) -> Tensor:
-    """Answer a query in at least float32, and return the dtype of the logits."""
-    name, method, strict, _, most = request
+    """Answer a query in at least float32."""
+    name, method, strict, _, most = request[:5]
     query, (logits, table, bounds, argument) = QUERIES[name], map(widened, aligned(operands))
     if strict and torch_tensors.is_taken(
         request, wide := Operands(logits, table, bounds, argument)
@@ -191,14 +197,14 @@ def ask(request: Request, operands: Operands[Any]) -> Tensor:
         torch_tensors.check(request, wide)
     if query.is_state:
         constants = Operands(logits.detach(), None if table is None else table.detach(), bounds)
-        return _answer(request, constants).to(operands.logits.dtype)
+        return _answer(request, constants)
     if not query.in_distribution:
         logits, table = _fenced(logits, name), _fenced(table, name)
     if not query.in_argument:
         argument = _fenced(argument, name)
     function = _Query if torch.compiler.is_compiling() else _QueryInBothModes
     result: Tensor = function.apply(logits, table, bounds, argument, name, method, strict, most)
-    return result.to(operands.logits.dtype)
+    return result
 
 
 def _counts(logits: Tensor) -> Tensor:
@@ -207,4 +213,6 @@ def _counts(logits: Tensor) -> Tensor:
 
 def backend(request: Request) -> Backend:
     """torch, for the gradient formulas of a request."""
-    return Backend(torch, lambda name, operands: ask(request.following(name), operands), _counts)
+    return Backend(
+        torch, lambda name, operands: ask(request.following(name), operands), _counts, widened
+    )

@@ -59,7 +59,8 @@ def check(request: Request, operands: Operands[Any]) -> None:
     for is_bad, error, message in route.faults(_library(operands.logits.device), request, operands):
         is_good = ~is_bad.any() if torch.compiler.is_compiling() else torch._is_all_true(~is_bad)
         if not is_readable(is_bad):
-            torch._assert_async(is_good, message)
+            # Apple's GPUs cannot assert before torch 2.13.
+            torch._assert_async(is_good.cpu() if is_good.device.type == "mps" else is_good, message)
         elif not is_good:
             raise error(message)
 

@@ -16,6 +16,10 @@ from .batch import allowed_counts, dense_tables, make_batch, with_logits
 from .engine import Engine
 
 FROM_SIZES = "cardinf.stats.inclusion_probabilities(sizes, n) makes a target from any sizes"
+_NOT_WHOLE = (
+    "pass the potential between({}, {}) to let the count vary, or make the sum whole, as "
+    "cardinf.stats.inclusion_probabilities(sizes, n) does for a whole n"
+)
 _ALLOW_MORE = "change it or allow more counts"
 
 _TOLERANCE = 1e-10
@@ -61,7 +65,7 @@ def calibrate(
         if (errors > tolerance).any():
             index = first_index(errors.reshape(shape) > tolerance)
             total = targets[index].sum(dtype=np.float64)
-            cure = f"the sum must be whole; {FROM_SIZES}" if is_default else _ALLOW_MORE
+            cure = _NOT_WHOLE.format(int(total), int(total) + 1) if is_default else _ALLOW_MORE
             raise ValueError(
                 f"target{list(index) or ''} is unattainable: it sums to {total:.15g}, and no "
                 f"mixture of the allowed counts has these marginals; {cure}"

@@ -82,3 +82,19 @@ def test_repr_is_the_call(text):
 def test_bad_bounds(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("k", "want"),
+    [(np.float32(0.15) * 100, 15), (0.07 * 100, 7), (0.57 * 100, 57), (0.3 - 0.1 * 3, 0)],
+)
+def test_a_float_within_rounding_of_a_whole_number_is_that_number(k, want):
+    assert k != want
+    assert ci.exactly(k) == ci.exactly(want)
+    assert ci.at_most(np.array([k])) == ci.at_most([want])
+
+
+@pytest.mark.parametrize("k", [np.float32(15.001), 15 + 1e-9, np.float32(4e6 + 0.5)])
+def test_any_other_fraction_is_refused(k):
+    with pytest.raises(ValueError, match="whole number"):
+        ci.at_least(k)

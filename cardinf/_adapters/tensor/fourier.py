@@ -8,6 +8,7 @@ numbers are held as two real arrays, which compilers fuse better.
 import math
 from typing import TypeAlias
 
+from .elementary import expm1, log, log1p
 from .library import Library, Tensor, stored, total
 from .rows import Rows
 from .tilt import depth_of, half_width, tilt
@@ -24,9 +25,9 @@ class Spectrum:
     At the angle t a unit's mean moves by variance·(i·sin t - bias·(1 - cos t)) / |its factor|².
     """
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, lean: Tensor | None = None) -> None:
         library, xp = rows.library, rows.library.xp
-        self.rows, self.tilt = rows, tilt(rows)
+        self.rows, self.tilt = rows, tilt(rows, lean)
         logits = self.tilt.logits
         # Units are counted by their flips from their likelier states, so that no sum cancels.
         self.is_on, flip = logits > 0, library.sigmoid(-abs(logits))
@@ -110,25 +111,6 @@ class Spectrum:
         moves = -(terms * bias).sum(-2) * self.versines, terms.sum(-2) * self.sines
         return moves[0] - total(_times(self.weights, moves)[0]), moves[1]
 
-    def _settled(self) -> tuple[Tensor, Tensor]:
-        """Whether the bounds hold all of a row's free units off, or all on."""
-        library, logits, low, high = self.rows[:4]
-        return high == total(logits == library.xp.inf), low == total(logits > -library.xp.inf)
-
-    def marginals(self) -> Tensor:
-        """P(h_j = 1)."""
-        xp, logits, (is_off, is_on) = self.rows.library.xp, self.rows.logits, self._settled()
-        means = (self.signed_flip + self._moves(self.weights) + self.is_on).clip(0, 1)
-        means = xp.where(is_off & (logits < xp.inf), 0.0, means)
-        return xp.where(is_on & (logits > -xp.inf), 1.0, means)
-
-    def vjp_in_logits(self, cotangent: Tensor) -> Tensor:
-        """Cov(h, cotangent·h): within each part of the mixture, and between the parts."""
-        within = self.variances + self.bias * self._moves(self.weights) - self._squared_moves()
-        between = self._moves(_times(self.weights, self._moves_of_score(cotangent)))
-        is_off, is_on = self._settled()
-        return self.rows.library.xp.where(is_off | is_on, 0.0, cotangent * within + between)
-
     def _wide(self) -> tuple[Tensor, Tensor, Tensor]:
         """The tilted logits, the pivot and the offset, for sums whose terms cancel."""
         library = self.rows.library
@@ -139,12 +121,12 @@ class Spectrum:
     def _log_chance(self, state: Tensor) -> Tensor:
         """For each unit, the log-probability of its state after the tilt."""
         xp, logits = self.rows.library.xp, self._wide()[0]
-        return xp.where(state, logits, -logits).clip(max=0) - xp.log1p(xp.exp(-abs(logits)))
+        return xp.where(state, logits, -logits).clip(max=0) - log1p(xp, xp.exp(-abs(logits)))
 
     def _log_weight(self, count: Tensor) -> Tensor:
         """What turns a state's log-probability after the tilt into its true one."""
         _, pivot, offset = self._wide()
-        return (pivot - offset) * (count - self.tilt.edge) - self.rows.library.xp.log(self.mass)
+        return (pivot - offset) * (count - self.tilt.edge) - log(self.rows.library.xp, self.mass)
 
     def log_partition(self) -> Tensor:
         """The score of the state that the tilt makes likeliest, less its log-probability."""
@@ -167,8 +149,44 @@ class Spectrum:
         edge, excess = given.tilt.edge, total(state) - given.tilt.edge
         logs = total(self._log_chance(state) - given._log_chance(state))
         logs = logs + xp.where(excess == 0, 0.0, change * excess)
-        logs = logs + self._log_weight(edge) + xp.log(given.mass)
+        logs = logs + self._log_weight(edge) + log(xp, given.mass)
         return xp.where(given.rows.is_infeasible, -xp.inf, logs.clip(max=0))
+
+
+class Leaning(Spectrum):
+    """Two spectra along a new first axis, whose mean counts lean above the bounds and below them.
+
+    At a bound, a unit that is nearly always on can be off only if another takes its place. That has
+    a fair chance under the first tilt, so no digits cancel in the small chance of its being off.
+    The second does the same for the units that are likely off.
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        self.lean = rows.library.arange(2)[(..., *[None] * rows.logits.ndim)] == 0
+        super().__init__(rows, self.lean)
+        self.moves = self._moves(self.weights)
+        self.means = (self.signed_flip + self.moves + self.is_on).clip(0, 1)
+        self.is_likely = self.means[0] > 0.5
+
+    def _settled(self) -> tuple[Tensor, Tensor]:
+        """Whether the bounds hold all of a row's free units off, or all on."""
+        library, logits, low, high = self.rows[:4]
+        return high == total(logits == library.xp.inf), low == total(logits > -library.xp.inf)
+
+    def marginals(self) -> Tensor:
+        """P(h_j = 1)."""
+        xp, logits, (is_off, is_on) = self.rows.library.xp, self.rows.logits, self._settled()
+        means = xp.where(self.is_likely, self.means[0], self.means[1])
+        means = xp.where(is_off & (logits < xp.inf), 0.0, means)
+        return xp.where(is_on & (logits > -xp.inf), 1.0, means)
+
+    def vjp_in_logits(self, cotangent: Tensor) -> Tensor:
+        """Cov(h, cotangent·h): within each part of the mixture, and between the parts."""
+        xp, (is_off, is_on) = self.rows.library.xp, self._settled()
+        own = xp.where(self.is_likely == self.lean, cotangent, 0.0)
+        within = self.variances + self.bias * self.moves - self._squared_moves()
+        between = self._moves(_times(self.weights, self._moves_of_score(own)))
+        return xp.where(is_off | is_on, 0.0, (own * within + between).sum(0))
 
 
 def _count_frequencies(rows: Rows, depth: float) -> int:
@@ -211,6 +229,6 @@ def _angle(library: Library, steps: Tensor, period: Tensor, like: Tensor) -> Ten
 def _polar_expm1(library: Library, rate: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
     """The size and the phase of exp(rate + i·angle) - 1."""
     xp = library.xp
-    real = xp.expm1(rate) * xp.cos(angle) - 2 * xp.sin(angle / 2) ** 2
+    real = expm1(xp, rate) * xp.cos(angle) - 2 * xp.sin(angle / 2) ** 2
     imaginary = xp.exp(rate) * xp.sin(angle)
     return xp.hypot(real, imaginary), xp.arctan2(imaginary, real)

@@ -4,18 +4,19 @@ import math
 from collections.abc import Iterator
 
 from ..._checks import InfeasibleError
-from ..operands import Operands, Request
-from ..queries import QUERIES
+from ..operands import UNSOUND_BOUNDS, Operands, Request, unsound_bounds
+from ..queries import QUERIES, if_infeasible
 from .draws import draw
-from .fourier import Spectrum
+from .fourier import Leaning, Spectrum
 from .library import Library, Tensor
-from .modes import mode
+from .modes import is_cancelled, mode
 from .rows import Rows
 from .tables import Tables
 
 MOST_UNITS, MOST_UNITS_WITH_TABLE = 1 << 22, 512
 
-_OF_UNITS = "log_partition", "marginals", "vjp_in_logits", "log_prob", "bounds_log_prob"
+_OF_MEANS = "marginals", "vjp_in_logits"
+_OF_UNITS = *_OF_MEANS, "log_partition", "log_prob", "bounds_log_prob"
 _OF_COUNTS = (
     "count_log_prob",
     "count_log_pmf",
@@ -62,6 +63,7 @@ def blocks(request: Request, operands: Operands[Tensor], least: int) -> tuple[in
     shapes = [part.shape[:-1] for part in operands if part is not None]
     batch, n = [max(lengths) for lengths in zip(*shapes, strict=True)], operands.logits.shape[-1]
     growth = n if needs_table(request, operands) else 6 * operands.logits.dtype.itemsize
+    growth *= 2 if request.name in _OF_MEANS else 1
     size = math.prod(batch) * n * max(request.size, 1)
     if not batch or size * growth <= max(2 * size, least) or any(0 in shape for shape in shapes):
         return None
@@ -72,47 +74,55 @@ def blocks(request: Request, operands: Operands[Tensor], least: int) -> tuple[in
     )
 
 
-def _prepare(
-    library: Library, request: Request, operands: Operands[Tensor]
-) -> tuple[Rows, Tensor, Tensor]:
-    """The rows, the argument, and which rows have an unsound one."""
+def _prepare(library: Library, request: Request, operands: Operands[Tensor]) -> tuple[Rows, Tensor]:
+    """The rows and the argument."""
     rows, argument = Rows.of(library, operands, request.most), operands.argument
     if rows.table is None and needs_table(request, operands):
         rows = rows.tabulated()
-    if "vjp" in request.name:
-        argument = library.cast(argument, rows.logits.dtype)
-    if (is_sound := QUERIES[request.name].is_sound) is None:
-        return rows, argument, library.xp.zeros_like(rows.is_invalid)
-    flags: Tensor = is_sound(argument)
-    return rows, argument, ~flags.all(-1)[..., None]
+    return rows, library.cast(argument, rows.logits.dtype) if "vjp" in request.name else argument
+
+
+def _invalid(
+    request: Request, operands: Operands[Tensor], rows: Rows, argument: Tensor
+) -> list[tuple[Tensor, str]]:
+    """The rows that give NaN, by their cause."""
+    found = [(rows.is_invalid, "logits hold NaN, or the potential NaN or +inf")]
+    if (is_unsound := unsound_bounds(request.name, operands)) is not False:
+        found.append((is_unsound[..., None], UNSOUND_BOUNDS))
+    if (is_sound := QUERIES[request.name].is_sound) is not None:
+        flags: Tensor = is_sound(argument)
+        found.append(
+            (~flags.all(-1)[..., None], "a state must hold only 0 and 1, and a cotangent be finite")
+        )
+    if operands.table is not None and request.name != "mode":
+        cause = "huge logits and table entries cancel each other; use infinities, or float64"
+        found.append((is_cancelled(rows), cause))
+    return found
 
 
 def faults(
     library: Library, request: Request, operands: Operands[Tensor]
 ) -> Iterator[tuple[Tensor, type[ValueError], str]]:
     """What a strict request raises for: the rows, the error and its message."""
-    rows, _, is_unsound = _prepare(library, request, operands)
+    rows, argument = _prepare(library, request, operands)
     cure = "to let such rows through, pass validate_args=False"
-    yield rows.is_invalid, ValueError, f"logits hold NaN, or the potential NaN or +inf; {cure}"
+    for is_invalid, cause in _invalid(request, operands, rows, argument):
+        yield is_invalid, ValueError, f"{cause}; {cure}"
     if request.name != "log_partition":
         cause = "its potential forbids every count that its units can reach"
         yield rows.is_infeasible, InfeasibleError, f"a row has no allowed state: {cause}; {cure}"
-    if QUERIES[request.name].is_sound is not None:
-        yield (
-            is_unsound,
-            ValueError,
-            f"a state must hold only 0 and 1, and a cotangent be finite; {cure}",
-        )
 
 
 def answer(library: Library, request: Request, operands: Operands[Tensor]) -> Tensor:
     """The result in the precision of the logits. A bad row is treated as on the host."""
     xp, query = library.xp, QUERIES[request.name]
-    rows, argument, is_unsound = _prepare(library, request, operands)
+    rows, argument = _prepare(library, request, operands)
     result = library.cast(_ask(rows, request, argument), rows.logits.dtype)
-    by_row = (..., None) if query.is_random else ...
-    result = xp.where(rows.is_infeasible[by_row], query.if_infeasible, result)
-    result = xp.where((rows.is_invalid | is_unsound)[by_row], xp.nan, result)
+    by_row, is_invalid = (..., None) if query.is_random else ..., rows.is_invalid
+    for flags, _ in _invalid(request, operands, rows, argument):
+        is_invalid = is_invalid | flags
+    result = xp.where(rows.is_infeasible[by_row], if_infeasible(request), result)
+    result = xp.where(is_invalid[by_row], xp.nan, result)
     return result if query.axes else result[..., 0]
 
 
@@ -123,7 +133,7 @@ def _ask(rows: Rows, request: Request, argument: Tensor) -> Tensor:
         return draw(rows, argument, request.size)
     arguments = [] if argument is None else [argument != 0 if name == "log_prob" else argument]
     if rows.table is None:
-        return getattr(Spectrum(rows), name)(*arguments)
+        return getattr((Leaning if name in _OF_MEANS else Spectrum)(rows), name)(*arguments)
     if name.startswith("vjp"):
         return getattr(Tables(rows, argument), name)()
     return getattr(Tables(rows), name)(*arguments)

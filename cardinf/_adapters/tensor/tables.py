@@ -1,7 +1,8 @@
 """Inference under any table, by passing up the product tree and down again."""
 
+from .elementary import log
 from .library import Tensor, total
-from .modes import best_count
+from .modes import best_count, pivot_of
 from .rows import Rows
 from .tree import ALL, grow, leaves_of, outside, padded, pick
 from .weights import Weights, split
@@ -17,17 +18,16 @@ class Tables:
         library, logits = rows[:2]
         xp, self.rows, self.n = library.xp, rows, logits.shape[-1]
         self.best = best = best_count(rows)
-        # A shift that leaves the best state's units above 0, and the others below.
-        least_on = xp.where(best > 0, rows.ranked(best - 1), xp.inf)
-        most_off = xp.where(best < self.n, rows.ranked(best), -xp.inf)
-        self.pivot = xp.round(xp.minimum(most_off.clip(min=0), least_on))
+        self.pivot = pivot_of(rows, best)
 
         whole, rest = split(library, padded(library, logits, -xp.inf))
         whole = whole - self.pivot
         self.is_on = whole[..., : self.n] > 0
         self.leaves = leaves_of(library, whole, xp.broadcast_to(rest, whole.shape))
         if direction is not None:
-            slope = padded(library, direction, 0.0)[..., None] * library.arange(2)
+            # Counted in its rarer state, a nearly certain unit adds nothing large to any slope.
+            in_off = xp.where(Tables(rows).marginals() > 0.5, -direction, 0.0)
+            slope = xp.stack([padded(library, g, 0.0) for g in (in_off, direction + in_off)], -1)
             self.leaves = Weights(*self.leaves[:2], slope * self.leaves.value)
         self.levels = grow(library, self.leaves, self.n)
 
@@ -53,11 +53,13 @@ class Tables:
         parts = scores, self.pivot, self.best_entry, self.whole.exponent
         scores, pivot, entry, exponent = (library.cast(part, library.widest) for part in parts)
         taken = total(scores) + pivot * (self.best - total(self.is_on)) + entry
-        return taken + exponent + xp.log(self.whole.value)
+        return taken + exponent + log(xp, self.whole.value)
 
     def marginals(self) -> Tensor:
         """P(h_j = 1)."""
-        return self._states(self.potential).shares(self.rows.library.xp)[0][..., 1]
+        xp = self.rows.library.xp
+        shares = self._states(self.potential).shares(xp)[0]
+        return xp.where(shares[..., 1] > 0.5, 1 - shares[..., 0], shares[..., 1])
 
     def count_log_pmf(self) -> Tensor:
         """log P(Σh = c)."""
@@ -82,7 +84,7 @@ class Tables:
         library, xp = self.rows.library, self.rows.library.xp
         off, on = (self.leaves.at((slice(self.n), value)) for value in (0, 1))
         exponent = total(xp.where(state, on.exponent, off.exponent))
-        rest = total(xp.log(library.cast(xp.where(state, on.value, off.value), library.widest)))
+        rest = total(log(xp, library.cast(xp.where(state, on.value, off.value), library.widest)))
         entry = pick(library, self.potential, total(state))
         scaled = Weights(exponent + entry.exponent, entry.value)
         return (scaled.log_over(xp, self.whole) + rest).clip(max=0)
@@ -108,7 +110,7 @@ class Tables:
         library, xp = self.rows.library, self.rows.library.xp
         cotangent = xp.where(self.counts.exponent > -xp.inf, cotangent, 0.0)
         root = self.levels[-1].weights.at((0, ALL))
-        whole, rest = split(library, xp.log(abs(cotangent)))
+        whole, rest = split(library, log(xp, abs(cotangent)))
         value = xp.where(cotangent == 0, 0.0, xp.exp(rest) / root.value)
         lifted = Weights(whole - root.exponent, value, xp.sign(cotangent) * value)
         slopes = self._states(lifted.only(xp, cotangent != 0)).shares(xp)[1][..., 1]

@@ -27,8 +27,12 @@ class Tilt(NamedTuple):
         return self.offset - self.pivot
 
 
-def tilt(rows: Rows) -> Tilt:
-    """The least shift that brings the mean count close to the bounds, found by bisection."""
+def tilt(rows: Rows, lean: Tensor | None = None) -> Tilt:
+    """The least shift that brings the mean count close to the bounds, found by bisection.
+
+    Where `lean` is true the mean is kept a little above them, and elsewhere a little below, unless
+    the units cannot reach so far.
+    """
     library, logits, low, high = rows[:4]
     xp, n = library.xp, logits.shape[-1]
 
@@ -37,13 +41,21 @@ def tilt(rows: Rows) -> Tilt:
         return total(library.sigmoid(values) - library.cast(is_on, values.dtype))
 
     n_on, own_drift = total(logits > 0), drift(logits, logits > 0)
-    is_over = own_drift + (n_on - high) > _SLACK
-    binds = is_over | (own_drift + (n_on - low) < -_SLACK)
-    edge = xp.where(is_over, high, low)
-    pivot = xp.where(binds, rows.ranked(xp.where(is_over, high, low - 1)), 0.0)
+    above_low, above_high = low < 0, high >= 0
+    if lean is not None:
+        above_low = lean & (low < total(logits > -xp.inf))
+        above_high = lean | (high == total(logits == xp.inf))
+
+    def slack(is_above: Tensor) -> Tensor:
+        return _SLACK * (2 * library.cast(is_above, logits.dtype) - 1)
+
+    is_over = own_drift + (n_on - high) > slack(above_high)
+    binds = is_over | (own_drift + (n_on - low) < slack(above_low))
+    edge, is_above = xp.where(is_over, high, low), xp.where(is_over, above_high, above_low)
+    pivot = xp.where(binds, rows.ranked(xp.where(is_above, edge, edge - 1)), 0.0)
     centred = logits - pivot
     is_on = centred > 0
-    goal = library.cast(edge - total(is_on), logits.dtype) + xp.where(is_over, _SLACK, -_SLACK)
+    goal = library.cast(edge - total(is_on), logits.dtype) + slack(is_above)
     # The root is within log(4n) of the pivot, and is needed to a fraction of 1 / √variance.
     offset, step = xp.zeros_like(goal), math.log(n / _SLACK)
     for _ in range(math.ceil(math.log2(4 * step * math.sqrt(min(n / 4, rows.most + 1))))):

@@ -7,6 +7,7 @@ exactly.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .elementary import log
 from .library import Library, Tensor
 
 
@@ -59,7 +60,7 @@ class Weights(NamedTuple):
 
     def log_over(self, xp: Any, other: "Weights") -> Tensor:
         """The log of a ratio, whose denominator is not 0."""
-        return (self.exponent - other.exponent) + xp.log(self.value / other.value)
+        return (self.exponent - other.exponent) + log(xp, self.value / other.value)
 
 
 def split(library: Library, logs: Tensor) -> tuple[Tensor, Tensor]:

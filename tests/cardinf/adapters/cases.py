@@ -24,6 +24,7 @@ DIFFERENTIABLE = {
     "log_partition": lambda d, _: d.log_partition(),
     "marginals": lambda d, _: d.marginals(),
     "log_marginals": lambda d, _: d.log_marginals(),
+    "marginal_logits": lambda d, _: d.marginal_logits(),
     "count_log_pmf": lambda d, _: d.count_log_pmf(),
     "count_log_prob": lambda d, _: d.count_log_prob(ci.between(2, 3)),
     "log_prob": lambda d, _: d.log_prob(STATE),
@@ -43,6 +44,7 @@ QUERIES = DIFFERENTIABLE | {
 }
 ON_HOST_ONLY = {
     "log_marginals",
+    "marginal_logits",
     "entropy",
     "kl from",
     "kl to",

@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +51,9 @@ def test_queries_match_numpy_under_jit(potential):
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradients(name):
-    modes = ["rev"] if name in ("log_marginals", "count_log_pmf") else ["rev", "fwd"]
+    modes = (
+        ["rev"] if name in ("log_marginals", "marginal_logits", "count_log_pmf") else ["rev", "fwd"]
+    )
     check_grads(jax.jit(function(name)), (LOGITS[:, :1], TABLE[:2]), 1, modes)
 
 
@@ -113,14 +116,16 @@ def test_straight_through_draws_have_the_gradient_of_the_marginals():
     np.testing.assert_allclose(jax.grad(loss)(LOGITS[0, 0]), want)
 
 
-@pytest.mark.parametrize("name", ["log_partition", "marginals", "entropy"])
-def test_bad_rows_stay_apart(name):
-    value, pull = jax.vjp(jax.jit(lambda x: function(name)(x, TWO)), BAD_ROWS)
+@pytest.mark.parametrize(("name", "method"), cases.by_route(DIFFERENTIABLE))
+def test_bad_rows_stay_apart(name, method):
+    value, pull = jax.vjp(jax.jit(lambda x: function(name, method)(x, TWO)), BAD_ROWS)
     (gradient,) = pull(jnp.ones_like(value))
-    assert_logs(np.asarray(value[0]), QUERIES[name](ci.Cardinality(BAD_ROWS[0], TWO), None))
-    assert np.all(value[1] == (-np.inf if name == "log_partition" else 0))
+    assert_logs(
+        np.asarray(value[0]), QUERIES[name](ci.Cardinality(BAD_ROWS[0], TWO), ci.Cardinality)
+    )
+    np.testing.assert_array_equal(value[1], -np.inf if name == "log_partition" else np.nan)
     assert np.isfinite(gradient[0]).all()
-    assert np.all(gradient[1] == 0)
+    assert np.isnan(gradient[1]).all()
     assert np.isnan(value[2]).all()
 
 
@@ -148,7 +153,10 @@ def test_the_tensor_route_has_no_callback_and_gives_the_same_answers():
 @pytest.mark.parametrize("potential", [TWO, ci.potential_table(TWO, 5)], ids=["bounds", "table"])
 def test_the_tensor_route_keeps_bad_rows_apart_across_blocks(potential, monkeypatch):
     monkeypatch.setattr(jax_routes, "_LEAST_BLOCK", 1)
-    got, want = (function("marginals", m)(BAD_ROWS, potential) for m in ("tensor", "auto"))
+    got, want = (
+        jax.jit(partial(function("marginals", m), f=potential))(BAD_ROWS)
+        for m in ("tensor", "auto")
+    )
     np.testing.assert_allclose(got, want, atol=1e-12)
 
 
@@ -199,6 +207,72 @@ def test_the_gradient_in_probabilities():
 
     got = jax.jit(jax.vmap(jax.grad(chance)))(np.array([[0, 0.3, 1], [0.1, 0.5, 0.9]]))
     np.testing.assert_allclose(got, [[-0.7, -1, 0.4], [-0.45, -0.73, -0.05]])
+
+
+@pytest.mark.parametrize("name", sorted(set(QUERIES) - {"log_partition", "kl to"}))
+def test_an_impossible_row_raises_when_it_is_known(name):
+    with pytest.raises(ci.InfeasibleError, match="row 1"):
+        function(name)(BAD_ROWS, TWO)
+
+
+def test_only_an_impossible_row_raises():
+    d = Cardinality(jnp.zeros(4), ci.exactly(5), method="tensor")
+    assert d.log_partition() == -np.inf
+    for query in d.marginals, partial(d.sample, jax.random.key(0)):
+        with pytest.raises(ci.InfeasibleError):
+            query()
+    with pytest.raises(ci.InfeasibleError):
+        Cardinality(jnp.zeros(4)).kl_divergence(d)
+    assert np.isnan(Cardinality(BAD_ROWS[2], TWO).marginals()).all()
+    impossible = jax.grad(lambda x: Cardinality(x, TWO).count_log_prob(ci.exactly(3)))
+    assert not impossible(jnp.zeros(4)).any()
+
+
+@pytest.mark.parametrize("method", ["auto", "tensor"])
+def test_float_bounds_are_read_as_in_numpy(method):
+    def chance(x, p):
+        return Cardinality(x, method=method).count_log_prob(ci.exactly(p * 100))
+
+    jax.config.update("jax_enable_x64", False)
+    x, p = jnp.zeros(100), jnp.array([0.15, 0.155])
+    values, gradients = jax.jit(jax.vmap(jax.value_and_grad(chance), (None, 0)))(x, p)
+    np.testing.assert_allclose(values, [-29.24, np.nan], atol=0.01)
+    np.testing.assert_allclose(gradients[:, 0], [-0.35, np.nan], atol=1e-5)
+    assert chance(x, p[0]) == values[0]
+    for dtype in jnp.float32, jnp.bfloat16:
+        with pytest.raises(ValueError, match="whole number"):
+            chance(x, p[1].astype(dtype))
+
+
+@pytest.mark.parametrize("method", ["auto", "tensor"])
+def test_the_marginals_pass_gradients_as_a_sigmoid_does(method):
+    def log_marginal(x, unit):
+        return jnp.log(Cardinality(x, TWO, method=method).marginals()[unit])
+
+    jax.config.update("jax_enable_x64", False)
+    gradient, x = jax.jit(jax.grad(log_marginal)), jnp.array([14.2, 12.6, -3.4, -2.2])
+    np.testing.assert_allclose(gradient(x, 2), [-0.168, -0.832, 1, 0], atol=1e-3)
+    assert gradient(x, 0).any()
+    assert not gradient(x.astype(jnp.bfloat16), 0).any()
+
+
+@pytest.mark.parametrize("method", ["auto", "tensor"])
+@pytest.mark.parametrize("is_table", [False, True])
+def test_strict_promotion_changes_nothing(is_table, method):
+    def loss(p, f, k):
+        d = Cardinality.from_probabilities(p, f if is_table else ci.between(1, k), method=method)
+        draws = d.sample_straight_through(jax.random.key(0), 2)
+        terms = [d.marginals() ** 2, d.log_prob(d.mode()), d.count_log_prob(ci.at_most(k)), draws]
+        if method == "auto":
+            terms += [d.entropy(), d.kl_divergence(Cardinality(p[0])), d.marginal_logits()]
+        return sum(term.sum() for term in terms)
+
+    jax.config.update("jax_enable_x64", False)
+    arguments = jax.nn.sigmoid(jnp.array(LOGITS[0])), jnp.array(TABLE[0]), jnp.array([2.0, 3, 4])
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        got = jax.jit(jax.value_and_grad(loss))(*arguments)
+    want = jax.jit(jax.value_and_grad(partial(loss)))(*arguments)
+    jax.tree.map(np.testing.assert_allclose, got, want)
 
 
 SHARDED = """

@@ -108,3 +108,11 @@ def test_bad_rows_stay_apart():
 def test_shapes_are_checked_while_tracing():
     with pytest.raises(ValueError, match="needs 5 entries"):
         jax.jit(ours)({HANDLES[5]: jnp.zeros(4)})
+
+
+def test_an_impossible_case_has_no_silent_gradient():
+    given = parameters() | {HANDLES[5]: jnp.full(5, -jnp.inf)}
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        value, gradient = jax.value_and_grad(ours)(given)
+    assert value == -np.inf
+    assert all(np.isnan(each).all() for each in gradient.values())

@@ -258,7 +258,16 @@ def test_the_gradient_in_probabilities(method):
 @pytest.mark.parametrize("potential", [ci.between(2, 3), TABLE[0]], ids=["bounds", "table"])
 @pytest.mark.parametrize(
     ("name", "method"),
-    by_route(["marginals", "log_marginals", "count_log_pmf", "count_log_prob", "log_prob"]),
+    by_route(
+        [
+            "marginals",
+            "log_marginals",
+            "marginal_logits",
+            "count_log_pmf",
+            "count_log_prob",
+            "log_prob",
+        ]
+    ),
 )
 def test_gradients_at_probabilities_of_0_and_1(name, method, potential):
     values = np.array([1, 0, 0.3, 0, 0.8])
@@ -280,7 +289,7 @@ def test_second_derivatives_in_any_order_of_modes(outer, inner, method):
 
 
 def test_bounds_may_be_mapped_tensors(method):
-    x, k = torch.tensor(LOGITS[0]), torch.tensor([1.0, 2.5, np.inf])
+    x, k = torch.tensor(LOGITS[0]), torch.tensor([1.0, 2.0, np.inf])
     got = torch.vmap(lambda x, k: Cardinality(x, ci.at_most(k), method=method).marginals())(x, k)
     assert_probabilities(got.numpy(), ci.Cardinality(LOGITS[0], ci.at_most([1, 2, 5])).marginals())
     with pytest.raises(ValueError, match="traced or on another device"):

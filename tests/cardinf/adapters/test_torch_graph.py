@@ -149,3 +149,19 @@ def test_it_is_exact_unless_asked():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         log_partition(*arguments)
+
+
+def test_a_callable_potential_gets_its_counts_on_the_device():
+    logits, scale = (torch.empty(shape, device="meta", requires_grad=True) for shape in (3, 4))
+    g = FactorGraph()
+    units, count = g.add_variables(range(3)), g.add_cardinality(range(3), np.zeros(4))
+    log_partition(g, {count: lambda counts: scale * counts, units: logits}).backward()
+    assert scale.grad.is_meta
+
+
+def test_log_z_is_float32_under_autocast():
+    g = FactorGraph()
+    units = g.add_variables(range(300))
+    with torch.autocast("cpu", torch.bfloat16):
+        got = log_partition(g, {units: torch.zeros(300, dtype=torch.bfloat16)})
+    assert got.item() == pytest.approx(300 * np.log(2))

@@ -1,10 +1,12 @@
 """`method="tensor"` on hard rows, and that nothing leaves the device."""
 
 import io
+import types
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import cardinf as ci
 from cardinf._adapters import torch_tensors
@@ -138,3 +140,71 @@ def test_an_exported_layer_needs_nothing_of_ours(hard):
 def test_what_it_lacks_is_named(n, query, gap):
     with pytest.raises(ValueError, match=f'does not cover {gap}.*method="auto"'):
         getattr(Cardinality(torch.zeros(n), method="tensor"), query)()
+
+
+class Crossings(TorchDispatchMode):
+    """Records the operators that take a tensor with values from the CPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operator, _, args=(), kwargs=None):
+        if any(torch.is_tensor(a) and a.is_cpu and a.ndim for a in args):
+            self.seen.append(operator)
+        return operator(*args, **kwargs or {})
+
+
+def test_an_event_and_another_distribution_follow_the_logits():
+    d, event = Cardinality(torch.empty(3, 4, device="meta")), torch.arange(5) > 2
+    assert d.count_log_prob(event).is_meta
+    assert d.kl_divergence(Cardinality(torch.zeros(4))).is_meta
+
+
+def test_a_layer_takes_its_bounds_to_its_device_and_back():
+    layer, x = CardinalityLayer(ci.exactly(torch.tensor([1, 3]))), torch.zeros(2, 4)
+    layer, away = layer.to("meta").half(), x.to("meta")
+    with Crossings() as crossings:
+        assert layer(away).is_meta
+    assert not crossings.seen
+    assert layer.to_empty(device="cpu")(x).sum(1).tolist() == [1, 3]
+    assert not layer.state_dict()
+
+
+def test_apples_gpus_are_not_asked_to_assert(monkeypatch):
+    """Without such a GPU not even fake tensors work there, so a stand-in is the verdict."""
+    verdict, seen = types.SimpleNamespace(device=torch.device("mps"), cpu=lambda: "on the CPU"), []
+    monkeypatch.setattr(torch, "_is_all_true", lambda _: verdict)
+    monkeypatch.setattr(torch, "_assert_async", lambda value, _: seen.append(value))
+    Cardinality(torch.empty(3, 5, device="meta"), ci.exactly(2)).marginals()
+    assert set(seen) == {"on the CPU"}
+
+
+def test_the_host_operator_is_kept_out_of_cuda_graphs():
+    assert torch.Tag.cudagraph_unsafe in torch.ops.cardinf.query.default.tags
+
+
+@pytest.mark.parametrize("n", [12, 300, 5000])
+def test_logs_are_right_on_a_device_with_rough_functions_and_no_float64(n, monkeypatch):
+    for name in "log", "log1p":
+        exact = getattr(torch, name)
+        monkeypatch.setattr(torch, name, lambda x, exact=exact: exact(x) * (1 + 5e-4))
+    monkeypatch.setattr(torch, "expm1", lambda x: (x.exp() - 1) * (1 + 5e-4))
+    monkeypatch.setattr(torch_tensors, "widest_dtype", lambda _: torch.float32)
+    p = np.random.default_rng(0).beta(1, 3, n).astype(np.float32)
+    for potential in [ci.at_most(n // 3), np.cos(np.arange(n + 1.0))][: 1 + (n < 500)]:
+        d = Cardinality.from_probabilities(torch.tensor(p), potential, method="tensor")
+        want = ci.Cardinality.from_probabilities(p.astype(float), potential)
+        state, event = want.sample(rng=0), ci.between(n // 8, n // 6)
+        for query, *arguments in ("log_partition",), ("log_prob", state), ("count_log_prob", event):
+            assert_logs(getattr(d, query)(*arguments).numpy(), getattr(want, query)(*arguments))
+        assert_probabilities(d.marginals().numpy(), want.marginals())
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(torch.float32, 1e8), (torch.float64, 1e17)])
+def test_huge_terms_that_cancel_are_refused(dtype, size):
+    x, table = torch.tensor([[size, -size], [1e3, -1e3]], dtype=dtype), [0, -np.inf, 1]
+    with pytest.raises(ValueError, match="cancel each other"):
+        Cardinality(x, table, method="tensor").marginals()
+    got = Cardinality(x, table, method="tensor", validate_args=False).marginals()
+    np.testing.assert_allclose(got[:, 0], [np.nan, 0.7310586], 1e-6)

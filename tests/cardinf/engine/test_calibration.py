@@ -90,3 +90,12 @@ def test_a_target_that_needs_a_masked_count_raises():
 def test_errors_point_to_inclusion_probabilities(target):
     with pytest.raises(ValueError, match=r"cardinf\.stats\.inclusion_probabilities"):
         ci.Cardinality.from_marginals(target)
+
+
+def test_a_fractional_sum_is_told_the_bounds_that_attain_it():
+    target = [0.25, 0.5, 0.75, 1.0]
+    with pytest.raises(ValueError, match=r"between\(2, 3\)"):
+        ci.Cardinality.from_marginals(target)
+    assert_probabilities(
+        ci.Cardinality.from_marginals(target, ci.between(2, 3)).marginals(), target
+    )

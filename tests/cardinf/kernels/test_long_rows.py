@@ -7,7 +7,13 @@ from scipy.special import expit, logsumexp
 
 import cardinf as ci
 from tests import strategies
-from tests.checks import assert_logs, assert_probabilities, fallbacks, without_fallback
+from tests.checks import (
+    assert_logs,
+    assert_probabilities,
+    assert_relative,
+    fallbacks,
+    without_fallback,
+)
 from tests.oracle import Recursion
 from tests.strategies import long_row
 
@@ -24,16 +30,19 @@ def test_the_routes_match_the_chain(row, dtype):
     cotangents = np.vstack([r.dirichlet(np.ones(n)) * r.choice([-1, 1], n), np.eye(n)[:4]])
     index, event = r.integers(n, size=5), ci.at_most(r.integers(n + 1))
     with without_fallback():
-        assert_probabilities(fast.marginals(), chain.marginals())
         assert_probabilities(fast.covariance(index), chain.covariance(index))
-        for wrt in "logits", "potential":
-            assert_probabilities(*(d.marginals_vjp(cotangents, wrt=wrt) for d in (fast, chain)))
         for query in "log_partition", "entropy", "count_log_pmf":
             assert_logs(getattr(fast, query)(), getattr(chain, query)())
         states = fast.sample(3, rng=r)
         assert_logs(fast.log_prob(states), chain.log_prob(states))
     assert (chain.log_prob(states) > -n - 50).all()
-    # These two may fall back: a message or an event can hinge on masked or saturated units.
+    # These may fall back: they keep their digits even where they hinge on states of no weight.
+    variances = expit(log_odds := chain.marginal_logits()) * expit(-log_odds)
+    variances += 1e-20 if dtype == np.float32 else 1e-70
+    assert_relative(fast.marginals(), chain.marginals(), variances)
+    for wrt in "logits", "potential":
+        got, want = (d.marginals_vjp(cotangents, wrt=wrt) for d in (fast, chain))
+        assert_relative(got, want, (abs(cotangents) @ variances)[:, None])
     assert_logs(fast.messages(), chain.messages())
     assert_logs(fast.count_log_prob(event), chain.count_log_prob(event))
 
