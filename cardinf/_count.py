@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _checks
 from ._kernels.numerics.arrays import Floats, Integers
 from ._runtime.floats import ignoring_float_errors
+from ._runtime.lazy import lazy
 from ._runtime.memory import require_memory
 
 # A tail that misses q by so small a share of itself does so by rounding, and counts as reaching it.
@@ -319,7 +319,7 @@ class Count:
         sums: Floats = (np.exp(self._log_pmf) * values).sum(axis=1)
         return sums.reshape(self._shape)[()]
 
-    @cached_property
+    @lazy
     @ignoring_float_errors
     def _log_tails(self) -> Floats:
         """The log of cdf and of sf, from one step below 0 on."""
@@ -336,7 +336,7 @@ class Count:
         _accumulate(np.minimum, sf[:, 1:], sf)
         return tails
 
-    @cached_property
+    @lazy
     @ignoring_float_errors
     def _tails(self) -> Floats:
         tails = np.empty(self._log_tails.shape)
@@ -350,11 +350,11 @@ class Count:
         index = np.fmin(np.fmax(np.floor(values / self._step) + 1, 0), self._width).astype(np.intp)
         return np.where(np.isnan(values), np.nan, tail[self._rows, index])[()]
 
-    @cached_property
+    @lazy
     def _cdf_keys(self) -> NDArray[Any]:
         return self._keyed(self._rows.reshape(-1, 1), self._tails[0, :, 1:]).ravel()
 
-    @cached_property
+    @lazy
     def _sf_keys(self) -> NDArray[Any]:
         return self._keyed(self._rows.reshape(-1, 1), -self._tails[1, :, 1:]).ravel()
 

@@ -102,6 +102,8 @@ GRAPH = {
 
 
 def graph_marginals(name, value):
+    if isinstance(value, pd.Series | pd.DataFrame):  # a graph would match whole numbers as labels
+        value = value.set_axis([f"row {label}" for label in value.index])
     g, parts = FactorGraph(), GRAPH | {name: value}
     g.add_variables(parts["names"], parts["logits"])
     g.add_edges(parts["pairs"], parts["weights"])

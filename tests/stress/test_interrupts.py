@@ -12,6 +12,7 @@ import pytest
 
 import cardinf as ci
 from cardinf.graph import FactorGraph
+from cardinf.stats import poisson_binomial
 from rbm import CaRBM, DBNClassifier
 from tests.stress.children import calling, child, output_of
 from tests.stress.workloads import DATA, answers, assert_same, make_graph
@@ -84,6 +85,10 @@ def long_exact_draws(size):
     g = _lattice((1, 1000))
     g.add_cardinality(range(1000), ci.exactly(300))
     g.sample(1 + 10**6 * size, method="exact", dtype=bool)
+
+
+def long_weighted_sum(size):
+    poisson_binomial(0.5, np.arange(4 + 600_000 * size) % 2 + 1)
 
 
 def long_fit(size):

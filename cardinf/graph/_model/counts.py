@@ -10,7 +10,14 @@ from numpy.typing import ArrayLike
 from ..._checks import Shape, as_real_array, first_index
 from ..._kernels.common.rows import FLAT, describe_all
 from ..._kernels.numerics.arrays import Floats, Integers
-from ..._potentials import Bounds, PotentialLike, UpperBound, batch_shape_of, resolve_potential
+from ..._potentials import (
+    Bounds,
+    PotentialLike,
+    UpperBound,
+    batch_shape_of,
+    matched_rows,
+    resolve_potential,
+)
 from ..._runtime.memory import require_memory
 from .alignment import Axis, aligned
 from .arrays import ANY_STATE, OWN_LEVELS, Parameters
@@ -152,6 +159,12 @@ class Count(Block):
         """The totals."""
         require_memory(100 * self.shape[0], "the potential", "pass a function of the total")
         return [Axis("totals", [range(self.first, self.largest + 1)])]
+
+    def aligned(self, value: Any, names: Variables, cases: Axis) -> Any:
+        """Bounds keep the labels of the Series that they were made from."""
+        if isinstance(value, Bounds) and cases.keys:
+            return matched_rows(value, (cases.keys[0], None))
+        return Block.aligned(self, value, names, cases)
 
     def check(self, value: Any) -> tuple[Bounds | Floats | None, Shape]:
         """Check a new potential."""

@@ -1,13 +1,13 @@
 """The estimates, and what follows from their covariance."""
 
 import math
-from functools import cached_property
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._kernels.numerics.arrays import Floats
+from ..._runtime.lazy import lazy
 from .profile import LikelihoodRatio
 
 
@@ -59,14 +59,14 @@ class ConditionalLogitResult:
         self.nobs, self.n_strata, self.n_dropped_strata, self._problems = tally
         self.params, self.bse = map(self._labelled, (params, np.sqrt(covariance.diagonal())))
 
-    @cached_property
+    @lazy
     def tvalues(self) -> Any:
         """``params / bse``; under separation, the signed root of the likelihood-ratio statistic."""
         if self._ratio is None:
             return self.params / self.bse
         return self._labelled(self._for_all_columns(self._ratio.signed_roots()))
 
-    @cached_property
+    @lazy
     def pvalues(self) -> Any:
         """The two-sided p-values of `tvalues`, as standard normals."""
         return self._labelled(np.array([math.erfc(abs(z) / math.sqrt(2)) for z in self.tvalues]))

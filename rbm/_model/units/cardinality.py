@@ -1,6 +1,5 @@
 """Hidden units that compete. Only this module runs cardinf's inference."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import numpy as np
 import cardinf as ci
 from cardinf import Bounds as Bounds  # for storing a potential
 from cardinf import __version__ as __version__  # which both packages share
+from cardinf._runtime.lazy import lazy
 
 from ..._linalg.arrays import Array, blocks
 from .base import HiddenUnits, Scheme
@@ -86,7 +86,7 @@ class CardinalityUnits(HiddenUnits):
         """The covariance times the cotangent."""
         return ci.Cardinality(inputs, self._potential).marginals_vjp(cotangent, scheme=scheme)
 
-    @functools.cached_property
+    @lazy
     def _potential(self) -> Bounds | Array:
         """The table as bounds if it is no more, which spares checking it at every call."""
         counts = self._counts()

@@ -101,7 +101,7 @@ def test_bad_rows_stay_apart():
     value, (gradient,) = jax.jit(with_gradient(ours))(given | {count: rows})
     expected, (expected_gradient,) = jax.jit(with_gradient(enumerated))(given)
     assert_allclose(value, [expected, -np.inf, np.nan], rtol=1e-6)
-    by_row = [expected_gradient[count], np.zeros(5), np.full(5, np.nan)]
+    by_row = [expected_gradient[count], np.full(5, np.nan), np.full(5, np.nan)]
     assert_allclose(gradient[count], by_row, atol=1e-6)
 
 

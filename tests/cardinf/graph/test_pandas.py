@@ -124,6 +124,8 @@ def test_the_cases_of_a_batch_are_matched():
     logits = pd.DataFrame([[0, 9, -9], [0, -9, 9]], cases[::-1], ["a", "b", "c"])
     modes = g.mode(evidence, parameters={g.handles[0]: logits})
     assert modes[:, :4].tolist() == [[1, 0, 1, 0], [0, 1, 0, 2]]
+    count, totals = g.add_cardinality(["b", "c"], None), pd.Series([0, 2], cases[::-1])
+    assert g.mode(evidence, parameters={count: ci.exactly(totals)})[:, 1].tolist() == [1, 0]
     with pytest.raises(ValueError, match="match only some of the cases"):
         g.infer(evidence | {"b": pd.Series([1, 0], ["first", "third"])})
 
