@@ -16,6 +16,12 @@ _MISSING = [name for name in ("torch", "pgmpy") if not find_spec(name)]
 collect_ignore_glob = [f"*/*{name}*.py" for name in _MISSING]
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    """The other way to run the kernels."""
+    meaning = "in each test, interpret each kernel for so many seconds before it runs compiled"
+    parser.addoption("--interpret", type=float, default=0.0, metavar="SECONDS", help=meaning)
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes() -> None:
     """Give each worker one thread for BLAS and torch, whose idle ones spin and starve the rest."""

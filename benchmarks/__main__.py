@@ -18,11 +18,13 @@ from benchmarks import (
     stats,
     topics,
     training,
+    waiting,
     workloads,
 )
 from benchmarks.graphs import applications, chains, errors, loopy, nltcs, uai
 from benchmarks.inputs import MissingDataError
 from benchmarks.pages import DOCS, update_headlines, update_page
+from cardinf._runtime.compiler import compile_eagerly
 
 
 def inference() -> list[str]:
@@ -56,6 +58,7 @@ _GRAPHS = "graph-performance.md"
 SUITES = {
     "inference": (inference, "performance.md"),
     "map": (speed_map.speed_map, "performance.md"),
+    "waiting": (waiting.waiting, "performance.md"),
     "trained": (training.trained_logits, "performance.md"),
     "processors": (processors.processors, "performance.md"),
     "stats": (stats.statistics, "stats.md"),
@@ -90,6 +93,7 @@ def main() -> None:
     chosen = parser.parse_args().suites
     if unknown := set(chosen) - {*SUITES, *GROUPS}:
         parser.error(f"no suite is called {unknown.pop()}; choose from {names}")
+    compile_eagerly()
     ci.set_num_threads(1)
     numba.set_num_threads(1)  # for the peers
     threadpool_limits(1)

@@ -18,6 +18,7 @@ from distributed import Client, LocalCluster
 
 from benchmarks.boltzmann import mnist
 from benchmarks.report import machine
+from cardinf._runtime.compiler import compile_eagerly
 from rbm import CaRBM
 from rbm._experiments.runner.tables import table
 
@@ -40,6 +41,7 @@ def _client(n_workers: int, *, trims: bool = False) -> Iterator[Client]:
             silence_logs=logging.ERROR,
         )
     with cluster, Client(cluster, set_as_default=False) as client:
+        client.run(compile_eagerly)
         _model(0, n_iter=1).fit(mnist()[0][:2000], client=client)
         yield client
 

@@ -9,6 +9,7 @@ import tempfile
 import cardinf as ci
 from benchmarks import workloads
 from benchmarks.report import format_error
+from cardinf._runtime.compiler import compile_eagerly
 from rbm._experiments.runner.tables import table
 
 _TARGETS = {
@@ -34,6 +35,7 @@ def processors() -> list[str]:
 
 
 if __name__ == "__main__":
+    compile_eagerly()
     ci.set_num_threads(1)
     results = [*workloads.batches(), *workloads.short_rows(), next(workloads.samples())]
     print(

@@ -1,11 +1,9 @@
 """What is timed. Logits are generated, N(0, 2²), and each call builds a new distribution."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from cps_sampling.design import draw_matrix, inclusion_from_matrix
@@ -14,32 +12,9 @@ from scipy.special import expit, gammaln
 from scipy.stats import poisson_binom
 
 import cardinf as ci
-from benchmarks.measure import Job, best_times, peak_bytes, process_seconds, run_watching_fallbacks
+from benchmarks.measure import Job, best_times, peak_bytes, run_watching_fallbacks
 
 _N, _K = 1000, 100
-_FIRST_CALL = "import cardinf as ci; ci.Cardinality([0.0] * 20, ci.at_most(5)).marginals()"
-_PRELUDE = """
-import numpy as np, cardinf as ci
-logits, row = np.random.default_rng(0).normal(0, 2, (256, 1000)), np.linspace(-4, 4, 1000)
-"""
-_FIRST_PROGRAMS = {
-    "the same for a row of 1,000 and `at_most(100)`": (
-        "ci.Cardinality(row, ci.at_most(100)).marginals()"
-    ),
-    "the same for a row of 1,000 and a table": "ci.Cardinality(row, np.sin).marginals()",
-    "marginals, samples, log Z and a tail, compiling": """
-d = ci.Cardinality(logits, ci.at_most(100))
-d.marginals(), d.sample(10, rng=0), d.log_partition(), d.count_log_prob(ci.at_most(5))
-""",
-    "a chain of 1,000 with a count, compiling": """
-from cardinf.graph import FactorGraph
-g = FactorGraph()
-g.add_variables(range(1000), logits[0])
-g.add_edges([(j, j + 1) for j in range(999)], 0.5)
-g.add_cardinality(range(1000), ci.exactly(100))
-g.infer(evidence={0: 1})
-""",
-}
 
 
 @dataclass(frozen=True)
@@ -245,33 +220,28 @@ def count_distribution() -> Iterator[Result]:
 
 
 def overheads() -> Iterator[Result]:
-    """The cost of a call, of a process and of compiling."""
+    """The cost of a call."""
     x, bound, rng = _logits(20), ci.at_most(5), np.random.default_rng(0)
 
     def short_row() -> ci.Cardinality:
         return ci.Cardinality(x, ci.at_most(5))
+
+    def with_a_draw() -> np.ndarray:
+        (d := short_row()).sample(rng=rng)
+        return d.marginals()
 
     def against_chain(name: str) -> Callable[[np.ndarray], float]:
         return partial(_error, want=_reference(name, x, bound))
 
     for name, job, error_of in [
         ("marginals", lambda: short_row().marginals(), against_chain("marginals")),
+        ("marginals and a draw", with_a_draw, against_chain("marginals")),
         ("`log_partition`", lambda: short_row().log_partition(), against_chain("log_partition")),
         ("`sample`", lambda: short_row().sample(rng=rng), partial(_sample_error, x, bound)),
     ]:
         work = f"{name}, one row of 20"
         error, fell_back = _check(work, job, error_of, x)
         yield Result(work, best_times(job)[0] * 1e6, "µs", "", error, fell_back)
-    with tempfile.TemporaryDirectory() as cache:
-        cold, *warm = (process_seconds(["-c", _FIRST_CALL], cache) for _ in range(8))
-    yield Result("import and first call, kernels cached", min(warm), "s")
-    yield Result("import and first call, compiling", cold, "s")
-    for name, code in _FIRST_PROGRAMS.items():
-        with tempfile.TemporaryDirectory() as cache:
-            yield Result(name, process_seconds(["-c", _PRELUDE + code], cache), "s")
-    with tempfile.TemporaryDirectory() as cache:
-        demo = ["-m", "rbm", "demo", "--out", str(Path(cache, "filters.png"))]
-        yield Result("`python -m rbm demo`, compiling", process_seconds(demo, cache), "s")
 
 
 def other_work() -> Iterator[Result]:

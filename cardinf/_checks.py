@@ -46,15 +46,16 @@ def _is_masked(value: Any, depth: int = 4) -> bool:
 
 def as_real_array(value: Any, name: str) -> NDArray[Any]:
     """View anything array-like as an array of booleans, integers or floats."""
-    if type(value) is not np.ndarray:
-        if _is_masked(value):
-            raise ValueError(
-                f"{name} is a masked array, whose mask would be ignored; say what the masked "
-                f"entries mean with .filled(...), such as .filled(-np.inf) to switch logits off"
-            )
-        if hasattr(value, "toarray"):
-            require_memory(8 * int(np.prod(value.shape, dtype=object)), f"the dense form of {name}")
-            value = value.toarray()
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
+    if _is_masked(value):
+        raise ValueError(
+            f"{name} is a masked array, whose mask would be ignored; say what the masked "
+            f"entries mean with .filled(...), such as .filled(-np.inf) to switch logits off"
+        )
+    if hasattr(value, "toarray"):
+        require_memory(8 * int(np.prod(value.shape, dtype=object)), f"the dense form of {name}")
+        value = value.toarray()
     try:
         array = np.asarray(value)
         if array.dtype == object:  # huge integers, fractions, pandas' nullable columns
@@ -105,9 +106,6 @@ def require_unit_axis(array: Any, name: str) -> None:
 
 def _copy_finding_nan(array: NDArray[Any]) -> tuple[Floats, bool]:
     """A large copy is shared among the threads, or it would be much of a query's time."""
-    if array.size < _CACHED_COPY:
-        copy = np.array(array, result_dtype(array), order="C")
-        return copy, bool(np.count_nonzero(np.isnan(copy)))
     copy, minima = allocate(array.shape, result_dtype(array), "a copy of logits"), []
     step = max(1, _CACHED_COPY * len(array) // array.size)
 
@@ -125,7 +123,11 @@ def check_logits(value: Any) -> Floats:
     """A private copy of the logits."""
     array = as_real_array(value, "logits")
     require_unit_axis(array, "logits")
-    logits, has_nan = _copy_finding_nan(array)
+    if array.size < _CACHED_COPY:
+        logits = array.astype(result_dtype(array), "C")
+        has_nan = 1 in np.isnan(logits).tobytes()  # quicker than any reduction
+    else:
+        logits, has_nan = _copy_finding_nan(array)
     if has_nan:
         raise ValueError(
             f"logits contain NaN, first at {first_index(np.isnan(logits))}; "
@@ -229,6 +231,8 @@ def check_index(value: Any, n: int) -> Integers:
 
 def check_shape(value: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     """The shape of a sample."""
+    if type(value) is tuple and not value:
+        return value
     try:
         sizes = value if isinstance(value, tuple) else np.array(value, dtype=object, ndmin=1)
         shape = tuple(map(operator.index, sizes))

@@ -18,6 +18,7 @@ from ._engine.finite_difference import central_difference
 from ._engine.log_marginals import log_marginals
 from ._kernels.common.rows import Cotangents
 from ._kernels.numerics.arrays import Floats
+from ._kernels.numerics.random import key_from
 from ._labels import Labels, matched, matched_mask, require_same_order
 from ._potentials import (
     Bounds,
@@ -73,19 +74,27 @@ class Cardinality:
     array([2., 2., 2., 2.])
     """
 
-    __slots__ = ("_batch_shape", "_cached_engine", "_labels", "_logits", "_method", "_potential")
+    __slots__ = (
+        "_batch_shape",
+        "_cached_engine",
+        "_labels",
+        "_logits",
+        "_method",
+        "_n",
+        "_potential",
+    )
 
     def __init__(
         self, logits: ArrayLike, potential: PotentialLike = None, *, method: Method = "auto"
     ) -> None:
         _checks.check_choice(method, "method", "auto", "chain")
-        self._method = method
-        self._logits = _checks.check_logits(logits)
-        self._labels = labels_for(logits, potential)
-        self._potential = resolve_potential(matched_rows(potential, self._labels), self._n)
-        self._batch_shape = _checks.broadcast(
-            logits=self._logits.shape[:-1], potential=batch_shape_of(self._potential)
-        )
+        self._method, self._logits = method, _checks.check_logits(logits)
+        self._n, shape = int(self._logits.shape[-1]), self._logits.shape[:-1]
+        self._labels = labels = labels_for(logits, potential)
+        potential = matched_rows(potential, labels) if labels else potential
+        self._potential = resolve_potential(potential, self._n)
+        own = batch_shape_of(self._potential)
+        self._batch_shape = _checks.broadcast(logits=shape, potential=own) if own else shape
         self._cached_engine: Engine | None = None
 
     @classmethod
@@ -333,14 +342,14 @@ class Cardinality:
         ndarray of shape ``shape + (..., n)``
         """
         draws = _checks.check_shape(shape)
-        dtype = _checks.check_state_dtype(dtype, self._logits.dtype)
-        n_states = math.prod(draws) * math.prod(self._batch_shape)
+        own = self._logits.dtype
+        dtype = own if dtype is None else _checks.check_state_dtype(dtype, own)
+        n_states = (n_draws := math.prod(draws)) * math.prod(self._batch_shape)
         require_memory(
             n_states * (self._n * (dtype.itemsize + 1) + 1), "the sample", "draw fewer at a time"
         )
-        key = _checks.check_rng(rng).integers(2**64, dtype=np.uint64)
-        states = self._engine.sample(math.prod(draws), key)
-        return states.astype(dtype, copy=False).reshape(*draws, *self._batch_shape, self._n)
+        states = self._engine.sample(n_draws, key_from(_checks.check_rng(rng)))
+        return states.astype(dtype, copy=False).reshape((*draws, *self._batch_shape, self._n))
 
     def mode(self, *, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """A most probable state. Ties go to the lower count, then the lower index.
@@ -507,10 +516,6 @@ class Cardinality:
         return Cardinality(-self._logits.astype(np.float64), potential, method=self._method)
 
     @property
-    def _n(self) -> int:
-        return int(self._logits.shape[-1])
-
-    @property
     def _engine(self) -> Engine:
         if self._cached_engine is None:
             batch = make_batch(self._logits, self._potential, self._batch_shape)
@@ -533,5 +538,7 @@ class Cardinality:
         self, rows: Floats, shape: Shape | None = None, dtype: DTypeLike | None = None
     ) -> Floats:
         """Give flat rows their batch shape and dtype; a single number becomes a NumPy scalar."""
-        rows = rows.astype(dtype or self._logits.dtype, copy=False)
-        return rows.reshape((self._batch_shape if shape is None else shape) + rows.shape[1:])[()]
+        shape, dtype = self._batch_shape if shape is None else shape, dtype or self._logits.dtype
+        if rows.dtype != dtype:
+            rows = rows.astype(dtype)
+        return rows.reshape(shape + rows.shape[1:]) if shape else rows[0]

@@ -1,5 +1,6 @@
 """Potentials f(Σh): bounds on the count, and tables of any shape."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -146,6 +147,12 @@ class UpperBound(Bounds):
     __slots__ = ()
 
 
+@functools.lru_cache(1024)
+def _plain(kind: type[Bounds], low: int, high: int) -> Bounds:
+    """Bounds are immutable, and making them anew would be a tenth of a small query."""
+    return kind(low, high)
+
+
 PotentialLike: TypeAlias = Bounds | ArrayLike | Callable[[NDArray[np.float64]], ArrayLike] | None
 
 
@@ -161,6 +168,8 @@ def at_most(k: ArrayLike) -> Bounds:
     -------
     Bounds
     """
+    if type(k) is int:
+        return _plain(UpperBound, min(0, k), k)
     if is_opaque(k):
         return UpperBound(0, k)
     high = _check_bound(k, "k")
@@ -195,6 +204,8 @@ def exactly(k: ArrayLike) -> Bounds:
     -------
     Bounds
     """
+    if type(k) is int:
+        return _plain(Bounds, k, k)
     count = _check_bound(k, "k")
     return Bounds(count, count)._labelled(labels_of(k))
 
@@ -269,6 +280,8 @@ def matched_rows(counts: Any, labels: Labels) -> Any:
 
 def labels_for(logits: Any, potential: Any) -> Labels:
     """Those of the units and the rows, which the potential may be the only one to name."""
+    if type(logits) is np.ndarray and isinstance(potential, Bounds) and not potential._labels:
+        return ()
     own = labels_of(logits)
     rows = potential._labels[-1:] if isinstance(potential, Bounds) else labels_of(potential)[:-1]
     return own if len(own) == 2 or not rows else (*rows, *(own or (None,)))
@@ -277,7 +290,7 @@ def labels_for(logits: Any, potential: Any) -> Labels:
 def resolve_potential(potential: PotentialLike, n: int) -> Bounds | Floats | None:
     """Check a potential, and turn a callable or a table into a private float64 table."""
     if potential is None or isinstance(potential, Bounds):
-        return potential and potential._read()
+        return potential if potential is None or potential._is_read else potential._read()
     name = "potential"
     if callable(potential):
         require_memory(16 * n, "the table")

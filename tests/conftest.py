@@ -1,9 +1,13 @@
+import contextlib
+
 import matplotlib
 import pytest
 from distributed import Client
 from hypothesis import HealthCheck, settings
 
 import cardinf as ci
+from cardinf._runtime.compiler import compile_eagerly
+from tests import ways
 from tests.clusters import local_cluster
 
 # No deadline: the first example of a test may have to compile a kernel.
@@ -12,10 +16,18 @@ settings.register_profile("quick", max_examples=100, derandomize=True, database=
 settings.register_profile("thorough", max_examples=3000, derandomize=False, **_COMMON)
 settings.load_profile("quick")
 
+compile_eagerly()  # so that the clock never decides which way a test runs
 matplotlib.use("agg")
 pytest.register_assert_rewrite(
     "tests.checks", "tests.cardinf.graph.comparisons", "tests.cardinf.graph.trees"
 )
+
+
+@pytest.fixture(autouse=True)
+def _interpreting_on_request(request):
+    seconds = request.config.getoption("interpret")
+    with ways.interpreting(seconds) if seconds else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(params=["auto", "chain"])

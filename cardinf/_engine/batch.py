@@ -82,10 +82,11 @@ def _read_only(array: Floats) -> Floats:
 def make_batch(logits: Floats, potential: Bounds | Floats | None, shape: Shape) -> Batch:
     """Describe checked, read-only operands as a batch of the given shape."""
     n = logits.shape[-1]
-    if not isinstance(potential, np.ndarray) and max(n, n_rows := math.prod(shape)) <= _SMALL:
-        low, high = (0, n) if potential is None else (potential.low, potential.high)
-        if isinstance(low, int) and isinstance(high, int):
-            return Batch(logits.reshape(n_rows, n), *_shared_bounds(n_rows, n, low, high))
+    if not isinstance(potential, np.ndarray) and n <= _SMALL >= (n_rows := math.prod(shape)):
+        low, high = (0, n) if potential is None else (potential._low, potential._high)
+        if type(low) is type(high) is int:
+            rows = logits.reshape(n_rows, n) if shape else logits[None]
+            return tuple.__new__(Batch, (rows, *_shared_bounds(n_rows, n, low, high)))
     if isinstance(potential, np.ndarray):
         tables, own_shape = as_rows(potential), potential.shape[:-1]
         potentials = _tables_as_potentials(tables)

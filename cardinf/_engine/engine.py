@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from .._checks import InfeasibleError, Shape
 from .._kernels.common import count_pmf, mode
 from .._kernels.common.log_partition import INFEASIBLE, log_probabilities, log_shares, log_totals
-from .._kernels.common.route import Task, Traits
+from .._kernels.common.route import Traits
 from .._kernels.common.rows import LOW, Batch, Cotangents
 from .._kernels.numerics.arrays import Flags, Floats, Integers
 from .._runtime.floats import ignoring_float_errors
@@ -25,7 +25,7 @@ from .routes import Step, itineraries, itinerary
 _ROW_OVERHEAD = 8 * WIDTH  # what a row costs beside its units, counted in units
 _UNIT_COST = 3.0  # nanoseconds in the unit of `run_blocks`
 _PIECE_SIZE = 1 << 19
-_NO_ROWS = np.empty(0, np.int64)
+_NO_ROWS, _FIRST = np.empty(0, np.int64), slice(0, 1)
 _SCRATCH = "the buffers for one row", "use shorter rows"
 _LOGGER = logging.getLogger("cardinf")
 
@@ -76,7 +76,8 @@ class Engine:
 
     def solve(self, query: str, width: int | None = None, g: Cotangents | None = None) -> Floats:
         """What the solvers of this name write: for each row, `width` values or else n."""
-        out = self._empty(self.n if width is None else width)
+        shape = self.n_rows, self.n if width is None else width
+        out = allocate(shape, self.batch.logits.dtype, "the result")
         if (rows := self._route(query, out, g)).size:
             self._chain(rows).fill(query, out, g)
         return out
@@ -181,9 +182,9 @@ class Engine:
         batch, size = self.batch, self.n_rows * per_row
         itemsize, width = batch.logits.itemsize, out.shape[-1]
         if len(batch.potentials) == 1:
-            low, high, form = batch.potentials[0, LOW:].tolist()
+            ((_, low, high, form),) = batch.potentials.tolist()
             steps = itinerary(query, self.n, low, high, form, itemsize, width)
-            solved = np.zeros(size, np.bool_)
+            solved = np.zeros(size, bool)
             if not self._follow(steps, solved, size, out, operand):
                 return _NO_ROWS
         else:
@@ -201,21 +202,26 @@ class Engine:
         self, steps: list[Step], solved: Flags, left: int, out: NDArray[Any], operand: Any
     ) -> int:
         """Try routes on the results that are left unsolved, and return how many still are."""
-
-        def run(block: slice) -> None:
-            scratch = allocate((size,), scratch_type, *_SCRATCH)
-            task = Task(block.start, block.stop, solved, self._shifts, scratch, False)
-            solver.kernel(self.batch, task, out, operand)
-
-        # A covariance has many more values to write than its last axis.
-        writing = out.size // solved.size - out.shape[-1]
-        for solver, cost, size, scratch_type in steps:  # noqa: B007 (`run` reads them)
-            if not left:
-                break
-            work = (cost / _UNIT_COST + writing) * left / solved.size
-            run_blocks(run, solved.size, int(work) + 1)
-            left = solved.size - int(np.count_nonzero(solved))
+        size = len(solved)
+        for step in steps:
+            if size == 1:  # nothing to share, and the call itself is most of the time
+                self._try(step, solved, out, operand, _FIRST)
+            else:
+                # A covariance has many more values to write than its last axis.
+                work = (step.cost / _UNIT_COST + out.size // size - out.shape[-1]) * left / size
+                run = functools.partial(self._try, step, solved, out, operand)
+                run_blocks(run, size, int(work) + 1)
+            if 0 not in solved.tobytes():
+                return 0
+            left = size - int(np.count_nonzero(solved))
         return left
+
+    def _try(self, step: Step, solved: Flags, out: NDArray[Any], operand: Any, rows: slice) -> None:
+        """The `Batch` and the `Task` go as plain tuples, for which a call is much quicker."""
+        solver, _, size, dtype = step
+        scratch = allocate((size,), dtype, *_SCRATCH)
+        task = rows.start, rows.stop, solved, self._shifts, scratch, False
+        solver.kernel(self.batch[:], task, out, operand)
 
     def _empty(self, width: int, dtype: DTypeLike | None = None) -> NDArray[Any]:
         return allocate((self.n_rows, width), dtype or self.batch.logits.dtype, "the result")

@@ -4,7 +4,6 @@ The logits `x` are contiguous float64 without NaN, and `out` is another array. W
 `needs_total` an anchor only tells whether the row is feasible. If not, `out` holds no result.
 """
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -31,8 +30,7 @@ def _no_route(*_: Any) -> int:
 def _with_route(query: str, route: Route, others: tuple[Any, Any]) -> tuple[Any, Any]:
     """Compiled code cannot loop over functions, so each route is wrapped around the others."""
     (others_room, try_others), applies, cost = others, route.applies, route.cost
-    kernel, scratch_size, buffers = route.solvers[query]
-    solve = routine(inspect.unwrap(kernel))
+    solve, scratch_size, buffers = route.solvers[query]
 
     def room(traits: Traits) -> int:
         own = scratch_size(traits, buffers) + ALIGNMENT if applies(traits) else 0

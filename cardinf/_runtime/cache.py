@@ -1,101 +1,122 @@
 """Machine code on disk, named after all that went into it, and checked before it is run.
 
 numba's own cache ignores callees in other files, trusts a damaged file, and can give two signatures
-one file when two processes fill it at once. This one is built on numba's private classes.
+one file when two processes fill it at once.
 """
 
 import contextlib
-import functools
 import hashlib
 import logging
+import os
 import pickle
-import re
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
 from importlib.machinery import EXTENSION_SUFFIXES
-from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.core.compiler import CompileResult
+from numba.misc.appdirs import AppDirs
 
-# Parsing the sources would take a tenth of a second at every import.
-_IMPORT = re.compile(r"^ *(?:from (\S+) )?import (\([^)]*\)|.*)", re.MULTILINE)
+from . import linking
+from .fingerprints import digest_of, fingerprint
+from .lazy import lazy
+
 # A free-threaded Python has the same cache tag as its sibling, but other machine code.
 _PYTHON = sys.implementation.cache_tag, getattr(sys, "abiflags", ""), EXTENSION_SUFFIXES[:1]
-_DIGEST_SIZE = 12
-failures: list[str] = []  # a message for each kernel that this process could not keep
+_CHECKSUM_SIZE = 16
+failures: list[str] = []  # a message for each function that this process could not keep
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:_DIGEST_SIZE]
+class Cache:
+    """One function's files, one for each signature. numba's dispatcher calls the `_overload`s."""
 
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher, self._names = dispatcher, dict[Any, str]()
 
-@functools.cache
-def _read(name: str) -> tuple[str, set[str]]:
-    """The digest of a module's source, and the names that it imports, which may be modules."""
-    module = sys.modules[name]
-    source, imported = Path(module.__file__ or "").read_text("utf-8"), set()
-    for base, names in _IMPORT.findall(source):
-        base = base and resolve_name(base, module.__package__)
-        imported |= {base, *(f"{base}.{n}".lstrip(".") for n in re.findall(r"[\w.]+", names))}
-    return _digest(source), imported
+    @lazy
+    def _folders(self) -> list[Path]:
+        """All are read, so that a read-only install keeps its code. One is written."""
+        source = Path(self._dispatcher.py_func.__code__.co_filename).absolute().parent
+        own = f"cardinf-{digest_of(str(source))}"
+        if numba.config.CACHE_DIR:
+            return [Path(numba.config.CACHE_DIR, own)]
+        return [source / "__pycache__", Path(AppDirs("numba", False).user_cache_dir, own)]
 
+    @property
+    def cache_path(self) -> str:
+        """For the dispatcher's `stats`."""
+        return str(self._folders[0])
 
-@functools.cache
-def sources_of(module: str) -> dict[str, str]:
-    """Digests of a module and of all that it imports from its own package and this one.
+    def has(self, signature: Any) -> bool:
+        """Whether there is a file, sound or not."""
+        name = self._name(signature)
+        return any(os.access(folder / name, os.R_OK) for folder in self._folders)
 
-    That is all that its kernels can call, and includes the compiler's flags.
-    """
-    packages = {name.partition(".")[0] for name in (module, __name__)}
-    digests, pending = {}, [module]
-    for name in pending:  # it grows, but each module is read once
-        if name not in digests and name in sys.modules and name.partition(".")[0] in packages:
-            digests[name], imported = _read(name)
-            pending += imported
-    return dict(sorted(digests.items()))
-
-
-class _CacheFiles(IndexDataCacheFile):
-    """One file for each compiled signature, which starts with a checksum."""
-
-    def __init__(self, folder: str, kernel: str, version: str) -> None:
-        super().__init__(folder, kernel, version)
-        self._folder, self._kernel, self._code_version = Path(folder), kernel, version
-
-    def _path(self, key: Any) -> Path:
-        variant = _digest(key, numba.config.BOUNDSCHECK, numba.config.OPT)  # types and processor
-        return self._folder / f"{self._kernel}.{self._code_version}.{variant}.nbc"
-
-    @staticmethod
-    def _signed(path: Path, code: bytes) -> bytes:
-        return hashlib.sha256(path.name.encode() + code).digest()[:_DIGEST_SIZE] + code
-
-    def load(self, key: Any) -> Any:
-        with contextlib.suppress(OSError):  # a missing or damaged file only means compiling again
-            content = (path := self._path(key)).read_bytes()
-            if content == self._signed(path, code := content[_DIGEST_SIZE:]):
-                return pickle.loads(code)
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """The compiled function, or None if its file is missing or damaged."""
+        name = self._name(signature)
+        for folder in self._folders:
+            try:
+                content = (folder / name).read_bytes()
+            except OSError:
+                continue
+            if content == _signed(name, code := content[_CHECKSUM_SIZE:]):
+                context.refresh()
+                callees, parts = pickle.loads(code)
+                if (units := linking.load(callees)) is not None:
+                    result = CompileResult._rebuild(context, *parts)
+                    linking.adopt(result.library, self._dispatcher, signature, units)
+                    return result
         return None
 
-    def save(self, key: Any, data: Any) -> None:
-        path = self._path(key)
-        try:
-            with self._open_for_write(str(path)) as file:
-                file.write(self._signed(path, self._dump(data)))
-        except PermissionError:
-            if self.load(key) is None:  # Windows cannot replace a file that another process reads
-                raise
-        with contextlib.suppress(OSError):
-            for other in self._folder.glob(f"{self._kernel}.*.nbc"):
-                if self._code_version not in other.name:
-                    other.unlink()
+    def save_overload(self, signature: Any, result: Any) -> None:
+        """Keep it, in place of the code of any earlier source."""
+        name, draft = self._name(signature), os.urandom(6).hex()
+        content = _signed(name, pickle.dumps((linking.callees(result.library), result._reduce())))
+        for folder in self._folders:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / draft).write_bytes(content)
+                (folder / draft).replace(folder / name)
+            except OSError as error:
+                failure = error
+                _remove([folder / draft])
+            else:
+                function, version, *_ = name.split(".")
+                _remove(old for old in folder.glob(f"{function}.*") if version not in old.name)
+                return
+        # Windows cannot replace a file that another process is reading, which is as good.
+        if not self.has(signature):
+            _report(failure)
+
+    def _name(self, signature: Any) -> str:
+        """Digests keep it short, since Windows allows a path 260 characters."""
+        if (key := tuple(signature)) not in self._names:
+            dispatcher, config = self._dispatcher, numba.config
+            processor = dispatcher.targetctx.codegen().magic_tuple()
+            parts = (
+                digest_of(dispatcher.__module__, dispatcher.__qualname__, _PYTHON),
+                digest_of(numba.__version__, llvmlite.__version__, fingerprint(dispatcher).digest),
+                digest_of(key, processor, config.BOUNDSCHECK, config.OPT),
+            )
+            self._names[key] = ".".join([*parts, "nbc"])
+        return self._names[key]
 
 
-def _report(failure: Exception) -> None:
+def _signed(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()[:_CHECKSUM_SIZE] + code
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    with contextlib.suppress(OSError):
+        for path in paths:
+            path.unlink()
+
+
+def _report(failure: OSError) -> None:
     """Note that compiled code was not kept, and say so the first time."""
     failures.append(
         f"cardinf cannot keep its compiled code, so every process compiles it again ({failure}). "
@@ -103,36 +124,3 @@ def _report(failure: Exception) -> None:
     )
     if len(failures) == 1:
         logging.getLogger("cardinf").warning(failures[0])
-
-
-class _Cache(FunctionCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        # Read at import, so that an upgrade under a running process cannot label old code as new.
-        sources = sources_of(function.__module__)
-        super().__init__(function)
-        # Digests keep the names short, since Windows allows a path 260 characters.
-        kernel = _digest(function.__module__, function.__name__, _PYTHON)
-        version = _digest(numba.__version__, llvmlite.__version__, sources)
-        self._cache_file = _CacheFiles(self.cache_path, kernel, version)
-
-    def save_overload(self, signature: Any, data: Any) -> None:
-        try:
-            self._save_overload(signature, data)
-        except OSError as failure:
-            _report(failure)
-
-
-class _NoCache(NullCache):
-    def __init__(self, failure: Exception) -> None:
-        self._failure = failure
-
-    def save_overload(self, signature: Any, data: Any) -> None:
-        _report(self._failure)
-
-
-def enable_cache(dispatcher: Any) -> None:
-    """Keep a function's machine code on disk, unless it has no sources or no writable folder."""
-    try:
-        dispatcher._cache = _Cache(dispatcher.py_func)
-    except (OSError, UnicodeError, RuntimeError) as failure:
-        dispatcher._cache = _NoCache(failure)

@@ -3,96 +3,75 @@
 There is no `fastmath`, which breaks infinities and compensated sums.
 """
 
-import collections
 import functools
-import os
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
 from numba.extending import typeof_impl
 
-from . import internals, waiting
+from .dispatch import Kernel, Routine
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _FLAGS = {"error_model": "numpy", "fastmath": False}
 
 
-def _refusing(function: Function) -> Function:
-    @functools.wraps(function)
-    def refuse(*_: Any, **__: Any) -> None:
-        raise RuntimeError(
-            "cardinf's kernels run only as machine code, so unset NUMBA_DISABLE_JIT; to debug a "
-            "compiled function of your own, call its .py_func instead"
-        )
-
-    return cast(Function, refuse)
-
-
-def _compile(function: Function, *, for_python: bool, allocates: bool, **flags: Any) -> Function:
-    if numba.config.DISABLE_JIT:
-        return _refusing(function)
-    waiting.watch(function)
-    build = internals.entry_point if for_python else internals.fragment
-    return cast(Function, build(function, allocates, **_FLAGS, **flags))
+def _routine(function: Function, **options: Any) -> Function:
+    return cast(Function, Routine(function, no_cpython_wrapper=True, **_FLAGS, **options))
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    return _compile(function, for_python=True, allocates=False)
+    return cast(Function, Kernel(function, _nrt=False, **_FLAGS))
 
 
 def allocating(function: Function) -> Function:
     """Like `kernel`, for a function that allocates and so has to count references."""
-    return _compile(function, for_python=True, allocates=True)
+    return cast(Function, Kernel(function, _nrt=True, **_FLAGS))
 
 
 def routine(function: Function) -> Function:
     """Compile a function that only other compiled code may call."""
-    return _compile(function, for_python=False, allocates=False)
+    return _routine(function, _nrt=False)
 
 
 def allocating_routine(function: Function) -> Function:
     """Like `routine`, for a function that allocates."""
-    return _compile(function, for_python=False, allocates=True)
+    return _routine(function, _nrt=True)
 
 
 def inline(function: Function) -> Function:
     """Like `routine`, for a small function that must melt into its caller's loop."""
-    return _compile(function, for_python=False, allocates=False, forceinline=True)
+    return _routine(function, _nrt=False, forceinline=True)
 
 
 def macro(function: Function) -> Function:
     """Paste a function into its callers before typing, so that it counts references if they do."""
-    return cast(Function, numba.njit(inline="always", **_FLAGS)(function))
+    return _routine(function, inline="always")
 
 
 def shared(function: Function) -> Function:
     """Leave a function as it is for Python, and let compiled code call it too."""
-    return cast(Function, _Shared(function))
-
-
-class _Shared:
-    """`register_jitable` would optimise the function and emit its code before any caller did."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function)
-        self.compiled, self._function = allocating_routine(function), function
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
-
-
-typeof_impl.register(_Shared)(lambda shared, _: numba.typeof(shared.compiled))
+    return cast(Function, _TwoFaced(function, allocating_routine(function)))
 
 
 def guarded(function: Function) -> Function:
     """Like `allocating`, for a function that users call, from Python or from compiled code."""
-    return cast(Function, _Guard(function))
+    compiled = allocating(function)
+
+    def checking(*args: Any, **kwargs: Any) -> Any:
+        """numba would read an array of the other byte order as if it were native."""
+        for value in (*args, *kwargs.values()):
+            if not (isinstance(value, np.random.Generator) or _is_plain_array(value)):
+                raise ValueError(
+                    f"{function.__name__} takes NumPy arrays of a dtype that numba has, in native "
+                    f"byte order; convert the others with np.asarray(..., float)"
+                )
+        return compiled(*args, **kwargs)
+
+    return cast(Function, _TwoFaced(checking, compiled))
 
 
 def compile_for(entry_point: Any, *arguments: Any) -> None:
@@ -100,57 +79,34 @@ def compile_for(entry_point: Any, *arguments: Any) -> None:
     entry_point.compile(tuple(map(numba.typeof, arguments)))
 
 
-class _Guard:
-    """numba would read an array of the other byte order as if it were native."""
+def compile_eagerly() -> None:
+    """From now on, compile every kernel at its first call, as a warm-up or a benchmark needs."""
+    Kernel.patience = 0.0
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function)
-        self.compiled, self._name = allocating(function), function.__name__
+
+def is_disabled() -> bool:
+    """Whether every kernel is interpreted."""
+    return bool(numba.config.DISABLE_JIT)
+
+
+class _TwoFaced:
+    """One function to Python, and another to compiled code."""
+
+    def __init__(self, for_python: Callable[..., Any], compiled: Any) -> None:
+        self._for_python, self.compiled, self.py_func = for_python, compiled, compiled.py_func
+        functools.update_wrapper(self, self.py_func)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        for value in (*args, *kwargs.values()):
-            if not (isinstance(value, np.random.Generator) or _is_plain_array(value)):
-                raise ValueError(
-                    f"{self._name} takes NumPy arrays of a dtype that numba has, in native "
-                    f"byte order; convert the others with np.asarray(..., float)"
-                )
-        return self.compiled(*args, **kwargs)
+        return self._for_python(*args, **kwargs)
 
     def __reduce__(self) -> str:
-        return self._name
+        return str(self.py_func.__qualname__)
 
 
-typeof_impl.register(_Guard)(lambda guard, _: numba.typeof(guard.compiled))
+typeof_impl.register(_TwoFaced)(lambda function, _: numba.typeof(function.compiled))
 
 
 def _is_plain_array(value: Any) -> bool:
     if not isinstance(value, np.ndarray):
         return False
     return value.dtype.isnative and (value.dtype.kind in "biu" or value.dtype.char in "fd")
-
-
-class _ForkGate(event.Listener):
-    """A child forked while another thread compiles would wait for numba's lock for ever."""
-
-    def __init__(self) -> None:
-        self.lock, self._depths = threading.Condition(), collections.Counter[int]()
-
-    def on_start(self, _: Any) -> None:
-        with self.lock:
-            self._depths[threading.get_ident()] += 1
-
-    def on_end(self, _: Any) -> None:
-        with self.lock:
-            self._depths -= collections.Counter([threading.get_ident()])
-            self.lock.notify_all()
-
-    def close(self) -> None:
-        self.lock.acquire()
-        self.lock.wait_for(lambda: self._depths.keys() <= {threading.get_ident()})
-
-
-if hasattr(os, "register_at_fork"):
-    event.register("numba:compiler_lock", _gate := _ForkGate())
-    os.register_at_fork(
-        before=_gate.close, after_in_parent=_gate.lock.release, after_in_child=_gate.lock.release
-    )

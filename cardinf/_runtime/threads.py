@@ -9,9 +9,9 @@ import contextlib
 import operator
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 
 from .limits import usable_cores
 
@@ -19,6 +19,7 @@ from .limits import usable_cores
 _LEAST_BLOCK = 24_000  # repays waking a thread
 _MOST_BLOCK = 1 << 20  # keeps Ctrl-C prompt and temporary arrays small
 _BLOCKS_PER_THREAD = 2
+_parts: ContextVar[Sized] = ContextVar("parts", default=())  # that no thread has taken yet
 
 
 def _default_threads() -> int:
@@ -95,11 +96,17 @@ def run_blocks(run: Callable[[slice], None], n_items: int, work_per_item: int) -
     run_parts(run, n_items, min(n_items, max(shared, -(-work // _MOST_BLOCK))))
 
 
+def parts_left() -> int:
+    """Of the work that this thread is sharing in, its own part included."""
+    return 1 + len(_parts.get())
+
+
 def run_parts(run: Callable[[slice], object], n_items: int, n_parts: int) -> None:
     """Call `run` on so many equal slices of `range(n_items)`, on as many threads as there are."""
     parts = collections.deque(range(n_parts))
 
     def drain() -> None:
+        token = _parts.set(parts)
         try:
             while True:
                 try:
@@ -109,6 +116,7 @@ def run_parts(run: Callable[[slice], object], n_items: int, n_parts: int) -> Non
                 run(slice(n_items * part // n_parts, n_items * (part + 1) // n_parts))
         finally:
             parts.clear()  # after an error or Ctrl-C, no thread takes another part
+            _parts.reset(token)
 
     n_helpers = min(_pool.n_threads, n_parts) - 1
     helpers = _pool.start(drain, n_helpers) if n_helpers > 0 else []

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 
 from .._runtime import cache
+from .._runtime.compiler import compile_eagerly, is_disabled
 from .._runtime.limits import usable_cores
 from .._runtime.progress import Bar
 
@@ -31,6 +32,7 @@ def _count_tasks(part: str) -> int:
 
 
 def _run_task(part: str, index: int) -> None:
+    compile_eagerly()
     # The models are too small to converge or mix, and the notice would break into the bar.
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
         importlib.import_module(PARTS[part]).TASKS[index]()
@@ -40,6 +42,8 @@ def _run_task(part: str, index: int) -> None:
 
 def compile_parts(parts: Sequence[str]) -> None:
     """Run the tasks of some parts, with a progress bar. It fails if the code is not kept."""
+    if is_disabled():
+        raise RuntimeError("Nothing can be compiled; unset NUMBA_DISABLE_JIT.")
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(min(usable_cores(), _MOST_WORKERS), context)
     try:

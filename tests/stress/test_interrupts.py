@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import cardinf as ci
+from cardinf._runtime.compiler import compile_eagerly
 from cardinf.graph import FactorGraph
 from cardinf.stats import poisson_binomial
 from rbm import CaRBM, DBNClassifier
@@ -107,6 +108,7 @@ CALLS = {name: call for name, call in globals().items() if name.startswith("long
 def serve():
     """Make each call that is named, and say when to interrupt it and how long that took."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    compile_eagerly()
 
     def announce(due):
         while time.process_time() < due:

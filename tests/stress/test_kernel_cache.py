@@ -14,6 +14,8 @@ from tests.stress.children import ROOT, child, output_of
 ASK = """
 import json, numpy as np, cardinf as ci
 from numba.core import event
+from cardinf._runtime.compiler import compile_eagerly
+compile_eagerly()
 with event.install_recorder("numba:compile") as compilations:
     answer = ci.Cardinality(np.log([1, 2, 7]), ci.exactly(2)).{}()
 print(json.dumps([answer.tolist(), bool(compilations.buffer)]))
@@ -27,6 +29,8 @@ assert not os.access(cardinf.__path__[0], os.W_OK)
 FORK_WHILE_COMPILING = """
 import multiprocessing, threading, cardinf as ci
 from numba.core import event
+from cardinf._runtime.compiler import compile_eagerly
+compile_eagerly()
 
 class Signal(event.Listener):
     def on_start(self, _): compiling.set()
@@ -45,6 +49,8 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 REPEAT_THE_WARM_UP = """
 import importlib, json, warnings
 from numba.core import event
+from cardinf._runtime.compiler import compile_eagerly
+compile_eagerly()
 from cardinf._warmup import PARTS
 
 warnings.simplefilter("ignore")

@@ -45,3 +45,10 @@ def fill_bits(stream: np.uint64, position: int, out: Integers) -> None:
 def skip_rows(key: np.uint64, n_rows: int) -> np.uint64:
     """For Python: the key whose row 0 has the streams of this key's row `n_rows`."""
     return np.uint64((int(key) + n_rows * int(_STEP)) % 2**64)
+
+
+def key_from(rng: "np.random.Generator") -> np.uint64:
+    """For Python: a generator's next 64 bits. The default kind gives them raw, far sooner."""
+    if type(source := rng.bit_generator) is np.random.PCG64:
+        return np.uint64(source.random_raw())
+    return np.uint64(rng.integers(2**64, dtype=np.uint64))

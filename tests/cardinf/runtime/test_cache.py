@@ -8,7 +8,7 @@ import pytest
 
 pytestmark = pytest.mark.slow
 SOURCES = {
-    "limits/step.py": "STEP = 1\n",
+    "limits/step.py": "STEP, OTHER = 1, 2\n",
     "maths/callee.py": """
 from cardinf._runtime.compiler import routine
 from ..limits.step import (
@@ -27,7 +27,6 @@ from ..maths import callee
 def caller(x):
     return callee.callee(x)
 """,
-    "route/unrelated.py": "",
 }
 
 
@@ -43,9 +42,11 @@ def package(tmp_path, monkeypatch):
     return tmp_path / "toy"
 
 
-def start(package, argument="1", before="pass"):
+def start(package, argument="1", before="pass", patience=0):
     code = f"""
 import sys, numba; sys.path.insert(0, {str(package.parent)!r}); {before}
+from cardinf._runtime import dispatch
+dispatch.Kernel.patience = {patience}
 from toy.route.caller import caller
 print(caller({argument}), len(caller.stats.cache_hits))
 """
@@ -58,13 +59,32 @@ def finish(process):
     return result, hits == "1"
 
 
-def test_a_change_to_anything_imported_is_recompiled_over_a_warm_cache(package):
+def test_only_a_change_to_what_a_kernel_uses_is_compiled_again(package):
     assert finish(start(package)) == ("2", False)
-    (package / "route/unrelated.py").write_text("# not imported")
+    (package / "limits/step.py").write_text("STEP, OTHER = 1, 3\n")
+    (package / "maths/callee.py").write_text("# moved down\n" + SOURCES["maths/callee.py"])
     assert finish(start(package)) == ("2", True)
     (package / "limits/step.py").write_text("STEP = 5\n")
     assert finish(start(package)) == ("6", False)
+    (package / "maths/callee.py").write_text(SOURCES["maths/callee.py"].replace("x +", "x -"))
+    assert finish(start(package)) == ("-4", False)
     assert len(list(package.rglob("*.nbc"))) == 1
+
+
+def test_a_large_callee_is_kept_once_and_called_by_name(package):
+    apart = "import cardinf._runtime.dispatch as d; d._LEAST_UNIT = 0"
+    assert finish(start(package, before=apart)) == ("2", False)
+    [callee] = (package / "maths").rglob("*.nbc")
+    assert finish(start(package, before=apart)) == ("2", True)
+    callee.unlink()
+    assert finish(start(package, before=apart)) == ("2", True)
+    assert callee.exists()
+
+
+def test_source_that_changed_after_the_import_is_not_interpreted(package):
+    path = package / "maths/callee.py"
+    edit = f"import toy.route.caller; open({str(path)!r}, 'w').write('')"
+    assert finish(start(package, before=edit, patience=1)) == ("2", False)
 
 
 def test_cold_processes_can_fill_the_cache_at_once(package):
@@ -107,7 +127,7 @@ def block_the_folders(package, monkeypatch):
 
 def leave_no_room_for_a_name(package, monkeypatch):
     """The folder can be made and probed, but a kernel's path in it passes the system's limit."""
-    length = os.pathconf(package, "PC_PATH_MAX") - 90
+    length = os.pathconf(package, "PC_PATH_MAX") - 50
     folder = (str(package) + ("/" + "x" * 100) * (length // 100))[:length]
     monkeypatch.setenv("NUMBA_CACHE_DIR", folder)
 

@@ -18,7 +18,9 @@ from tests.processes import python
 @pytest.mark.parametrize("result", ["x", "(x[1:], 1)"])
 def test_no_array_is_returned_between_counted_and_uncounted_code(callee, caller, result):
     def function(body, f=None):
-        return eval(f"lambda x: {body}", {"__name__": __name__, "f": f})
+        made = eval(f"lambda x: {body}", {"__name__": __name__, "f": f})
+        made.__qualname__ = "caller" if f else "callee"
+        return made
 
     with pytest.raises(numba.TypingError, match="only one of them counts references"):
         caller(function("len(f(x))", callee(function(result))))(np.ones(3))
@@ -30,24 +32,22 @@ def test_a_guarded_function_is_pickled_by_name():
 
 
 @pytest.mark.slow
-def test_with_the_compiler_disabled_a_query_says_what_to_unset():
-    code = """
-import numpy as np, cardinf as ci, cardinf.graph, cardinf.jit, rbm
-g = cardinf.graph.FactorGraph()
-g.add_variables([0, 1])
-g.add_cardinality([0, 1], ci.exactly(1))
-for ask in (
-    ci.Cardinality([1, 2], ci.exactly(1)).marginals,
-    g.infer,
-    lambda: cardinf.jit.log_partition(np.zeros(1), np.zeros(2)),
-    lambda: rbm.RBM(2).fit(np.eye(2)),
-):
-    try:
-        ask()
-    except RuntimeError as error:
-        print(error)
+def test_a_users_cached_function_holds_all_the_code_that_it_calls(tmp_path):
+    """numba loads it in the next process without asking us for its callees."""
+    (tmp_path / "own.py").write_text("""
+import numba, numpy as np
+from cardinf import jit
+
+@numba.njit(cache=True)
+def log_z(n):
+    return jit.log_partition(np.zeros(n), np.zeros(n + 1))
+""")
+    code = f"""
+import sys; sys.path.insert(0, {str(tmp_path)!r})
+from own import log_z, np
+print(round(log_z(100) / np.log(2)), len(log_z.stats.cache_hits))
 """
-    assert python(code, NUMBA_DISABLE_JIT="1").count("unset NUMBA_DISABLE_JIT") == 4
+    assert [python(code), python(code)] == ["100 0\n", "100 1\n"]
 
 
 @pytest.mark.slow
@@ -75,6 +75,8 @@ def test_a_second_process_trains_without_compiling():
     code = """
 import numpy as np, rbm
 from numba.core import event
+from cardinf._runtime.compiler import compile_eagerly
+compile_eagerly()
 X = np.random.default_rng(0).random((100, 400)) < 0.1
 with event.install_recorder("numba:compile") as compilations:
     rbm.RBM(256, n_iter=1).fit(X)
