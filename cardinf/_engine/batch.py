@@ -24,7 +24,7 @@ from .._kernels.numerics.arrays import Flags, Floats, Integers
 from .._potentials import Bound, Bounds
 from .._runtime.memory import allocate, require_memory
 
-_SMALL = 2048  # rows, and units in a row
+_MOST_SHARED = 1 << 16  # rows, and units in a row
 
 
 def as_rows(array: NDArray[Any]) -> NDArray[Any]:
@@ -60,9 +60,9 @@ def _bounds_as_potentials(bounds: Bounds | None, n: int) -> tuple[Floats, Intege
     return _read_only(np.zeros((1, n + 1))), potentials
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(16)
 def _shared_bounds(n_rows: int, n: int, low: int, high: int) -> tuple[Floats, Integers, Integers]:
-    """All but the logits of a small batch under one pair of bounds, which is slow to build."""
+    """All but the logits of a batch under one pair of bounds, which is slow to build."""
     table, potentials = _bounds_as_potentials(Bounds(low, high), n)
     return table, potentials[None], _lookup((n_rows,), (), (n_rows,))
 
@@ -82,7 +82,7 @@ def _read_only(array: Floats) -> Floats:
 def make_batch(logits: Floats, potential: Bounds | Floats | None, shape: Shape) -> Batch:
     """Describe checked, read-only operands as a batch of the given shape."""
     n = logits.shape[-1]
-    if not isinstance(potential, np.ndarray) and n <= _SMALL >= (n_rows := math.prod(shape)):
+    if not isinstance(potential, np.ndarray) and n <= _MOST_SHARED >= (n_rows := math.prod(shape)):
         low, high = (0, n) if potential is None else (potential._low, potential._high)
         if type(low) is type(high) is int:
             rows = logits.reshape(n_rows, n) if shape else logits[None]

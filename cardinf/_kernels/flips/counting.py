@@ -98,22 +98,34 @@ def _odds_of_side(x: Floats, odds: Floats, j: int, is_down: bool) -> Lanes:
     return own - up if is_down else up
 
 
+@inline
+def _pair(x: Floats, odds: Floats, j: int, is_down: bool, like: Floats) -> tuple[Lanes, Lanes]:
+    """For two steps: the weights of one flip, and of both."""
+    first = simd.cast_like(like, _odds_of_side(x, odds, j, is_down))
+    second = simd.cast_like(like, _odds_of_side(x, odds, j + WIDTH, is_down))
+    return first + second, first * second
+
+
 @routine
 def _count(x: Floats, odds: Floats, is_down: bool, side: Side, like: Floats, out: Floats) -> Side:
-    """Write the polynomial of one side of a segment. Units go in pairs, which halves the stores."""
+    """Write the polynomial of one side of a segment. Units go in fours, for fewer stores."""
     weights, precision = simd.local_like(like, FLIPS_SIZE), precision_of(x)
     degree = _degree_for(side.mean, side.degree, precision)
     for at in range(0, (degree + 1) * WIDTH, WIDTH):
         store(weights, at, simd.full_like(like, 0.0))
-    for j in range(0, x.size if degree else 0, 2 * WIDTH):
-        first = simd.cast_like(like, _odds_of_side(x, odds, j, is_down))
-        second = simd.cast_like(like, _odds_of_side(x, odds, j + WIDTH, is_down))
-        one, both = first + second, first * second
-        lower, lowest = simd.full_like(like, 1.0), simd.full_like(like, 0.0)
-        for at in range(WIDTH, min(degree * WIDTH, j + 2 * WIDTH) + 1, WIDTH):
+    for j in range(0, x.size if degree else 0, 4 * WIDTH):
+        one, both = _pair(x, odds, j, is_down, like)
+        zero = next_one = next_both = simd.full_like(like, 0.0)
+        if j + 2 * WIDTH < x.size:
+            next_one, next_both = _pair(x, odds, j + 2 * WIDTH, is_down, like)
+        lower = next_lower = simd.full_like(like, 1.0)
+        lowest = next_lowest = zero
+        for at in range(WIDTH, min(degree * WIDTH, j + 4 * WIDTH) + 1, WIDTH):
             weight = load_native(weights, at)
-            store(weights, at, multiply_add(lower, one, multiply_add(lowest, both, weight)))
-            lower, lowest = weight, lower
+            between = multiply_add(lower, one, multiply_add(lowest, both, weight))
+            after = multiply_add(next_lowest, next_both, between)
+            store(weights, at, multiply_add(next_lower, next_one, after))
+            lower, lowest, next_lower, next_lowest = weight, lower, between, next_lower
     store(out, 0, full(1.0))
     for c in range(1, degree + 1):
         store(out, c * WIDTH, _cut(load(weights, c * WIDTH), c, side.mean, precision))

@@ -1,23 +1,44 @@
 """Dividing each unit out of M, in the precision of the logits. `x` holds the tilted logits."""
 
+from typing import TypeAlias
+
 from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
-from ..._runtime.simd import WIDTH, Lanes, full, load, load_native, multiply_add, store, where
+from ..._runtime.simd import (
+    WIDTH,
+    Lanes,
+    full,
+    load,
+    load_native,
+    maximum,
+    multiply_add,
+    store,
+    where,
+)
 from ..common.strands import dot, row_total
 from ..numerics.arrays import Floats
 from .counting import SEGMENT
 from .weighing import CENTRE, COUNTS_SIZE, REACH, Span
 
+Four: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
+
 
 @inline
-def _horner(terms: Floats, at: int, step: int, first: Lanes, second: Lanes) -> tuple[Lanes, Lanes]:
-    """The polynomial from `at` to beside the centre, at two vectors of points."""
-    a = b = load_native(terms, at)
+def _horner(terms: Floats, at: int, step: int, odds: Four) -> Four:
+    """The polynomial from `at` to beside the centre, at four vectors of negated odds."""
+    a = b = c = d = load_native(terms, at)
     for _ in range(abs(at - CENTRE) // WIDTH - 1):
         at += step
         term = load_native(terms, at)
-        a, b = multiply_add(a, first, term), multiply_add(b, second, term)
-    return a, b
+        a, b = multiply_add(a, odds[0], term), multiply_add(b, odds[1], term)
+        c, d = multiply_add(c, odds[2], term), multiply_add(d, odds[3], term)
+    return a, b, c, d
+
+
+@inline
+def _four(array: Floats, j: int, k: int, sign: float) -> Four:
+    a, b = load_native(array, j) * sign, load_native(array, j + WIDTH) * sign
+    return a, b, load_native(array, k) * sign, load_native(array, k + WIDTH) * sign
 
 
 @routine
@@ -27,19 +48,16 @@ def divide(sums: Floats, span: Span, x: Floats, odds: Floats, out: Floats) -> No
     lowest, highest = CENTRE + span.first * WIDTH, CENTRE + span.last * WIDTH
     for at in range(lowest, highest + 1, WIDTH):
         store(terms, at, load(sums, at))
-    for j in range(0, x.size, 2 * WIDTH):
-        first, second = load_native(odds, j) * -1.0, load_native(odds, j + WIDTH) * -1.0
-        a, b = _horner(terms, lowest, WIDTH, first, second)
-        store(out, j, a)
-        store(out, j + WIDTH, b)
-        if simd.any_lane(simd.maximum(load_native(x, j), load_native(x, j + WIDTH)) > 0.0):
-            a, b = _horner(terms, highest, -WIDTH, first, second)
-            store(out, j, where(load_native(x, j) > 0.0, a, load_native(out, j)))
-            store(
-                out,
-                j + WIDTH,
-                where(load_native(x, j + WIDTH) > 0.0, b, load_native(out, j + WIDTH)),
-            )
+    for j in range(0, x.size, 4 * WIDTH):
+        k = min(j + 2 * WIDTH, x.size - 2 * WIDTH)  # the last two vectors may come twice
+        points, own = _four(odds, j, k, -1.0), _four(x, j, k, 1.0)
+        up = down = _horner(terms, lowest, WIDTH, points)
+        if simd.any_lane(maximum(maximum(own[0], own[1]), maximum(own[2], own[3])) > 0.0):
+            down = _horner(terms, highest, -WIDTH, points)
+        store(out, j, where(own[0] > 0.0, down[0], up[0]))
+        store(out, j + WIDTH, where(own[1] > 0.0, down[1], up[1]))
+        store(out, k, where(own[2] > 0.0, down[2], up[2]))
+        store(out, k + WIDTH, where(own[3] > 0.0, down[3], up[3]))
 
 
 @inline

@@ -11,7 +11,7 @@ import numpy as np
 from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
 from ..._runtime.simd import WIDTH, Lanes, full, load, local_array, multiply_add, store, where
-from ..common.rows import Batch, potential_of
+from ..common.rows import FLAT, Batch, potential_of
 from ..common.strands import Tile, dot
 from ..numerics.arrays import Floats, fill
 from ..numerics.vector_math import LOG_OF_ZERO, exp
@@ -20,7 +20,7 @@ from .counting import MOST_FLIPS
 
 REACH = 2 * MOST_FLIPS + 1  # of these arrays, to either side
 CENTRE, COUNTS_SIZE = REACH * WIDTH, (2 * REACH + 1) * WIDTH
-_NET_SIZE = (2 * MOST_FLIPS + 1) * WIDTH
+_NET_SIZE = (2 * MOST_FLIPS + 3) * WIDTH  # with a spare count at each end
 
 
 class Span(NamedTuple):
@@ -49,21 +49,32 @@ def centres_of(batch: Batch, tile: Tile, shift: Lanes, mean: Lanes) -> tuple[Lan
 def write_counts(
     ups: Floats, most_up: int, downs: Floats, most_down: int, offset: Lanes, out: Floats
 ) -> tuple[Span, Lanes]:
-    """Write P, given how far the centre lies above the count without flips. Return its sum too."""
-    net, offsets, whole = local_array(_NET_SIZE), local_array(WIDTH), full(0.0)
-    for change in range(-most_down, most_up + 1):
-        first = max(0, change)
-        length = min(most_up, most_down + change) + 1 - first
-        weight = dot(ups, first * WIDTH, downs, (first - change) * WIDTH, WIDTH, length)
-        store(net, (change + most_down) * WIDTH, weight)
-        whole += weight
-    store(offsets, 0, offset)
+    """Write P, given how far the centre lies above the count without flips. Return its sum too.
+
+    There is a zero on either side.
+    """
+    net, whole = local_array(_NET_SIZE), full(0.0)
+    size = (most_down + most_up + 1) * WIDTH
+    fill(net[: size + 2 * WIDTH], 0.0)
+    for down in range(0, most_down + 1, 2):  # in pairs, which halves the stores
+        first, lower = load(downs, down * WIDTH), full(0.0)
+        second = load(downs, (down + 1) * WIDTH) if down < most_down else full(0.0)
+        start = (most_down - down) * WIDTH
+        for at in range(0, (most_up + 1) * WIDTH, WIDTH):
+            up = load(ups, at)
+            total = multiply_add(up, second, multiply_add(lower, first, load(net, start + at)))
+            store(net, start + at, total)
+            lower = up
+        at = start + (most_up + 1) * WIDTH
+        store(net, at, multiply_add(lower, first, load(net, at)))
+    for at in range(WIDTH, size + WIDTH, WIDTH):
+        whole += load(net, at)
     span = Span(-most_down - int(simd.largest(offset)), most_up - int(simd.smallest(offset)))
-    fill(out[CENTRE + span.first * WIDTH : CENTRE + (span.last + 1) * WIDTH], 0.0)
-    for lane in range(WIDTH):
-        start = CENTRE - (most_down + int(offsets[lane])) * WIDTH + lane
-        for at in range(0, (most_down + most_up + 1) * WIDTH, WIDTH):
-            out[np.uint64(start + at)] = net[np.uint64(at + lane)]
+    fill(out[CENTRE + (span.first - 1) * WIDTH : CENTRE + (span.last + 2) * WIDTH], 0.0)
+    for own in range(most_up - span.last, 1 - most_down - span.first):  # each offset's lanes
+        is_own, start = simd.absolute(offset - own) < 0.5, CENTRE - (most_down + own) * WIDTH
+        for at in range(0, size if simd.any_lane(is_own) else 0, WIDTH):
+            store(out, start + at, where(is_own, load(net, at + WIDTH), load(out, start + at)))
     return span, whole
 
 
@@ -82,11 +93,18 @@ def write_log_weights(
     store(shifts, 0, shift)
     store(centres, 0, centre)
     store(references, 0, heaviest)
-    first = last = 0
+    lows, highs, is_flat = local_array(WIDTH), local_array(WIDTH), True
     for lane in range(WIDTH):
-        f, own = potential_of(batch, tile.items[lane]), int(centres[lane])
-        first, last = min(first, f.low - own), max(last, f.high - own)
-    first, last = max(first, counts.first - 1), min(last, counts.last + 1)
+        f = potential_of(batch, tile.items[lane])
+        lows[lane], highs[lane], is_flat = f.low, f.high, is_flat and f.form == FLAT
+    low, high = load(lows, 0) - centre, load(highs, 0) - centre
+    first = max(min(0, int(simd.smallest(low))), counts.first - 1)
+    last = min(max(0, int(simd.largest(high))), counts.last + 1)
+    if is_flat:
+        for c in range(first, last + 1):
+            tilted = multiply_add(shift, heaviest - centre - c, 0.0)
+            store(out, CENTRE + c * WIDTH, where((low <= c) & (high >= c), tilted, -math.inf))
+        return Span(first, last)
     fill(out[CENTRE + first * WIDTH : CENTRE + (last + 1) * WIDTH], -math.inf)
     for lane in range(WIDTH):
         f, own = potential_of(batch, tile.items[lane]), int(centres[lane])
@@ -115,6 +133,21 @@ def moved_sum(weights: Floats, span: Span, counts: Floats, counted: Span, move: 
     first, last = max(span.first, counted.first - move), min(span.last, counted.last - move)
     at = CENTRE + first * WIDTH
     return dot(weights, at, counts, at + move * WIDTH, WIDTH, last + 1 - first)
+
+
+@inline
+def _two_moved_sums(
+    weights: Floats, span: Span, counts: Floats, counted: Span, move: int, step: int
+) -> tuple[Lanes, Lanes]:
+    """M(move) and M(move + step), in the time of one, since each waits for its last addition."""
+    first = max(span.first, counted.first - max(move, move + step))
+    last = min(span.last, counted.last - min(move, move + step))
+    near = far = full(0.0)
+    for at in range(CENTRE + first * WIDTH, CENTRE + last * WIDTH + 1, WIDTH):
+        weight, there = load(weights, at), at + move * WIDTH
+        near = multiply_add(weight, load(counts, there), near)
+        far = multiply_add(weight, load(counts, there + step * WIDTH), far)
+    return near, far
 
 
 @routine
@@ -153,11 +186,13 @@ def write_sums(
     for side in range(2):
         step, move, power = 2 * side - 1, 2 * side - 1, full(1.0)
         least = load(out, CENTRE + step * WIDTH) * error
-        value = load(out, CENTRE + step * WIDTH)
+        value = ahead = load(out, CENTRE + step * WIDTH)
         while abs(move) <= REACH:
             store(out, CENTRE + move * WIDTH, value * share)
             power *= most_odds[side]
-            value = moved_sum(weights, span, counts, counted, move + step)
+            value = ahead
+            if move % 2:
+                value, ahead = _two_moved_sums(weights, span, counts, counted, move + step, step)
             is_needed = value * power > least
             if abs(move) == REACH or not simd.any_lane(is_needed):
                 break

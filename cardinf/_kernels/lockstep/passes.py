@@ -37,12 +37,19 @@ def last_step(counts: Floats, steps: int, top: int) -> Floats:
     return counts[steps * stride :][:stride]
 
 
+@inline
+def _steps_apart(n_steps: int, top: int) -> int:
+    """Steps that have all the counts go in pairs, since each would wait for the other's stores."""
+    return n_steps - max(0, n_steps - top) // 2 * 2
+
+
 @routine
 def forward(odds: Floats, top: int, counts: Floats) -> None:
     """Write the weights of the counts 0 to `top` before each step, and after the last."""
-    stride = (top + 1) * WIDTH
+    stride, n_steps = (top + 1) * WIDTH, odds.size // WIDTH
     store(counts, 0, full_like(counts, 1.0))
-    for step in range(odds.size // WIDTH):
+    n_single = _steps_apart(n_steps, top)
+    for step in range(n_single):
         unit, before, lower = load_native(odds, step * WIDTH), step * stride, full_like(counts, 0.0)
         for at in range(before, before + (min(step, top) + 1) * WIDTH, WIDTH):
             weight = load_native(counts, at)
@@ -50,6 +57,15 @@ def forward(odds: Floats, top: int, counts: Floats) -> None:
             lower = weight
         if step < top:
             store(counts, before + stride + (step + 1) * WIDTH, lower * unit)
+    for step in range(n_single, n_steps, 2):
+        first, second = load_native(odds, step * WIDTH), load_native(odds, (step + 1) * WIDTH)
+        lower = lower_next = full_like(counts, 0.0)
+        for at in range(step * stride, (step + 1) * stride, WIDTH):
+            weight = load_native(counts, at)
+            next_weight = multiply_add(lower, first, weight)
+            store(counts, at + stride, next_weight)
+            store(counts, at + 2 * stride, multiply_add(lower_next, second, next_weight))
+            lower, lower_next = weight, next_weight
 
 
 @inline
@@ -143,15 +159,36 @@ def _step_back(
     return off, on
 
 
+@inline
+def _marginal(unit: Lanes, off: Lanes, on: Lanes, share: Lanes) -> Lanes:
+    """It is found from the unit's rarer state."""
+    marginal = on * share * unit
+    return where(marginal > 0.5, 1.0 - off * share, marginal)
+
+
 @routine
 def backward(odds: Floats, top: int, counts: Floats, weights: Floats, whole: Lanes) -> None:
-    """Replace the odds by the marginals, each found from the unit's rarer state."""
-    share = 1.0 / whole
-    for step in range(odds.size // WIDTH - 1, -1, -1):
+    """Replace the odds by the marginals."""
+    share, stride, n_steps = 1.0 / whole, (top + 1) * WIDTH, odds.size // WIDTH
+    n_single = _steps_apart(n_steps, top)
+    for step in range(n_steps - 2, n_single - 1, -2):
+        first, second = load_native(odds, step * WIDTH), load_native(odds, (step + 1) * WIDTH)
+        off = on = next_off = next_on = higher = next_higher = full_like(counts, 0.0)
+        for at in range(top * WIDTH, -1, -WIDTH):
+            last, before = load_native(weights, at), load_native(counts, step * stride + at)
+            between = load_native(counts, (step + 1) * stride + at)
+            next_off = multiply_add(between, last, next_off)
+            next_on = multiply_add(between, next_higher, next_on)
+            weight = multiply_add(next_higher, second, last)
+            off, on = multiply_add(before, weight, off), multiply_add(before, higher, on)
+            store(weights, at, multiply_add(higher, first, weight))
+            higher, next_higher = weight, last
+        store(odds, step * WIDTH, _marginal(first, off, on, share))
+        store(odds, (step + 1) * WIDTH, _marginal(second, next_off, next_on, share))
+    for step in range(n_single - 1, -1, -1):
         unit = load_native(odds, step * WIDTH)
         off, on = _step_back(unit, step, top, counts, weights)
-        marginal = on * share * unit
-        store(odds, step * WIDTH, where(marginal > 0.5, 1.0 - off * share, marginal))
+        store(odds, step * WIDTH, _marginal(unit, off, on, share))
 
 
 @routine

@@ -128,7 +128,8 @@ def prepare(batch: Batch, tile: Tile, odds: Floats, weights: Floats) -> tuple[in
     scaling = scale(odds, f, tile.width, top)
     for at in range(0, (top + 1) * WIDTH, WIDTH):
         store(weights, at, load(f, at))
-    exponentiate(odds)
+    for at in range(0, odds.size, WIDTH):
+        store(odds, at, exp(load_native(odds, at)))
     exponentiate(weights[: (top + 1) * WIDTH])
     return top, scaling
 

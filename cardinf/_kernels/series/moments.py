@@ -4,6 +4,8 @@ A tilted unit is known by its probability p and by u = 4p(1 - p), four times its
 2p - 1. A series holds the coefficients of u^d and of y·u^d in turn, for d from 1 up.
 """
 
+import numpy as np
+
 from ..._runtime import simd
 from ..._runtime.compiler import routine
 from ..._runtime.simd import WIDTH, load_native, multiply_add, padded, store
@@ -26,30 +28,38 @@ def sum_powers(first: Floats, p: Floats, u: Floats, terms: int, moments: Floats)
         moments[i] = 0.0
     for start in range(0, p.size, _MOMENT_SPAN):
         size, powers = min(_MOMENT_SPAN, p.size - start), first[start:]
-        for i in range(terms):
-            plain = halved = simd.full_like(p, 0.0)
+        for i in range(0, terms, 2):  # two at a time, since each sum waits for its last addition
+            plain = halved = next_plain = next_halved = simd.full_like(p, 0.0)
             for j in range(0, size, WIDTH):
+                half_y, own_u = load_native(p, start + j) - 0.5, load_native(u, start + j)
                 power = load_native(powers, j)
-                plain += power
-                halved = multiply_add(power, load_native(p, start + j) - 0.5, halved)
-                store(next_powers, j, multiply_add(power, load_native(u, start + j), tiny))
+                plain, halved = plain + power, multiply_add(power, half_y, halved)
+                power = multiply_add(power, own_u, tiny)
+                next_plain, next_halved = (
+                    next_plain + power,
+                    multiply_add(power, half_y, next_halved),
+                )
+                store(next_powers, j, multiply_add(power, own_u, tiny))
             moments[2 * i] += simd.total(plain)
             moments[2 * i + 1] += 2 * simd.total(halved)
+            if i + 1 < terms:
+                moments[2 * i + 2] += simd.total(next_plain)
+                moments[2 * i + 3] += 2 * simd.total(next_halved)
             powers = next_powers
 
 
 @routine
 def evaluate(series: Floats, terms: int, p: Floats, u: Floats, out: Floats) -> None:
-    """Write the series' value over u at every unit. Past its terms the series must hold zeros."""
+    """Write the series' value over u at every unit."""
     coefficients = simd.local_like(p, SERIES_SIZE)
     copy(series, coefficients, padded(2 * terms))
-    for j in range(0, p.size, WIDTH):
-        own_u = load_native(u, j)
-        plain = signed = simd.full_like(p, 0.0)
-        for pair in range((terms - 1) // 2, -1, -1):
-            plain = multiply_add(plain, own_u, coefficients[4 * pair + 2])
-            signed = multiply_add(signed, own_u, coefficients[4 * pair + 3])
-            plain = multiply_add(plain, own_u, coefficients[4 * pair])
-            signed = multiply_add(signed, own_u, coefficients[4 * pair + 1])
-        y = multiply_add(load_native(p, j), 2.0, -1.0)
-        store(out, j, multiply_add(signed, y, plain))
+    for j in range(0, p.size, 2 * WIDTH):
+        k = min(j + WIDTH, p.size - WIDTH)  # two vectors share each coefficient
+        first_u, second_u = load_native(u, j), load_native(u, k)
+        a = b = signed_a = signed_b = simd.full_like(p, 0.0)
+        for i in range(terms - 1, -1, -1):
+            plain, signed = coefficients[np.uint64(2 * i)], coefficients[np.uint64(2 * i + 1)]
+            a, signed_a = multiply_add(a, first_u, plain), multiply_add(signed_a, first_u, signed)
+            b, signed_b = multiply_add(b, second_u, plain), multiply_add(signed_b, second_u, signed)
+        store(out, j, multiply_add(signed_a, multiply_add(load_native(p, j), 2.0, -1.0), a))
+        store(out, k, multiply_add(signed_b, multiply_add(load_native(p, k), 2.0, -1.0), b))

@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, routine, shared
 from ..._runtime.simd import WIDTH, full, load, load_native, local_array, multiply_add, store
@@ -61,8 +63,11 @@ def applies(traits: Traits) -> Any:
 
 @shared
 def cost(traits: Traits) -> Any:
-    """Light passes over the units, and the work on the frequencies."""
-    return (1.7 * traits.n + 540) * (1.0 if traits.itemsize == 4 else 2.0)
+    """Light passes over the units, and work on the frequencies, with more terms if few vary."""
+    variance = np.maximum(
+        np.minimum(np.minimum(traits.high, traits.n - traits.low), traits.n / 4), 1
+    )
+    return (1.7 * traits.n + 440 + 4000 / variance) * (1.0 if traits.itemsize == 4 else 2.0)
 
 
 @shared
