@@ -35,6 +35,7 @@ _UNITS = 1 << 18  # in a call
 _CHAIN_STEPS = 3e7  # for the rows that the chain checks, of which there is at least one
 _FLOOR = "NumPy's sigmoid"
 _MOST_DEVIATIONS = 5.0
+_COLUMNS = "× `expit`, median", "Worst", "× the floor, median", "Worst", "Worst at", "Largest error"
 
 
 class Cell(NamedTuple):
@@ -155,17 +156,20 @@ def speed_map() -> list[str]:
     def row(name: str, dtype: type) -> tuple[str, ...]:
         own, error = ratios[name, dtype], max(errors[name, dtype])
         worst, is_floor = max(own, key=own.__getitem__), name == _FLOOR
+        over_floor = [ratio / ratios[_FLOOR, dtype][cell] for cell, ratio in own.items()]
         return (
             name if is_floor else f"`{name}`",
             f"{np.median(list(own.values())):.2f}",
             f"{own[worst]:.1f}",
+            f"{np.median(over_floor):.2f}",
+            f"{max(over_floor):.1f}",
             "" if is_floor else str(worst),
             "" if np.isnan(error) else format_error(error),
         )
 
     tables = [
         table(
-            (f"× `expit`, {dtype.__name__}", "Median", "Worst", "Worst at", "Largest error"),
+            (dtype.__name__, *_COLUMNS),
             [row(name, dtype) for name in (*_QUERIES, _FLOOR)],
         )
         for dtype in _DTYPES

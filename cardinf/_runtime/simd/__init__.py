@@ -3,7 +3,7 @@
 LLVM maps it onto whatever registers the processor has, and every processor adds in the same
 order. Arithmetic and comparisons work as on floats, with scalars broadcast. The lanewise
 functions also accept scalars alone. The arrays that `load` and `store` touch are `padded`, since
-bounds are checked only under NUMBA_BOUNDSCHECK=1.
+bounds are checked only by the interpreter and under NUMBA_BOUNDSCHECK=1.
 
 Lanes are float64, unless they come from `load_native` or `full_like` on a float32 array. The two
 precisions do not mix: `widen` one first.
