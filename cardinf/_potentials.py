@@ -1,6 +1,5 @@
 """Potentials f(Σh): bounds on the count, and tables of any shape."""
 
-import functools
 import math
 import operator
 from collections.abc import Callable
@@ -73,11 +72,17 @@ class Bounds:
     __slots__ = ("_high", "_is_read", "_labels", "_low", "_shape")
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        self._shape: tuple[int, ...] = ()
+        self._is_read = True
+        if type(low) is int and type(high) is int and 0 <= low <= high <= _NO_LIMIT:
+            # The general checks would be a tenth of a small query.
+            self._low: Bound = low
+            self._high: Bound = high
+            self._labels: Labels = ()
+            return
         self._labels = labels_of(low) or labels_of(high)
         high = matched(high, self._labels, "high")
         self._low, self._high = _check_bound(low, "low"), _check_bound(high, "high")
-        self._shape: tuple[int, ...] = ()
-        self._is_read = True
         if isinstance(self._low, int) and isinstance(self._high, int) and self._low <= self._high:
             return
         if is_opaque(self._low) or is_opaque(self._high):
@@ -147,12 +152,6 @@ class UpperBound(Bounds):
     __slots__ = ()
 
 
-@functools.lru_cache(1024)
-def _plain(kind: type[Bounds], low: int, high: int) -> Bounds:
-    """Bounds are immutable, and making them anew would be a tenth of a small query."""
-    return kind(low, high)
-
-
 PotentialLike: TypeAlias = Bounds | ArrayLike | Callable[[NDArray[np.float64]], ArrayLike] | None
 
 
@@ -169,7 +168,7 @@ def at_most(k: ArrayLike) -> Bounds:
     Bounds
     """
     if type(k) is int:
-        return _plain(UpperBound, min(0, k), k)
+        return UpperBound(0 if k > 0 else k, k)
     if is_opaque(k):
         return UpperBound(0, k)
     high = _check_bound(k, "k")
@@ -205,7 +204,7 @@ def exactly(k: ArrayLike) -> Bounds:
     Bounds
     """
     if type(k) is int:
-        return _plain(Bounds, k, k)
+        return Bounds(k, k)
     count = _check_bound(k, "k")
     return Bounds(count, count)._labelled(labels_of(k))
 

@@ -4,5 +4,5 @@
 between the `cache`, the `interpreter` and numba. `pipeline` and `linking` make compiling quicker,
 and `fingerprints` say when it is needed again. `threads` is the one pool, `memory` allocates,
 `limits` says how much of both the process may use, and `floats` keeps NumPy's error settings out of
-our arithmetic. `waiting` and `progress` report on long work.
+our arithmetic. `float_mode` rounds tiny results. `waiting` and `progress` report on long work.
 """

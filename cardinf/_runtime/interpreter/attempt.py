@@ -5,7 +5,7 @@ A log, unlike a copy of the arguments, leaves alone the rows that other threads 
 
 import math
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
 from typing import Any
 
@@ -18,6 +18,7 @@ class _Attempt(threading.local):
     def begin(self, seconds: float, arguments: tuple[Any, ...]) -> None:
         self.trial, self.deadline = _TRIAL_SHARE * seconds, perf_counter() + seconds
         self.log: list[tuple[Any, Any, Any]] | None = [] if seconds < math.inf else None
+        self.cleanups: list[Callable[[], None]] = []  # for a call that raises
         sources = (each.bit_generator for each in arguments if type(each) is np.random.Generator)
         self._generators = [(source, source.state) for source in sources]
 

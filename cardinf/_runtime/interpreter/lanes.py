@@ -1,6 +1,6 @@
 """The primitives of `simd` on NumPy arrays, with the same names and the same roundings.
 
-Every index is checked. Subnormal numbers are not flushed, as on processors that have no such mode.
+Every index is checked.
 """
 
 import ctypes
@@ -10,11 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from .attempt import overwriting
+from ..float_mode import FLUSH_TO_ZERO, access_mode
+from .attempt import current, overwriting
 
 WIDTH = 16
 _LANES, _SINGLE = np.arange(WIDTH), np.dtype(np.float32)
@@ -37,15 +38,39 @@ define void @cardinf_NAME_BITS(VECTOR* %p) {
 @functools.cache
 @global_compiler_lock
 def _instructions() -> Any:
-    """NumPy has no fused multiply-add. LLVM makes the kernels' own in a few milliseconds."""
-    library = cpu_target.target_context.codegen().create_library("multiply_add")
+    """What NumPy lacks. LLVM makes the kernels' own instructions in a few milliseconds."""
+    library = cpu_target.target_context.codegen().create_library("instructions")
     text = "".join(
         _MULTIPLY_ADD.replace("NAME", name).replace("BITS", bits).replace("VECTOR", vector)
         for name in ("fma", "fmuladd")
         for bits, vector in (("32", "<16 x float>"), ("64", "<16 x double>"))
     )
     library.add_llvm_module(binding.parse_assembly(text))
+    module, word = library.create_ir_module("modes"), ir.IntType(32)
+    for name in "stmxcsr", "ldmxcsr":
+        function = ir.Function(module, ir.FunctionType(word, [word]), f"cardinf_{name}")
+        builder = ir.IRBuilder(function.append_basic_block())
+        builder.ret(access_mode(builder, name, *function.args))
+    library.add_ir_module(module)
     return library
+
+
+@functools.cache
+@global_compiler_lock
+def _accessing_mode(instruction: str) -> Any:
+    address = _instructions().get_pointer_to_function(f"cardinf_{instruction}")
+    return ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_int32)(address)
+
+
+def flush_subnormals() -> int:
+    before: int = _accessing_mode("stmxcsr")(0)
+    current.cleanups.append(functools.partial(restore_subnormals, before))
+    _accessing_mode("ldmxcsr")(before | FLUSH_TO_ZERO)
+    return before
+
+
+def restore_subnormals(mode: int) -> None:
+    _accessing_mode("ldmxcsr")(mode)
 
 
 class _Register(threading.local):
@@ -173,7 +198,6 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "any_lane": np.any,
     "cast_like": lambda array, a: a.astype(_precision(array)),
     "exchange": lambda a, distance: a[_LANES ^ distance],
-    "flush_subnormals": int,
     "full": lambda value: np.full(WIDTH, float(value)),
     "full_like": lambda array, value: np.full(WIDTH, float(value), _precision(array)),
     "indicator": lambda condition, like: condition.astype(like.dtype),
@@ -184,7 +208,6 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "local_indices": lambda: local_like(_LANES, WIDTH),
     "power_of_two": functools.partial(_into_exponent, 0),
     "read_only": lambda array: array,
-    "restore_subnormals": int,
     "rough_power_of_two": functools.partial(_into_exponent, 10),
     "smallest": functools.partial(_reduction, minimum),
     "total": functools.partial(_reduction, np.add),

@@ -26,6 +26,8 @@ def interpret(function: Callable[..., Any], arguments: tuple[Any, ...], seconds:
         raise
     finally:
         attempt.current.log = None
+        for clean_up in reversed(attempt.current.cleanups):
+            clean_up()
 
 
 def _widened(value: Any) -> Any:

@@ -143,6 +143,26 @@ def test_a_long_call_is_given_up_and_undone():
     assert rng.random() == np.random.default_rng(0).random()
 
 
+@kernel
+def _halve_flushing(values, n):
+    mode = simd.flush_subnormals()
+    values[0] /= 2
+    for _ in range(n):
+        values[1] += 1
+    simd.restore_subnormals(mode)
+
+
+def test_subnormals_are_flushed_alike_and_only_during_the_call():
+    least, results = np.finfo(float).smallest_normal, []
+    for call in _halve_flushing, _halve_flushing.interpret:
+        call(values := np.array([least, 0]), 1)
+        results.append(values[0])
+    with pytest.raises(TimeoutError):
+        _halve_flushing.interpret(values, 10**12, seconds=0.01)
+    assert results[0] == results[1]
+    assert least / 2 > 0
+
+
 @pytest.fixture
 def fresh(monkeypatch, tmp_path):
     """A kernel that has no machine code, under the policy that users get."""
