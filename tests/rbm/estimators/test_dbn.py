@@ -10,14 +10,14 @@ from scipy import sparse
 from scipy.special import log_softmax
 from sklearn.base import clone
 from sklearn.metrics import log_loss
-from sklearn.neural_network._stochastic_optimizers import AdamOptimizer
+from sklearn.neural_network._stochastic_optimizers import AdamOptimizer, SGDOptimizer
 
 import cardinf as ci
 from rbm import DBN, MSRRBM, RBM, CaRBM, DBNClassifier, SpRBM
 from rbm._model.units import BernoulliUnits, CardinalityUnits
 from rbm._training import finetune
 from rbm._training.network import Network
-from rbm._training.optimizers import Adam
+from rbm._training.optimizers import Adam, Momentum
 from tests.checks import assert_follows
 from tests.rbm.machines import DIGITS, FEW, LABELS, parameters_of
 from tests.rbm.oracle import Joint, all_states, numerical_gradient, state_numbers
@@ -124,6 +124,15 @@ def test_adam_against_scikit_learn():
         optimizer.step(lambda: (0.0, 1e8 * ours**3), 0.1)  # so large that ε is nothing
         peer.update_params([theirs], [theirs**3])
     assert_allclose(ours, theirs, rtol=1e-6)
+
+
+def test_momentum_against_scikit_learn():
+    ours, theirs = np.array([1.0, -2.0]), np.array([1.0, -2.0])
+    optimizer, peer = Momentum(ours), SGDOptimizer([theirs], 0.01, nesterov=False)
+    for _ in range(20):
+        optimizer.step(lambda: (0.0, ours**3), 0.01)
+        peer.update_params([theirs], [theirs**3])
+    assert_allclose(ours, theirs, rtol=1e-12)
 
 
 @pytest.mark.slow
