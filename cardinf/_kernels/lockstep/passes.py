@@ -146,16 +146,17 @@ def multiply_neighbours(group: Floats, top: int, distance: int, out: Floats) -> 
 def _step_back(
     unit: Lanes, step: int, top: int, counts: Floats, weights: Floats
 ) -> tuple[Lanes, Lanes]:
-    """Sum a unit out of the weights. Return the weight of all else when it is off, and on."""
-    start, weight = step * (top + 1) * WIDTH, load_native(weights, 0)
-    off = on = full_like(counts, 0.0)
-    for at in range(0, min(step + 1, top) * WIDTH, WIDTH):
-        before, higher = load_native(counts, start + at), load_native(weights, at + WIDTH)
+    """Sum a unit out of the weights. Return the weight of all else when it is off, and on.
+
+    Counts go downwards, as in a pair of steps, so that a row's bits do not depend on `top`.
+    """
+    start, off = step * (top + 1) * WIDTH, full_like(counts, 0.0)
+    on, higher = off, load_native(weights, (step + 1) * WIDTH) if step < top else off
+    for at in range(min(step, top) * WIDTH, -1, -WIDTH):
+        before, weight = load_native(counts, start + at), load_native(weights, at)
         off, on = multiply_add(before, weight, off), multiply_add(before, higher, on)
         store(weights, at, multiply_add(higher, unit, weight))
-        weight = higher
-    if step >= top:
-        off = multiply_add(load_native(counts, start + top * WIDTH), weight, off)
+        higher = weight
     return off, on
 
 

@@ -218,6 +218,15 @@ def test_rows_of_every_route_share_a_batch_and_keep_their_bits(dtype):
         np.testing.assert_array_equal(ci.Cardinality(logits, ci.exactly(count)).marginals(), want)
 
 
+@DTYPES
+@pytest.mark.parametrize("n", [24, 64])
+def test_a_rows_bits_do_not_depend_on_its_neighbours_bounds(n, dtype):
+    x, k = normal((n, n), dtype=dtype), np.arange(n)
+    together = ci.Cardinality(x, ci.at_most(k)).marginals()
+    for logits, count, want in zip(x, k, together, strict=True):
+        np.testing.assert_array_equal(ci.Cardinality(logits, ci.at_most(count)).marginals(), want)
+
+
 def assert_route_matches_the_chain(route, x, potential, queries):
     """The route must solve every row."""
     exact, g = chain(x, potential), np.cos(np.arange(x.size, dtype=x.dtype)).reshape(x.shape)
