@@ -35,7 +35,7 @@ _UNITS = 1 << 18  # in a call
 _CHAIN_STEPS = 3e7  # for the rows that the chain checks, of which there is at least one
 _FLOOR = "NumPy's sigmoid"
 _MOST_DEVIATIONS = 5.0
-_COLUMNS = "× `expit`, median", "Worst", "× the floor, median", "Worst", "Worst at", "Largest error"
+_COLUMNS = "× `expit`, median", "Worst", "Worst at", "× the floor, median", "Worst", "Largest error"
 
 
 class Cell(NamedTuple):
@@ -161,9 +161,9 @@ def speed_map() -> list[str]:
             name if is_floor else f"`{name}`",
             f"{np.median(list(own.values())):.2f}",
             f"{own[worst]:.1f}",
+            "" if is_floor else str(worst),
             f"{np.median(over_floor):.2f}",
             f"{max(over_floor):.1f}",
-            "" if is_floor else str(worst),
             "" if np.isnan(error) else format_error(error),
         )
 
