@@ -81,8 +81,8 @@ def _read_only(array: Floats) -> Floats:
 
 def make_batch(logits: Floats, potential: Bounds | Floats | None, shape: Shape) -> Batch:
     """Describe checked, read-only operands as a batch of the given shape."""
-    n = logits.shape[-1]
-    if not isinstance(potential, np.ndarray) and n <= _MOST_SHARED >= (n_rows := math.prod(shape)):
+    n, n_rows = logits.shape[-1], math.prod(shape)
+    if not isinstance(potential, np.ndarray) and n <= _MOST_SHARED and n_rows <= _MOST_SHARED:
         low, high = (0, n) if potential is None else (potential._low, potential._high)
         if type(low) is type(high) is int:
             rows = logits.reshape(n_rows, n) if shape else logits[None]

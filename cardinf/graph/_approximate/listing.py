@@ -254,10 +254,8 @@ def _moments(
     best, total = 0, 0.0
     for state in range(odds.size):
         best, total = state if odds[state] > odds[best] else best, total + odds[state]
-    origin, level = (
-        step_at(vectors.states, link, best),
-        message_to(messages, vectors, link, v, best),
-    )
+    origin = step_at(vectors.states, link, best)
+    level = message_to(messages, vectors, link, v, best)
     mean = square = gain = product = 0.0
     for state in range(odds.size):
         chance, step = odds[state] / total, float(step_at(vectors.states, link, state) - origin)

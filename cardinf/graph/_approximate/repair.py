@@ -48,10 +48,8 @@ def _harm(search: _Search, v: int, new: int) -> float:
     counters, distances, _, weights, state, entries = search
     harm, old = 0.0, index_of(state, v)
     for link in range(counters.link_starts[v], counters.link_starts[v + 1]):
-        b, shift = (
-            counters.links[link, 0],
-            shift_of(counters.levels, counters.links, link, old, new),
-        )
+        b = counters.links[link, 0]
+        shift = shift_of(counters.levels, counters.links, link, old, new)
         harm += weights[b] * (distances[entries[b] + shift] - distances[entries[b]])
     return harm
 
