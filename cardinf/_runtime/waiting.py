@@ -1,15 +1,14 @@
 """While the kernels compile: saying so, and holding back the garbage collector and any fork."""
 
-import collections
 import gc
-import os
 import sys
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from numba.core import event
+
+from .forks import delaying_forks
 
 _PATIENCE = 2.0  # seconds of compiling, in all, before the notice
 _NOTICE = (
@@ -60,29 +59,5 @@ class _Clock(event.Listener):
             print(_NOTICE, file=sys.stderr, flush=True)
 
 
-class _ForkGate(event.Listener):
-    """A child forked while another thread compiles would wait for numba's lock for ever."""
-
-    def __init__(self) -> None:
-        self.lock, self._depths = threading.Condition(), collections.Counter[int]()
-
-    def on_start(self, _: Any) -> None:
-        with self.lock:
-            self._depths[threading.get_ident()] += 1
-
-    def on_end(self, _: Any) -> None:
-        with self.lock:
-            self._depths -= collections.Counter([threading.get_ident()])
-            self.lock.notify_all()
-
-    def close(self) -> None:
-        self.lock.acquire()
-        self.lock.wait_for(lambda: self._depths.keys() <= {threading.get_ident()})
-
-
 event.register("numba:compile", _clock := _Clock())
-if hasattr(os, "register_at_fork"):
-    event.register("numba:compiler_lock", _gate := _ForkGate())
-    os.register_at_fork(
-        before=_gate.close, after_in_parent=_gate.lock.release, after_in_child=_gate.lock.release
-    )
+event.register("numba:compiler_lock", delaying_forks)

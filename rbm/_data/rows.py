@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from cardinf._runtime.floats import ignoring_float_errors
+from cardinf._runtime.forks import delaying_forks
 
 from .._linalg.arrays import Array, Indices, blocks
 from .._linalg.products import dense
@@ -255,9 +256,10 @@ def _summarise(rows: Rows) -> Summary:
         # About the first row, so that an offset costs no digits and a constant stays one.
         origin, shares = chunk[0], (weights / total).astype(rows.dtype)
         gaps = chunk - origin
-        shift = shares @ gaps
-        gaps -= shift
-        variance = float(shares @ np.vecdot(gaps, gaps))
+        with delaying_forks:
+            shift = shares @ gaps
+            gaps -= shift
+            variance = float(shares @ np.vecdot(gaps, gaps))
         average = Average(total, np.add(origin, shift, dtype=np.float64), variance)
         summary = summary.join(Summary(float(chunk.min()), float(chunk.max()), average))
     return summary

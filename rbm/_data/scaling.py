@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from cardinf._runtime.forks import delaying_forks
+
 from .._linalg.arrays import Array
 from .._linalg.products import dense
 from .rows import Rows
@@ -38,11 +40,13 @@ class Scaling:
             return block
         return ((dense(block) - self.lows) / self.spans).astype(block.dtype, copy=False)
 
+    @delaying_forks
     def fold(self, weights: Array, bias: Array) -> tuple[Array, Array]:
         """The layer that reads raw rows as this one reads scaled ones."""
         folded = (weights / self.spans[:, None]).astype(weights.dtype)
         return folded, (bias - self.lows @ folded).astype(bias.dtype)
 
+    @delaying_forks
     def unfold(self, weights: Array, bias: Array) -> tuple[Array, Array]:
         """Undo `fold`."""
         unfolded = (weights * self.spans[:, None]).astype(weights.dtype)

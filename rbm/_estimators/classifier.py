@@ -15,6 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from cardinf._runtime.floats import ignoring_float_errors
+from cardinf._runtime.forks import delaying_forks
 
 from .._data.rows import Rows
 from .._data.scaling import Scaling
@@ -330,6 +331,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         refuse_missing(y, "y")
         return float(super().score(X, y, sample_weight))
 
+    @delaying_forks
     def _log_probabilities(self, features: Array) -> Array:
         result: Array = log_softmax(features @ self.coef_.T + self.intercept_, axis=1)
         return result

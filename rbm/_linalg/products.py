@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from cardinf._runtime.forks import delaying_forks
 from cardinf._runtime.simd import SQUARE
 
 from . import kernels
@@ -50,6 +51,7 @@ def write_product(out: Array, left: Any, right: Array) -> None:
         multiply_dense(factor, right, out)
 
 
+@delaying_forks
 def multiply_dense(left: Array, right: Array, out: Array | None = None) -> Array:
     """``left @ right`` on all threads, without looking for zeros."""
     out = np.empty((len(left), right.shape[1]), right.dtype) if out is None else out
@@ -60,6 +62,7 @@ def multiply_dense(left: Array, right: Array, out: Array | None = None) -> Array
     return out
 
 
+@delaying_forks
 def multiply(out: Array, left: Factor, right: Array, *, adds: bool = False) -> None:
     """Write or add ``left @ right`` to `out`, on this thread and with the factor as it is."""
     if isinstance(left, Csr) and _is_read_seldom(left, right):

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.special import logsumexp
 
+from cardinf._runtime.forks import delaying_forks
+
 from .._linalg.arrays import Array
 from .machine import Machine
 
@@ -26,6 +28,7 @@ def exact_log_partition(machine: Machine) -> Array:
     return log_hidden_weight(machine, machine.hidden.states(n_hidden, width))
 
 
+@delaying_forks
 def log_hidden_weight(machine: Machine, states: Iterable[Array]) -> Array:
     """The log of the part of Z that some blocks of distinct hidden states hold."""
     (weights, hidden_bias, visible_bias), visible, hidden = machine

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cardinf._runtime.forks import delaying_forks
+
 from .._linalg.arrays import Array
 from .machine import Machine
 
@@ -21,6 +23,7 @@ def conditional_means(
     return _by_sampling(machine, rows.astype(machine.parameters.weights.dtype), known, n_steps, rng)
 
 
+@delaying_forks
 def _by_enumeration(machine: Machine, rows: Array, known: NDArray[np.bool_]) -> Array:
     (weights, hidden_bias, visible_bias), visible, hidden = machine
     drives, missing = machine.hidden_drive(rows), 1.0 - known

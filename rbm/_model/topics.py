@@ -6,6 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logsumexp
 
+from cardinf._runtime.forks import delaying_forks
+
 from .._linalg.arrays import Array, blocks
 from .machine import Machine
 from .units import MultinomialUnits
@@ -45,6 +47,7 @@ def shares(machine: Machine, block: Any) -> Array:
     return normalised
 
 
+@delaying_forks
 def tally(machine: Machine, block: Any, weights: Array) -> Array:
     """For each topic: Σ share, Σ share², and Σ share over the documents that hold each word."""
     own = shares(machine, block)
@@ -83,6 +86,7 @@ class Mixture(NamedTuple):
         sets = machine.hidden.states(len(mean_shares), machine.width)
         return mixture._replace(log_totals=np.concatenate([*map(mixture._log_totals_of, sets)]))
 
+    @delaying_forks
     def log_likelihood(self, block: Any) -> Array:
         """log p of each document's sequence of words, or a lower bound on it."""
         self.machine.visible.in_range(block)

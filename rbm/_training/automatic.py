@@ -8,6 +8,8 @@ choice.
 
 import numpy as np
 
+from cardinf._runtime.forks import delaying_forks
+
 from .._data.rows import Average, Rows
 from .._linalg.arrays import Array
 from .._model.machine import Machine
@@ -91,9 +93,16 @@ def add_start(
     units from saturating. Weights that are large already get less, or nothing. So does data on
     which training soon finds the directions itself, since the mixtures' noise would stay.
     """
+    rows = data.subsample(int(np.clip(16 * data.shape[1], *_START_ROWS)), rng)
+    _add_mixtures(machine, rows, seen, trainer, rng)
+
+
+@delaying_forks
+def _add_mixtures(
+    machine: Machine, rows: Array, seen: Average, trainer: Trainer, rng: np.random.Generator
+) -> None:
     (weights, hidden_bias, _), units, hidden = machine
     length, n_hidden = mean_length(units, seen), len(hidden_bias)
-    rows = data.subsample(int(np.clip(16 * len(weights), *_START_ROWS)), rng)
     deviations = np.sqrt(_floored(units.variances(seen.means)))
     gaps = _gaps(units, rows, seen.means / length) / np.sqrt(len(rows))
     scaled = gaps / deviations

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cardinf._runtime.floats import ignoring_float_errors
+from cardinf._runtime.forks import delaying_forks
 
 from .._data.rows import Average, Rows
 from .._linalg import kernels
@@ -214,6 +215,7 @@ class _Epoch:
                 raise DivergenceError
         return float(sums[0, 0].sum())
 
+    @delaying_forks
     def _update_weights(
         self, positive: _Phase, negative: _Phase, hidden_gradient: Array, hidden_centre: Array
     ) -> tuple[Array, Array]:
@@ -248,6 +250,7 @@ def mean_length(units: VisibleUnits, seen: Average) -> float:
     return float(np.squeeze(units.like(seen.means[None]).length)) or 1.0
 
 
+@delaying_forks
 def _column_means(matrix: Array) -> Array:
     """Several times as fast as ``matrix.mean(axis=0)``."""
     return np.ones(len(matrix), matrix.dtype) @ matrix / len(matrix)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cardinf._runtime.floats import ignoring_float_errors
+from cardinf._runtime.forks import delaying_forks
 
 from .._data.rows import Rows
 from .._linalg.arrays import Array, Indices, blocks
@@ -72,9 +73,10 @@ def _sums_about(origin: Array, data: Rows) -> tuple[Array, Array]:
     sums, products = np.zeros(origin.shape), np.zeros(2 * origin.shape)
     for rows, weights in data.weighted_blocks(least=_LEAST_ROWS):
         shifted = data[rows] - origin
-        sums += weights @ shifted
-        shifted *= np.sqrt(weights)[:, None]
-        products += shifted.T @ shifted
+        with delaying_forks:
+            sums += weights @ shifted
+            shifted *= np.sqrt(weights)[:, None]
+            products += shifted.T @ shifted
     return sums, products
 
 
@@ -114,6 +116,7 @@ class Topology:
         return np.ascontiguousarray(self.masks[self.index].T)
 
 
+@delaying_forks
 def best_masks(masks: NDArray[np.bool_], weights: Array) -> Indices:
     """For each column of weights, the mask whose mean w² inside most exceeds that outside."""
     n_features, squares = len(masks), np.square(weights)

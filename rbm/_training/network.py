@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
+from cardinf._runtime.forks import delaying_forks
+
 from .._linalg.arrays import Array, Indices
 from .._linalg.products import compact, product, write_product
 from .._model.units import HiddenUnits, Scheme, VisibleUnits
@@ -43,6 +45,7 @@ class Network:
         result: Array = log_softmax(inputs[-1], axis=1)
         return result
 
+    @delaying_forks
     def loss_and_gradient(
         self, vector: Array, batch: Any, labels: Indices, *, softmax_only: bool = False
     ) -> tuple[float, Array]:

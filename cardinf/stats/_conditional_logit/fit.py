@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..._kernels.numerics.arrays import Floats
 from ..._runtime.floats import ignoring_float_errors
+from ..._runtime.forks import delaying_forks
 from .identification import orthonormal_basis
 from .inputs import Data, check_data
 from .newton import Iterate, climb
@@ -77,6 +78,7 @@ def conditional_logit(
 
 
 @ignoring_float_errors
+@delaying_forks
 def _fit(data: Data) -> tuple[ConditionalLogitResult, list[str]]:
     strata = informative_strata(data)
     if not (n_strata := len(strata.sizes)):

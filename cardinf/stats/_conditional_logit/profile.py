@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._kernels.numerics.arrays import Floats
 from ..._runtime.floats import ignoring_float_errors
+from ..._runtime.forks import delaying_forks
 from .identification import orthonormal_basis
 from .inputs import Data
 from .newton import Iterate, climb
@@ -33,6 +34,7 @@ class LikelihoodRatio(NamedTuple):
     llf: float
 
     @ignoring_float_errors
+    @delaying_forks
     def signed_roots(self) -> Floats:
         """For each column, ±√(2·log ratio) against a coefficient of 0. It is a standard normal."""
         roots = np.zeros(len(self.params))
@@ -42,6 +44,7 @@ class LikelihoodRatio(NamedTuple):
         return roots
 
     @ignoring_float_errors
+    @delaying_forks
     def intervals(self, z: float) -> Floats:
         """For each column, the ends of the values whose signed roots lie within ±z."""
         ends = np.tile([-np.inf, np.inf], (len(self.params), 1))

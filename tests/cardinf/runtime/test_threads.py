@@ -77,6 +77,34 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert python(code, OMP_NUM_THREADS="2") == "(3.0, 2)\n"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_fork_waits_for_a_product_in_another_thread():
+    """Unguarded, the first fork hangs if OpenBLAS has two threads, until the alarm ends it."""
+    code = """
+import os, signal, threading, numpy as np
+from cardinf._runtime.forks import delaying_forks
+square, is_inside = np.ones((300, 300)), False
+def multiply():
+    global is_inside
+    while True:
+        with delaying_forks:
+            is_inside = True
+            square @ square
+            is_inside = False
+for _ in range(2):
+    threading.Thread(target=multiply, daemon=True).start()
+signal.alarm(120)
+for _ in range(20):
+    if not os.fork():
+        signal.alarm(60)
+        with delaying_forks:
+            os._exit(int(is_inside or (square @ square)[0, 0] != 300))
+    print(os.wait()[1], end="", flush=True)
+os._exit(0)
+"""
+    assert python(code, OPENBLAS_NUM_THREADS="2") == 20 * "0"
+
+
 def test_the_default_follows_omp_num_threads():
     assert (
         python("import cardinf; print(cardinf.get_num_threads())", OMP_NUM_THREADS="7,2") == "7\n"
