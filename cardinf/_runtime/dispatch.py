@@ -17,7 +17,7 @@ from .fingerprints import fingerprint, is_as_imported
 from .lazy import lazy
 from .pipeline import Pipeline
 
-_LEAST_UNIT = 2500  # bytes of bytecode; LLVM would not inline so much anyway
+_LEAST_UNIT = 1000  # bytes of bytecode; LLVM would not inline so much anyway
 _SECONDS, _SECONDS_PER_BYTE = 0.5, 1e-4  # about what compiling takes
 
 

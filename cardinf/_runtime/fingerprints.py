@@ -17,7 +17,7 @@ _IMPORTED_AT = time.time()
 # These shape all machine code without being called by any kernel.
 _RUNTIME = [
     hashlib.sha256((Path(__file__).parent / name).read_bytes()).hexdigest()
-    for name in ("linking.py", "pipeline.py", "simd/vector.py")
+    for name in ("linking.py", "pipeline.py", "resolution.py", "simd/vector.py")
 ]
 
 

@@ -12,7 +12,7 @@ import numba
 from numba.core import types
 from numba.core.compiler import Compiler
 
-from . import linking
+from . import linking, resolution
 from .fingerprints import digest_of, fingerprint
 
 # For closures, with-blocks, literals, array expressions and computed messages, which no kernel has.
@@ -43,6 +43,7 @@ class Pipeline(Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         """Compile a Python function."""
         state = self.state
+        state.typingctx = state.targetctx.typing_context = resolution.quicker(state.typingctx)
         self._dispatcher = linking.dispatchers[function.__module__, function.__qualname__]
         state.library = linking.Fragment(state.targetctx.codegen(), function.__qualname__)
         if self._dispatcher.is_unit:
