@@ -5,6 +5,7 @@ they all leave goes to the fallback: the chain, or for max-product a sort.
 """
 
 import functools
+from collections.abc import Iterator
 from types import ModuleType
 from typing import NamedTuple
 
@@ -18,31 +19,22 @@ from .._kernels.fourier import queries as fourier
 from .._kernels.lockstep import counts as lockstep_counts
 from .._kernels.lockstep import queries as lockstep
 from .._kernels.lockstep import sampling as lockstep_sampling
-from .._kernels.lockstep import single as single_lockstep
-from .._kernels.lockstep import single_totals
-from .._kernels.numerics.arrays import Flags, Integers
+from .._kernels.numerics.arrays import Flags, Floats, Integers
 from .._kernels.rejection import queries as rejection
 from .._kernels.selection import queries as selection
 from .._kernels.series import queries as series
 from .._runtime.simd import LINE
 
 ALIGNMENT = LINE // 4  # floats on top of a solver's scratch size, so that it can use `aligned`
+_FLOAT32_COST = 0.55  # of that in float64, since vectors are half as long
 
 
-def _route(
-    name: str,
-    main: ModuleType,
-    *more: ModuleType,
-    takes_one_row: bool = True,
-    scratch: type = np.float64,
-) -> Route:
+def _route(name: str, main: ModuleType, *more: ModuleType, takes_one_row: bool = True) -> Route:
     solvers = {key: x for m in (main, *more) for key, x in vars(m).items() if isinstance(x, Solver)}
-    return Route(name, main.applies, main.cost, solvers, takes_one_row, scratch)
+    return Route(name, main.applies, main.cost, solvers, takes_one_row)
 
 
 ROUTES = (
-    _route("single lockstep", single_lockstep, takes_one_row=False, scratch=np.float32),
-    _route("single lockstep totals", single_totals, takes_one_row=False, scratch=np.float32),
     _route("lockstep", lockstep, lockstep_sampling),
     _route("lockstep counts", lockstep_counts),
     _route("flips", flips, takes_one_row=False),
@@ -67,22 +59,31 @@ def routes_for(query: str) -> list[Route]:
     return [route for route in ROUTES if query in route.solvers]
 
 
+def _choices(query: str, traits: Traits) -> Iterator[tuple[Solver, type, Floats]]:
+    """Each solver in each of its precisions, and its costs, which are inf for rows it refuses."""
+    for route in routes_for(query):
+        solver, costs = route.solvers[query], np.full(traits.high.size, np.inf)
+        with np.errstate(invalid="ignore"):  # where it does not apply
+            np.copyto(costs, route.cost(traits), where=route.applies(traits))
+        if solver.in_float32:
+            fits = solver.in_float32(traits)
+            yield solver, np.float32, np.where(fits, _FLOAT32_COST * costs, np.inf)
+        yield solver, np.float64, costs
+
+
 def _plan(query: str, traits: Traits) -> tuple[Integers, list[list[Step]]]:
     """For traits with an entry for each potential: which itinerary each takes, and those."""
-    routes = routes_for(query)
-    costs = np.full((len(routes), traits.high.size), np.inf)
-    for route, own in zip(routes, costs, strict=True):
-        with np.errstate(invalid="ignore"):  # where it does not apply
-            np.copyto(own, route.cost(traits), where=route.applies(traits))
+    choices = list(_choices(query, traits))
+    costs = np.reshape([own for *_, own in choices], (len(choices), traits.high.size))
     ranks = np.where(np.sort(costs, axis=0) < np.inf, costs.argsort(axis=0, kind="stable") + 1, 0)
-    codes = (len(routes) + 1) ** np.arange(len(routes)) @ ranks
+    codes = (len(choices) + 1) ** np.arange(len(choices)) @ ranks
     _, examples, taken = np.unique(codes, return_index=True, return_inverse=True)
     widest = traits._replace(low=traits.low.min(), high=traits.high.max(), form=traits.form.max())
 
     def step(which: int, group: int) -> Step:
-        solver, cost = routes[which].solvers[query], costs[which, taken == group].max()
+        solver, scratch_type, own = choices[which]
         size = solver.scratch_size(widest, solver.buffers) + ALIGNMENT
-        return Step(solver, float(cost), int(size), routes[which].scratch_type)
+        return Step(solver, float(own[taken == group].max()), int(size), scratch_type)
 
     return taken, [[step(r - 1, i) for r in ranks[:, at] if r] for i, at in enumerate(examples)]
 

@@ -30,7 +30,7 @@ def _no_route(*_: Any) -> int:
 def _with_route(query: str, route: Route, others: tuple[Any, Any]) -> tuple[Any, Any]:
     """Compiled code cannot loop over functions, so each route is wrapped around the others."""
     (others_room, try_others), applies, cost = others, route.applies, route.cost
-    solve, scratch_size, buffers = route.solvers[query]
+    solve, scratch_size, buffers, _ = route.solvers[query]
 
     def room(traits: Traits) -> int:
         own = scratch_size(traits, buffers) + ALIGNMENT if applies(traits) else 0

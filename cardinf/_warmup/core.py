@@ -1,6 +1,7 @@
 """Calls that reach the kernels of `Cardinality` and of `cardinf.stats`."""
 
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ _N = 4
 def _route(route: Route, dtype: DTypeLike) -> None:
     """Solvers are compiled for their types, so it does not matter which rows a route takes."""
     batch, rows = Cardinality(np.zeros((1, _N), dtype))._engine.batch, np.zeros(1, np.int64)
-    task = Task(0, 1, np.zeros(1, np.bool_), np.empty(1), np.empty(1, route.scratch_type), False)
+    task = Task(0, 1, np.zeros(1, np.bool_), np.empty(1), np.empty(1), False)
     for query, solver in route.solvers.items():
         out = np.empty((1, _N), np.float64 if query == "anchors" else dtype)
         operands: list[Any] = [None]
@@ -33,8 +34,10 @@ def _route(route: Route, dtype: DTypeLike) -> None:
             operands = [
                 Cotangents(check_cotangent(out[:0], _N, own), rows) for own in (dtype, float)
             ]
-        for operand in operands:
-            compile_for(solver.kernel, batch, task, out, operand)
+        for scratch, operand in product({np.float64, dtype}, operands):
+            if scratch is np.float64 or solver.in_float32:
+                own = task._replace(scratch=np.empty(1, scratch))
+                compile_for(solver.kernel, batch, own, out, operand)
 
 
 def _queries(dtype: DTypeLike) -> None:
@@ -48,14 +51,8 @@ def _queries(dtype: DTypeLike) -> None:
         d.count_log_prob(at_most(1))
 
 
-_BY_PRECISION = [
-    (route, dtype)
-    for dtype in (np.float64, np.float32)
-    for route in ROUTES
-    if dtype is np.float32 or route.scratch_type is np.float64
-]
 TASKS = [
-    *(partial(_route, *pair) for pair in _BY_PRECISION),
+    *(partial(_route, route, dtype) for dtype in (np.float64, np.float32) for route in ROUTES),
     *(partial(_queries, dtype) for dtype in (np.float64, np.float32)),
     partial(poisson_binomial, [0.5, 0.5], [1, 2]),
 ]

@@ -44,13 +44,16 @@ class Solver(NamedTuple):
     kernel: Callable[..., None]
     scratch_size: Callable[[Traits, int], int]
     buffers: int
+    in_float32: Callable[[Traits], Any] | None  # the rows of a batch to try with such scratch first
 
 
 def solver(
-    scratch_size: Callable[[Traits, int], int], buffers: int
+    scratch_size: Callable[[Traits, int], int],
+    buffers: int,
+    in_float32: Callable[[Traits], Any] | None = None,
 ) -> Callable[[Callable[..., None]], Solver]:
     """Declare that a kernel answers the query that it is named after, and the room it needs."""
-    return lambda kernel: Solver(kernel, scratch_size, buffers)
+    return lambda kernel: Solver(kernel, scratch_size, buffers, in_float32)
 
 
 class Route(NamedTuple):
@@ -61,4 +64,3 @@ class Route(NamedTuple):
     cost: Callable[[Traits], Any]  # about the nanoseconds that a row takes
     solvers: dict[str, Solver]  # by query
     takes_one_row: bool  # worth compiling into the callers that have only one
-    scratch_type: type  # its kernels are compiled for the precision of their scratch

@@ -6,6 +6,6 @@ scaled to at most 1 and only multiplied and added, so errors stay relative, and 
 from underflow is exact. Other rows are left unsolved.
 
 `tiles` scales the rows, and `passes` has the recursions. `queries` and `sampling` are the solvers,
-and `single` and `single_totals` offer some of them in float32. `counts` gives the count's law, with
-limits of its own.
+which work in the precision of their scratch. `counts` gives the count's law, with limits of its
+own.
 """

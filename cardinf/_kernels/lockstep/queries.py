@@ -16,9 +16,21 @@ from ..numerics.arrays import Floats, copy, fill, precision_of
 from ..numerics.vector_math import LOG_OF_ZERO, log
 from . import passes, tiles
 from .passes import COUNTS_SIZE, HIGHEST_COUNT, SLOPES, last_step
-from .tiles import SMALL_COUNT, Scaling, margin, new_tile, plane, prepare, scratch_size
+from .tiles import (
+    SMALL_COUNT,
+    STRAND_STEPS,
+    Scaling,
+    margin,
+    new_tile,
+    plane,
+    prepare,
+    scratch_size,
+)
 
 _LONGEST_ROW = 1 << 17
+# A float32 product of more odds could round by more than what tells a forced unit from the others.
+_HIGHEST_SINGLE_COUNT = 12
+_MOST_STRANDS_ON = 2  # in float32, each can add STRAND_STEPS · 2^-24 to the error of log Z
 # In float32 and in float64: how much a gradient's terms may magnify their rounding errors, and the
 # least weight of those terms that is clear of underflow.
 _MOST_GAIN, _LEAST_TERMS = (8.0, 1e3), (1e-31, 1e-290)
@@ -36,6 +48,18 @@ def cost(traits: Traits) -> Any:
     """A row alone fills the lanes with its own strands, and pays for joining them."""
     states = np.minimum(traits.high, traits.n // 2 + 1)
     return traits.n * (1.9 + 0.3 * states) + (6.0 * traits.high**2 if traits.is_alone else 0.0)
+
+
+def _ratios_fit(traits: Traits) -> Any:
+    """Few units on, in strands that are short enough to sum in float32."""
+    is_short = traits.itemsize == 4 and traits.n <= WIDTH * STRAND_STEPS
+    return is_short & (traits.high <= _HIGHEST_SINGLE_COUNT)
+
+
+def _totals_fit(traits: Traits) -> Any:
+    """Tied units round the same way at every step, which cancels in ratios but adds up in log Z."""
+    is_short = traits.n <= _MOST_STRANDS_ON * STRAND_STEPS
+    return _ratios_fit(traits) & (is_short | (traits.high <= _MOST_STRANDS_ON))
 
 
 @routine
@@ -76,7 +100,7 @@ def _write_anchors(tile: Tile, scaling: Scaling, whole: Lanes, out: Floats) -> N
     strands.write_anchors(tile, scaling.shift, scaling.peak_count, log(simd.widen(whole)), out)
 
 
-@solver(scratch_size, buffers=1)
+@solver(scratch_size, buffers=1, in_float32=_totals_fit)
 @kernel
 def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """log Z, as an anchor."""
@@ -91,7 +115,7 @@ def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
     simd.restore_subnormals(mode)
 
 
-@solver(scratch_size, buffers=1)
+@solver(scratch_size, buffers=1, in_float32=_ratios_fit)
 @kernel
 def marginals(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> None:
     """P(h_j = 1)."""
@@ -109,7 +133,7 @@ def marginals(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> 
     simd.restore_subnormals(mode)
 
 
-@solver(scratch_size, buffers=1)
+@solver(scratch_size, buffers=1, in_float32=_ratios_fit)
 @kernel
 def messages(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> None:
     """The log-odds sent to each unit, where both of its leave-one-out sums are exact."""
@@ -164,7 +188,7 @@ def _unless_coarse(whole: Lanes, size: Lanes, spread: Lanes, tile: Tile, like: F
     return where(size > 0.0, where(is_in_range, whole, 0.0), whole)
 
 
-@solver(scratch_size, buffers=2)
+@solver(scratch_size, buffers=2, in_float32=_ratios_fit)
 @kernel
 def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> None:
     """Cov·g, as the derivative of the marginals along g."""

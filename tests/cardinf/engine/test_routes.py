@@ -31,13 +31,16 @@ def by_route(route, logits, potential, operand=None, query="marginals", is_alone
         query, operand = "logit_gradients", Cotangents(operand, np.arange(n_rows))
     width = {"entropies": 1, "anchors": 3, "log_pmfs": n + 1}.get(query, n)
     out = np.empty((n_rows, width), np.float64 if query == "anchors" else logits.dtype)
-    route = {r.name: r for r in ROUTES}[route]
-    kernel, scratch_size, buffers = route.solvers[query]
+    is_single = route.startswith("single ")
+    route = {r.name: r for r in ROUTES}[route.removeprefix("single ")]
+    kernel, scratch_size, buffers, in_float32 = route.solvers[query]
     low, high, form = row_potentials(batch)[:, LOW:].T
     traits = Traits(n, low, high, form, logits.itemsize, width, is_alone)
-    is_skipped = ~np.broadcast_to(route.applies(traits), n_rows)
+    is_skipped = ~np.broadcast_to(
+        route.applies(traits) & (not is_single or in_float32(traits)), n_rows
+    )
     size = scratch_size(traits._replace(high=high.max(), form=form.max()), buffers) + ALIGNMENT
-    fenced, solved = np.full(size + 200, 7.0, route.scratch_type), is_skipped.copy()
+    fenced, solved = np.full(size + 200, 7.0, "f" if is_single else "d"), is_skipped.copy()
     shifts = np.full(n_rows, np.nan)
     kernel(batch, Task(0, n_rows, solved, shifts, fenced[100:-100], is_alone), out, operand)
     assert (fenced[:100] == 7).all()
@@ -383,12 +386,9 @@ def test_a_concave_table_takes_one_window(curvature, n, dtype):
 
 def test_routes_are_ordered_by_the_cost_of_each_row():
     def first(n, k, itemsize=4):
-        solver = itinerary("marginals", n, k, k, FLAT, itemsize, n)[0]
-        return next(
-            r.name
-            for r in ROUTES
-            if r.solvers.get("marginals") is solver[0] and r.scratch_type is solver[3]
-        )
+        step = itinerary("marginals", n, k, k, FLAT, itemsize, n)[0]
+        name = next(r.name for r in ROUTES if r.solvers.get("marginals") is step.solver)
+        return "single " * (step.scratch_type is np.float32) + name
 
     assert first(256, 8) == first(224, 8) == "single lockstep"
     assert first(256, 8, itemsize=8) == "lockstep"
