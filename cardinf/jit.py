@@ -28,9 +28,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._engine import row as routes
-from ._kernels.common.log_partition import log_partition_of
 from ._kernels.numerics.arrays import Floats
 from ._kernels.row.checks import check_output, clean, deliver
+from ._kernels.scores.log_partition import log_partition_of
 from ._runtime.compiler import guarded
 
 __all__ = ["log_partition", "marginals", "max_messages", "messages", "sample"]

@@ -8,9 +8,9 @@ from .._kernels.chain import queries, trellis
 from .._kernels.chain.forward_backward import Job, buffer_bytes, make_buffers
 from .._kernels.chain.queries import FALLBACKS, LOGIT_GRADIENTS, MARGINALS
 from .._kernels.chain.trellis import MAX_FALLBACK_STEPS, Pruning
-from .._kernels.common import mode
 from .._kernels.common.rows import Batch, Cotangents
 from .._kernels.numerics.arrays import Floats, Integers
+from .._kernels.scores import mode
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.memory import require_memory
 from .._runtime.threads import get_num_threads, run_blocks

@@ -12,9 +12,9 @@ must be where `other` has masks.
 import numpy as np
 
 from .._kernels.common.rows import Batch
-from .._kernels.common.weights import CANCELLED
 from .._kernels.numerics.arrays import Flags, Floats
 from .._kernels.numerics.compensated import SHRINK, two_sum
+from .._kernels.scores.weights import CANCELLED
 from .._runtime.memory import allocate
 from .batch import allowed_counts, dense_tables
 from .engine import Engine

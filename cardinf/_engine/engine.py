@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .._checks import InfeasibleError, Shape
-from .._kernels.common import count_pmf, mode
-from .._kernels.common.log_partition import INFEASIBLE, log_probabilities, log_shares, log_totals
 from .._kernels.common.route import Traits
 from .._kernels.common.rows import LOW, Batch, Cotangents
 from .._kernels.numerics.arrays import Flags, Floats, Integers
+from .._kernels.polynomials import count_pmf
+from .._kernels.scores import mode
+from .._kernels.scores.log_partition import INFEASIBLE, log_probabilities, log_shares, log_totals
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.memory import allocate, require_memory
 from .._runtime.simd import WIDTH, padded

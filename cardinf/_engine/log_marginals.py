@@ -8,9 +8,9 @@ gradient in the parameter of a statistic T is
 
 import numpy as np
 
-from .._kernels.common.log_marginals import add_messages
 from .._kernels.common.rows import FORM, GENERAL, Cotangents
 from .._kernels.numerics.arrays import Flags, Floats
+from .._kernels.scores.log_marginals import add_messages
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.memory import allocate
 from .._runtime.simd import padded

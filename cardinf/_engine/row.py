@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from .._kernels.chain.queries import ANCHORS, MARGINALS, MESSAGES
-from .._kernels.common.log_partition import Anchor, read_anchor
 from .._kernels.common.route import Route, Task, Traits
 from .._kernels.common.rows import Batch, Potential
 from .._kernels.numerics.arrays import Flags, Floats, Integers
 from .._kernels.row import fallback
 from .._kernels.row.fallback import batch_of
+from .._kernels.scores.log_partition import Anchor, read_anchor
 from .._runtime.compiler import allocating_routine, inline, macro, routine
 from .._runtime.simd import local_array, local_indices, view_as
 from .routes import ALIGNMENT, routes_for

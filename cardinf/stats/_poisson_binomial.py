@@ -14,10 +14,10 @@ from .._checks import as_real_array, broadcast, check_probabilities, first_index
 from .._count import Count, normalised, pieces
 from .._distribution import Cardinality
 from .._engine.calibration import logit
-from .._kernels.common.weighted_sum import add_multiples
 from .._kernels.numerics.arrays import Floats, Integers
 from .._kernels.numerics.compensated import SHRINK
 from .._kernels.numerics.vector_math import LOG_2
+from .._kernels.polynomials.weighted_sum import add_multiples
 from .._potentials import PotentialLike
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.memory import require_memory

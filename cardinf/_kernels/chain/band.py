@@ -9,9 +9,9 @@ import math
 from typing import NamedTuple
 
 from ..._runtime.compiler import inline, routine
-from ..common.log_partition import Anchor
 from ..common.rows import GENERAL, Potential, potential_at
 from ..numerics.arrays import Flags, Floats
+from ..scores.log_partition import Anchor
 
 # What is dropped weighs less than this, in Z and in every leave-one-out sum.
 _NEGLIGIBLE = math.log(1e-18)

@@ -14,14 +14,14 @@ import numpy as np
 from ..._runtime import simd
 from ..._runtime.compiler import inline, macro, routine, shared
 from ..._runtime.simd import WIDTH, Lanes, full, load, padded, store
-from ..common.log_partition import Anchor, read_anchor
 from ..common.rows import Batch, Potential, logits_of, potential_of
-from ..common.weights import count_weight, shift_for, unit_weights
 from ..numerics import extended
 from ..numerics.arrays import Flags, Floats, Integers
 from ..numerics.compensated import SHRINK
 from ..numerics.extended import ZERO, Extended
 from ..numerics.vector_math import log
+from ..scores.log_partition import Anchor, read_anchor
+from ..scores.weights import count_weight, shift_for, unit_weights
 from .trellis import Ends, Pruning, lay_out
 
 # What the cells carry.

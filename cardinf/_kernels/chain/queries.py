@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._runtime.compiler import kernel
-from ..common.count_pmf import weigh_counts, write_log_pmf
-from ..common.log_partition import Anchor, write_anchor
-from ..common.weights import greatest_height, require_digits, shift_for
 from ..numerics import extended
 from ..numerics.arrays import Floats, Integers
 from ..numerics.compensated import SHRINK
 from ..numerics.random import stream_of, uniform
+from ..polynomials.count_pmf import weigh_counts, write_log_pmf
+from ..scores.log_partition import Anchor, write_anchor
+from ..scores.weights import greatest_height, require_digits, shift_for
 from . import forward_backward as passes
 from .forward_backward import (
     ENTROPY,

@@ -8,10 +8,10 @@ import math
 from typing import NamedTuple
 
 from ..._runtime.compiler import inline, kernel, routine
-from ..common.log_partition import Anchor, read_anchor
-from ..common.mode import mark_mode
 from ..common.rows import Batch, Potential, logits_of, potential_of
 from ..numerics.arrays import Flags, Floats, Integers
+from ..scores.log_partition import Anchor, read_anchor
+from ..scores.mode import mark_mode
 from .band import band_about_mode
 
 MAX_FALLBACK_STEPS = 10**10

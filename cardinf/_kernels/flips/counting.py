@@ -11,9 +11,9 @@ import numpy as np
 from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
 from ..._runtime.simd import WIDTH, Lanes, full, load, load_native, multiply_add, store, where
-from ..common.strands import dot, row_total
 from ..numerics.arrays import Floats, precision_of
 from ..numerics.vector_math import exp
+from ..strands import dot, row_total
 
 MOST_FLIPS = 96  # in one direction
 FLIPS_SIZE = (MOST_FLIPS + 1) * WIDTH

@@ -15,8 +15,8 @@ from ..._runtime.simd import (
     store,
     where,
 )
-from ..common.strands import dot, row_total
 from ..numerics.arrays import Floats
+from ..strands import dot, row_total
 from .counting import SEGMENT
 from .weighing import CENTRE, COUNTS_SIZE, REACH, Span
 

@@ -19,12 +19,12 @@ from ..._runtime.simd import (
     store,
     where,
 )
-from ..common import strands
+from .. import strands
 from ..common.route import Task, Traits, solver
 from ..common.rows import GENERAL, LOGITS, Batch, Cotangents
-from ..common.strands import Tile, collect, next_tile, row_largest, vouch
 from ..numerics.arrays import LONGEST_COUNTED_ROW, Floats, Integers, precision_of
 from ..numerics.vector_math import log
+from ..strands import Tile, collect, next_tile, row_largest, vouch
 from . import weighing
 from .counting import FLIPS_SIZE, MOST_FLIPS, NEGLIGIBLE, count_flips, has_room
 from .division import divide, write_slopes

@@ -15,9 +15,9 @@ from ..._runtime.simd import (
     where,
 )
 from ..common.rows import Batch, potential_of
-from ..common.strands import Tile, row_total
 from ..numerics.arrays import Floats
 from ..numerics.vector_math import rough_exp
+from ..strands import Tile, row_total
 from ..tilting.census import Census, census_of, tally, tally_extremes
 from ..tilting.search import Search, Tilt, aim_of, first_guess, narrow, reaches, start_search
 

@@ -12,9 +12,9 @@ from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
 from ..._runtime.simd import WIDTH, Lanes, full, load, local_array, multiply_add, store, where
 from ..common.rows import FLAT, Batch, potential_of
-from ..common.strands import Tile, dot
 from ..numerics.arrays import Floats, fill
 from ..numerics.vector_math import LOG_OF_ZERO, exp
+from ..strands import Tile, dot
 from ..tilting.search import Tilt, heaviest_count, log_weight, nearest_count
 from .counting import MOST_FLIPS
 

@@ -11,10 +11,10 @@ import math
 from ..._runtime import simd
 from ..._runtime.compiler import inline, macro, routine
 from ..._runtime.simd import WIDTH, full, load, multiply_add, store, where
-from ..common.log_partition import Anchor, log_ratio
 from ..common.rows import FLAT, GENERAL, Potential
 from ..numerics.arrays import Floats, fill, int64
 from ..numerics.vector_math import exp
+from ..scores.log_partition import Anchor, log_ratio
 from ..tilting import search
 from ..tilting.census import Census, guess_shift, stride_of, take_census
 from ..tilting.search import Tilt, reaches

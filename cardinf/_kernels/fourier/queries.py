@@ -6,11 +6,11 @@ from typing import Any
 from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, macro, routine, shared
 from ..._runtime.simd import WIDTH, full, load, multiply_add, store, where
-from ..common.log_partition import Anchor, write_anchor
 from ..common.route import Task, Traits, solver
 from ..common.rows import GENERAL, Batch, Potential, logits_of, potential_of
 from ..numerics.arrays import Flags, Floats, copy, copy_padded, fill
 from ..numerics.vector_math import EXP_LIMIT, log, sigmoid
+from ..scores.log_partition import Anchor, write_anchor
 from ..tilting.units import mode_surprisal
 from .cover import cover, neglected_mass, tolerance, visit, weigh
 from .leave_one_out import write_corrections

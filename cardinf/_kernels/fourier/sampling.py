@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._runtime.compiler import inline, kernel, macro, routine
-from ..common.completion import Counts, draw_state, plan_for
 from ..common.route import Task, solver
 from ..common.rows import Batch, Potential, logits_of, potential_of
 from ..numerics.arrays import Flags, Integers, copy_padded
 from ..numerics.random import stream_of, uniform
 from ..tilting.census import Census, take_census
+from ..tilting.completion import Counts, draw_state, plan_for
 from ..tilting.search import reaches
 from ..tilting.units import NO_TILT, tilt_units
 from .cover import cover, retilt, weigh

@@ -8,12 +8,12 @@ import numpy as np
 from ..._runtime import simd
 from ..._runtime.compiler import kernel, routine, shared
 from ..._runtime.simd import WIDTH, Lanes, full, load, multiply_add, store, where
-from ..common import strands
+from .. import strands
 from ..common.route import Task, Traits, solver
 from ..common.rows import Batch
-from ..common.strands import Tile, next_tile, row_total
 from ..numerics.arrays import Floats, copy, fill
 from ..numerics.vector_math import exp, log
+from ..strands import Tile, next_tile, row_total
 from .passes import HIGHEST_COUNT, multiply_neighbours
 from .tiles import LARGEST_LOG_WEIGHT, gather
 

@@ -20,9 +20,9 @@ from ..._runtime.simd import (
     store,
     where,
 )
-from ..common.strands import dot
 from ..numerics.arrays import Floats
 from ..numerics.vector_math import log
+from ..strands import dot
 
 HIGHEST_COUNT = 64
 SLOPES = (HIGHEST_COUNT + 1) * WIDTH  # where they start, in an array over the counts

@@ -8,12 +8,12 @@ import numpy as np
 from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, routine, shared
 from ..._runtime.simd import WIDTH, Lanes, load, local_indices, local_like, store, where
-from ..common import strands
+from .. import strands
 from ..common.route import Task, Traits, solver
 from ..common.rows import Batch, Cotangents
-from ..common.strands import Tile, collect, next_tile, vouch
 from ..numerics.arrays import Floats, copy, fill, precision_of
 from ..numerics.vector_math import LOG_OF_ZERO, log
+from ..strands import Tile, collect, next_tile, vouch
 from . import passes, tiles
 from .passes import COUNTS_SIZE, HIGHEST_COUNT, SLOPES, last_step
 from .tiles import (

@@ -5,12 +5,12 @@ import numpy as np
 from ..._runtime import simd
 from ..._runtime.compiler import kernel, routine
 from ..._runtime.simd import WIDTH, Lanes, full, load, local_array, local_indices, store, where
-from ..common import strands
+from .. import strands
 from ..common.route import Task, solver
 from ..common.rows import Batch
-from ..common.strands import Tile, next_tile
 from ..numerics.arrays import Floats, Integers, copy
 from ..numerics.random import stream_of, uniform
+from ..strands import Tile, next_tile
 from . import passes, tiles
 from .passes import COUNTS_SIZE, HIGHEST_COUNT, last_step
 

@@ -17,12 +17,12 @@ from ..._runtime.simd import (
     store,
     where,
 )
-from ..common import strands
+from .. import strands
 from ..common.route import Task, Traits
 from ..common.rows import LOGITS, Batch, potential_of
-from ..common.strands import Tile, row_largest
 from ..numerics.arrays import Floats, Integers, fill
 from ..numerics.vector_math import exp
+from ..strands import Tile, row_largest
 from .passes import COUNTS_SIZE, HIGHEST_COUNT
 
 SMALL_COUNT = 16  # the most units on, in rows of more than `HIGHEST_COUNT`

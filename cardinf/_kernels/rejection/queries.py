@@ -8,11 +8,11 @@ import numpy as np
 from ..._runtime import simd
 from ..._runtime.compiler import kernel, routine, shared
 from ..._runtime.simd import WIDTH, load, padded, store, where
-from ..common.completion import Counts, draw_state, plan_for
 from ..common.route import Task, Traits, solver
 from ..common.rows import FLAT, Batch, logits_of, potential_of
 from ..numerics.arrays import LONGEST_COUNTED_ROW, Floats, Integers, copy_padded
 from ..numerics.random import stream_of
+from ..tilting.completion import Counts, draw_state, plan_for
 from ..tilting.units import tilt_row
 
 

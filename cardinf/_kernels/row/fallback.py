@@ -8,10 +8,10 @@ from ..chain import queries, trellis
 from ..chain.forward_backward import Job, make_buffers
 from ..chain.queries import ANCHORS
 from ..chain.trellis import MAX_FALLBACK_STEPS, Pruning
-from ..common import mode
-from ..common.log_partition import INFEASIBLE, Anchor, read_anchor
 from ..common.rows import COLUMNS, FORM, HIGH, LOGITS, LOW, POTENTIAL, TABLE, Batch, Potential
 from ..numerics.arrays import Floats, Integers
+from ..scores import mode
+from ..scores.log_partition import INFEASIBLE, Anchor, read_anchor
 
 INDICES = COLUMNS + 2
 

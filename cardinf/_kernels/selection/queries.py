@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from ..._runtime.compiler import inline, kernel, routine, shared
-from ..common.log_partition import Anchor, write_anchor
 from ..common.route import Task, Traits, solver
 from ..common.rows import FLAT, Batch, logits_of, potential_of
 from ..numerics.arrays import Flags, Floats, copy
 from ..numerics.random import uniform
+from ..scores.log_partition import Anchor, write_anchor
 
 
 @shared

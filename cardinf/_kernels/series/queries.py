@@ -8,12 +8,12 @@ import numpy as np
 from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, routine, shared
 from ..._runtime.simd import WIDTH, full, load, load_native, local_array, multiply_add, store
-from ..common.log_partition import Anchor, write_anchor
 from ..common.route import Task, Traits, solver
 from ..common.rows import FLAT, Batch, Cotangents, cotangent_of, logits_of, potential_of
 from ..fourier.window import FULL_DEPTH, POLYNOMIAL_ERROR, depth_for
 from ..numerics.arrays import LONGEST_COUNTED_ROW, Floats, copy_padded
 from ..numerics.vector_math import EXP_LIMIT, log
+from ..scores.log_partition import Anchor, write_anchor
 from ..tilting.units import mode_surprisal, tilt_row
 from . import spectrum as spectral
 from .moments import MOST_TERMS, SERIES_SIZE, evaluate, sum_powers

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from ..._engine import row
-from ..._kernels.common.log_partition import INFEASIBLE, Anchor, log_ratio
-from ..._kernels.common.mode import mark_mode
 from ..._kernels.numerics.arrays import Floats, Integers
 from ..._kernels.numerics.random import stream_of
+from ..._kernels.scores.log_partition import INFEASIBLE, Anchor, log_ratio
+from ..._kernels.scores.mode import mark_mode
 from ..._runtime.compiler import allocating, kernel, macro, routine
 from ..._runtime.simd import padded
 from .._model.arrays import Factors, Messages, is_free, log_weights, potential_of, scope_of, size_of

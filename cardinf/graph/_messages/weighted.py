@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
-from ..._kernels.common.weighted_sum import sum_out
 from ..._kernels.numerics.arrays import Floats, Integers
 from ..._kernels.numerics.extended import ONE, ZERO
+from ..._kernels.polynomials.weighted_sum import sum_out
 from ..._runtime.compiler import allocating, allocating_routine, inline, kernel
 from ..._runtime.simd import WIDTH
 from .._model.arrays import Factors, Messages, States, longest_step, scope_of, step_at, value_at

@@ -6,10 +6,10 @@ The kernels take a batch whose logits are sorted, smallest first.
 import math
 
 from ..._runtime.compiler import inline, kernel, routine
+from ..common.rows import Batch, Potential, logits_of, potential_at, potential_of
 from ..numerics.arrays import Flags, Floats
 from ..numerics.compensated import SHRINK, Sum, add, plus, two_sum, value_of
 from .log_partition import INFEASIBLE, Anchor, read_anchor, write_anchor
-from .rows import Batch, Potential, logits_of, potential_at, potential_of
 from .weights import require_digits_of_counts
 
 

@@ -12,15 +12,15 @@ from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, routine
 from ..._runtime.memory import allocate
 from ..._runtime.simd import WIDTH, full, load, store
+from ..common.rows import Batch, Potential, logits_of, potential_of
 from ..numerics import extended
 from ..numerics.arrays import Flags, Floats, Integers
 from ..numerics.compensated import SHRINK
 from ..numerics.extended import ZERO, Extended
-from .log_partition import Anchor, read_anchor
-from .mode import mark_mode
-from .rows import Batch, Potential, logits_of, potential_of
+from ..scores.log_partition import Anchor, read_anchor
+from ..scores.mode import mark_mode
+from ..scores.weights import count_weight, shift_for, unit_weights
 from .weighted_sum import sum_out
-from .weights import count_weight, shift_for, unit_weights
 
 _DEPTH_IN_BITS = 60
 _LEAF = 128  # units, which the plain recursion multiplies faster

@@ -3,11 +3,11 @@
 import math
 
 from ..._runtime.compiler import inline, routine
+from ..common.rows import FLAT, Potential, potential_at
 from ..numerics.arrays import Floats
 from ..numerics.compensated import SHRINK, Sum, add, two_product, two_sum
 from ..numerics.extended import ONE, Extended, from_log, normalised
 from .log_partition import Anchor
-from .rows import FLAT, Potential, potential_at
 
 # Smaller thresholds need no tilt, since exponents are exact up to 2**53, and not tilting
 # spares every logit a rounding.

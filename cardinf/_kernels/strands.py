@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime import simd
-from ..._runtime.compiler import inline, routine, shared
-from ..._runtime.simd import (
+from .._runtime import simd
+from .._runtime.compiler import inline, routine, shared
+from .._runtime.simd import (
     SQUARE,
     WIDTH,
     Lanes,
@@ -22,9 +22,9 @@ from ..._runtime.simd import (
     multiply_add,
     store,
 )
-from ..numerics.arrays import Flags, Floats, Integers, copy
-from .route import Task
-from .rows import Cotangents
+from .common.route import Task
+from .common.rows import Cotangents
+from .numerics.arrays import Flags, Floats, Integers, copy
 
 _HALF_SQUARE = SQUARE // 2
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, routine
 from ..._runtime.simd import WIDTH, full, load, local_array, multiply_add, store, where
+from ..common.rows import Batch, Potential, logits_of, potential_at, potential_of
 from ..numerics import compensated
 from ..numerics.arrays import Flags, Floats, Integers, copy_padded
 from ..numerics.compensated import SHRINK, Sum, add, plus, two_product, two_sum, value_of
-from .rows import Batch, Potential, logits_of, potential_at, potential_of
 
 INFEASIBLE = -1  # the anchor count of a row with no allowed state
 

@@ -1,0 +1,4 @@
+"""Products of generating polynomials, in extended numbers.
+
+`count_pmf` gives the whole distribution of the count, and `weighted_sum` that of weighted units.
+"""
