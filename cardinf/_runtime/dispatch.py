@@ -1,8 +1,10 @@
 """Choosing, at each call, between cached code, the interpreter and the compiler."""
 
 import collections
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from time import perf_counter
 from typing import Any
 
@@ -19,6 +21,17 @@ from .pipeline import Pipeline
 
 _LEAST_UNIT = 1000  # bytes of bytecode; LLVM would not inline so much anyway
 _SECONDS, _SECONDS_PER_BYTE = 0.5, 1e-4  # about what compiling takes
+_turns = ContextVar("turns", default=1)
+
+
+@contextlib.contextmanager
+def repeating(n_turns: int) -> Iterator[None]:
+    """Announce a loop, so that a kernel which it will take too long to interpret compiles early."""
+    token = _turns.set(n_turns)
+    try:
+        yield
+    finally:
+        _turns.reset(token)
 
 
 class Routine(CPUDispatcher):
@@ -62,6 +75,7 @@ class Kernel(Routine):
         super().__init__(function, nogil=True, **options)
         self._spent: dict[Any, float] = collections.defaultdict(float)  # by signature
         self._entered: dict[Any, Any] = {}  # the signatures with plain tuples
+        self._last = 0.0  # the seconds of the last interpreted call
 
     def interpret(self, *args: Any, seconds: float = math.inf) -> Any:
         """Call it in the interpreter, or undo the call and raise `TimeoutError`."""
@@ -89,7 +103,10 @@ class Kernel(Routine):
             except TimeoutError:
                 self._spent[signature] = math.inf
             finally:
-                self._spent[signature] += perf_counter() - start
+                # Two calls must agree, since one may have met the rewriter or the collector.
+                before, self._last = self._last, perf_counter() - start
+                is_slow = min(before, self._last) * _turns.get() > allowed
+                self._spent[signature] += math.inf if is_slow else self._last
             return self(*args)
 
         return attempt

@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from cardinf._runtime.dispatch import repeating
 from cardinf._runtime.floats import ignoring_float_errors
 from cardinf._runtime.progress import Bar
 
@@ -853,11 +854,13 @@ class RBM(FeatureMixin, Saveable):
             data = self._start(settings, data, X, will_train=self.n_iter > 0)
         parallel = None if data.cluster is None else ParallelTrainer(settings.trainer, data.cluster)
         epochs, best_score, best = range(first_epoch, self.n_iter), -math.inf, None
-        name = title or type(self).__name__
+        name, n_batches = title or type(self).__name__, -(-len(data) // settings.trainer.batch_size)
         with Bar(name, len(epochs), unit="epoch", disable=not self.verbose) as bar:
             for epoch in epochs:
                 state = self._with_new_masks(1 - epoch / (self.n_iter - 1)) if epoch else None
-                self._run_epoch(settings, data, state or self._state, epoch / self.n_iter, parallel)
+                with repeating((self.n_iter - epoch) * n_batches):
+                    progress = epoch / self.n_iter
+                    self._run_epoch(settings, data, state or self._state, progress, parallel)
                 bar.note = f"error={self.history_['reconstruction_error'][-1]:.4f}"
                 if held is not None:
                     bar.note += f", validation score={(score := self._validate(held)):.2f}"

@@ -2,17 +2,22 @@
 
 import ast
 import functools
+import threading
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from ..forks import delaying_forks
+
 _LOAD, _STORE = ast.Load(), ast.Store()
+_parsing = threading.Lock()  # Python 3.11 raises SystemError if threads switch within `ast.parse`
 
 
 @functools.cache
 def _definitions(path: str) -> dict[int, ast.FunctionDef]:
     """A file's functions, nested ones too, by their first line."""
-    found, pending = {}, list(ast.parse(Path(path).read_bytes()).body)
+    with delaying_forks, _parsing:
+        found, pending = {}, list(ast.parse(Path(path).read_bytes()).body)
     for node in pending:
         if isinstance(node, ast.FunctionDef):
             found[min([node.lineno, *(each.lineno for each in node.decorator_list)])] = node

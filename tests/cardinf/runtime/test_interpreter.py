@@ -1,8 +1,11 @@
 """The interpreter against the compiler, and the choice between them."""
 
 import collections
+import gc
 import math
 import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cardinf as ci
 from cardinf._runtime import dispatch, simd
 from cardinf._runtime.compiler import allocating, kernel
-from cardinf._runtime.interpreter import attempt, lanes
+from cardinf._runtime.interpreter import attempt, lanes, rewriting
 from cardinf._runtime.interpreter.scope import _meaning
 from cardinf._warmup import graph
 from rbm import CaRBM, DBNClassifier
@@ -189,6 +192,37 @@ def test_a_loop_of_small_jobs_earns_its_compilation(fresh):
     function, rng, out = fresh
     n_calls = next(n for n in range(10**6) if function.signatures or function(rng, 100, out))
     assert 1 < n_calls == out[0] / 100
+
+
+def test_a_loop_that_is_announced_compiles_after_two_calls(fresh):
+    function, rng, out = fresh
+    with dispatch.repeating(10**9):
+        function(rng, 100, out)
+    function(rng, 100, out)
+    function(rng, 100, out)
+    assert not function.signatures
+    with dispatch.repeating(10**9):
+        function(rng, 100, out)
+        function(rng, 100, out)
+    assert function.signatures
+    assert out[0] == 500
+
+
+def test_threads_may_rewrite_kernels_at_once():
+    """JAX's callback, like this one, lets the collector switch threads while Python parses."""
+
+    def switch(*_):
+        time.sleep(1e-4)
+
+    def parse(depth):
+        return parse(depth - 1) if depth else rewriting._definitions.__wrapped__(__file__)
+
+    gc.callbacks.append(switch)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            assert all(pool.map(parse, range(8)))
+    finally:
+        gc.callbacks.remove(switch)
 
 
 SMALL_JOBS = """
