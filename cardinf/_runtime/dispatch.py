@@ -19,7 +19,6 @@ from .fingerprints import fingerprint, is_as_imported
 from .lazy import lazy
 from .pipeline import Pipeline
 
-_LEAST_UNIT = 1000  # bytes of bytecode; LLVM would not inline so much anyway
 _SECONDS, _SECONDS_PER_BYTE = 0.5, 1e-4  # about what compiling takes
 _turns = ContextVar("turns", default=1)
 
@@ -48,7 +47,7 @@ class Routine(CPUDispatcher):
     @lazy
     def is_unit(self) -> bool:
         """Whether it gets machine code of its own, or is copied into its callers."""
-        return not self.targetoptions["forceinline"] and fingerprint(self).size > _LEAST_UNIT
+        return not self.targetoptions["forceinline"] and fingerprint(self).size > linking.LEAST_UNIT
 
     @lazy
     def _cache(self) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numba
 from numba.core.codegen import JITCodeLibrary
 
+LEAST_UNIT = 2500  # bytes of bytecode; smaller units would slow short rows by a twentieth
 dispatchers: dict[tuple[str, str], Any] = {}  # by module and name, for finding a cached callee
 
 

@@ -114,20 +114,31 @@ def _carve(batch: Batch, task: Task, items: Integers) -> Work:
 
 
 @routine
+def _next_steered(batch: Batch, task: Task, work: Work) -> bool:
+    """Deal out the next tile with a row that is narrow enough. Its tilts wait in `work.sums`."""
+    tile, rows = work.tile, local_indices()
+    while next_tile(task, tile):
+        strands.look_up(batch.lookup[:, LOGITS], tile, rows)
+        strands.deal(batch.logits, rows, tile, -math.inf, work.x)
+        shift, mean = steer(batch, tile, work.x)
+        if simd.any_lane(shift > -math.inf):
+            store(work.sums, 0, shift)
+            store(work.sums, WIDTH, mean)
+            return True
+    return False
+
+
+@routine
 def _weigh(batch: Batch, work: Work, like: Floats) -> Weighed:
     """Tilt a tile, and write its odds, the law of its counts and their weights.
 
     Flips are counted in the precision of `like`. Messages and gradients would magnify the rounding
     of float32 too much.
     """
-    tile, x, odds, _, counts, weights, _, _ = work
-    rows = local_indices()
+    tile, x, odds, _, counts, weights, tilts, _ = work
     ups, downs, precision = local_array(FLIPS_SIZE), local_array(FLIPS_SIZE), precision_of(x)
-    strands.look_up(batch.lookup[:, LOGITS], tile, rows)
-    strands.deal(batch.logits, rows, tile, -math.inf, x)
-    own_shift, mean = steer(batch, tile, x)
-    on, up, down = count_flips(x, own_shift, tile.width, like, odds, ups, downs)
-    shift = simd.widen(own_shift)
+    shift, mean = load(tilts, 0), load(tilts, WIDTH)
+    on, up, down = count_flips(x, simd.cast_like(x, shift), tile.width, like, odds, ups, downs)
     centre, heaviest = weighing.centres_of(batch, tile, shift, mean)
     is_sound = (has_room(up, precision) > 0.0) & (has_room(down, precision) > 0.0)
     is_sound = is_sound & (simd.absolute(centre - on) <= MOST_FLIPS) & (shift > -math.inf)
@@ -162,7 +173,7 @@ def _margin(tile: Tile, found: Weighed, likeliest_flip: Lanes, least_stay: float
 def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """log Z, as an anchor."""
     work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
-    while next_tile(task, work.tile):
+    while _next_steered(batch, task, work):
         found = _weigh(batch, work, work.x)
         vouch(work.tile, found.whole, task.solved)
         strands.write_anchors(work.tile, found.shift * -1.0, found.heaviest, log(found.whole), out)
@@ -175,7 +186,7 @@ def marginals(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """P(h_j = 1)."""
     work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
     tile, x, odds, ratios = work[:4]
-    while next_tile(task, tile):
+    while _next_steered(batch, task, work):
         found = _weigh(batch, work, work.x)
         _divide(work, found)
         likeliest = simd.full_like(x, 0.0)
@@ -194,7 +205,7 @@ def messages(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """The log-odds sent to each unit: the shift, and the change that M makes to them."""
     work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
     tile, x, odds, ratios = work[:4]
-    while next_tile(task, tile):
+    while _next_steered(batch, task, work):
         found = _weigh(batch, work, work.counts)
         _divide(work, found)
         likeliest, shift = simd.full_like(x, 0.0), simd.cast_like(x, found.shift)
@@ -218,7 +229,7 @@ def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """log M(0) less the mean log weight of the flips and of the count."""
     work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
     tile, x, odds, ratios = work[:4]
-    while next_tile(task, tile):
+    while _next_steered(batch, task, work):
         found = _weigh(batch, work, work.x)
         _divide(work, found)
         surprise = full(0.0)
@@ -240,7 +251,7 @@ def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> Non
     own = simd.view_as(rest, x.dtype)[: x.size]
     by_sums = simd.view_as(rest[x.size :], x.dtype)[: x.size]
     error, spare, slopes = NEGLIGIBLE[precision_of(x)], counts, weights  # free once M is known
-    while next_tile(task, tile):
+    while _next_steered(batch, task, work):
         found = _weigh(batch, work, counts)
         sizes = strands.deal_cotangents(g, tile, rest[2 * x.size :], own)
         span = write_sums(

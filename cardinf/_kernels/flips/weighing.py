@@ -18,9 +18,9 @@ from ..strands import Tile, dot
 from ..tilting.search import Tilt, heaviest_count, log_weight, nearest_count
 from .counting import MOST_FLIPS
 
-REACH = 2 * MOST_FLIPS + 1  # of these arrays, to either side
+_AT_ONCE = 4  # of the sums M
+REACH = 2 * MOST_FLIPS + 1 + _AT_ONCE  # of these arrays, to either side
 CENTRE, COUNTS_SIZE = REACH * WIDTH, (2 * REACH + 1) * WIDTH
-_NET_SIZE = (2 * MOST_FLIPS + 3) * WIDTH  # with a spare count at each end
 
 
 class Span(NamedTuple):
@@ -51,30 +51,34 @@ def write_counts(
 ) -> tuple[Span, Lanes]:
     """Write P, given how far the centre lies above the count without flips. Return its sum too.
 
-    There is a zero on either side.
+    There are `_AT_ONCE` zeros on either side.
     """
-    net, whole = local_array(_NET_SIZE), full(0.0)
-    size = (most_down + most_up + 1) * WIDTH
-    fill(net[: size + 2 * WIDTH], 0.0)
+    least, most = int(simd.smallest(offset)), int(simd.largest(offset))
+    span = Span(-most_down - most, most_up - least)
+    begin, end = CENTRE + span.first * WIDTH, CENTRE + (span.last + 1) * WIDTH
+    fill(out[begin - _AT_ONCE * WIDTH : end + _AT_ONCE * WIDTH], 0.0)
     for down in range(0, most_down + 1, 2):  # in pairs, which halves the stores
         first, lower = load(downs, down * WIDTH), full(0.0)
         second = load(downs, (down + 1) * WIDTH) if down < most_down else full(0.0)
-        start = (most_down - down) * WIDTH
+        start = CENTRE - (least + down + 1) * WIDTH
         for at in range(0, (most_up + 1) * WIDTH, WIDTH):
             up = load(ups, at)
-            total = multiply_add(up, second, multiply_add(lower, first, load(net, start + at)))
-            store(net, start + at, total)
+            total = multiply_add(up, second, multiply_add(lower, first, load(out, start + at)))
+            store(out, start + at, total)
             lower = up
         at = start + (most_up + 1) * WIDTH
-        store(net, at, multiply_add(lower, first, load(net, at)))
-    for at in range(WIDTH, size + WIDTH, WIDTH):
-        whole += load(net, at)
-    span = Span(-most_down - int(simd.largest(offset)), most_up - int(simd.smallest(offset)))
-    fill(out[CENTRE + (span.first - 1) * WIDTH : CENTRE + (span.last + 2) * WIDTH], 0.0)
-    for own in range(most_up - span.last, 1 - most_down - span.first):  # each offset's lanes
-        is_own, start = simd.absolute(offset - own) < 0.5, CENTRE - (most_down + own) * WIDTH
-        for at in range(0, size if simd.any_lane(is_own) else 0, WIDTH):
-            store(out, start + at, where(is_own, load(net, at + WIDTH), load(out, start + at)))
+        store(out, at, multiply_add(lower, first, load(out, at)))
+    whole, rest, step = full(0.0), offset - least, 1
+    for at in range(CENTRE - (least + most_down) * WIDTH, end, WIDTH):
+        whole += load(out, at)
+    while step <= most - least:
+        step *= 2
+    while step > 1:  # each lane moves down by the rest of its offset, a binary digit at a time
+        step //= 2
+        moves = rest >= step
+        rest = where(moves, rest - step, rest)
+        for at in range(begin, end, WIDTH):
+            store(out, at, where(moves, load(out, min(at + step * WIDTH, end)), load(out, at)))
     return span, whole
 
 
@@ -136,18 +140,20 @@ def moved_sum(weights: Floats, span: Span, counts: Floats, counted: Span, move: 
 
 
 @inline
-def _two_moved_sums(
-    weights: Floats, span: Span, counts: Floats, counted: Span, move: int, step: int
-) -> tuple[Lanes, Lanes]:
-    """M(move) and M(move + step), in the time of one, since each waits for its last addition."""
-    first = max(span.first, counted.first - max(move, move + step))
-    last = min(span.last, counted.last - min(move, move + step))
-    near = far = full(0.0)
+def _write_four_sums(
+    weights: Floats, span: Span, counts: Floats, counted: Span, move: int, out: Floats
+) -> None:
+    """M from `move` up. Four take the time of one, since each waits for its last addition."""
+    first, last = max(span.first, counted.first - move - 3), min(span.last, counted.last - move)
+    a = b = c = d = full(0.0)
     for at in range(CENTRE + first * WIDTH, CENTRE + last * WIDTH + 1, WIDTH):
         weight, there = load(weights, at), at + move * WIDTH
-        near = multiply_add(weight, load(counts, there), near)
-        far = multiply_add(weight, load(counts, there + step * WIDTH), far)
-    return near, far
+        a = multiply_add(weight, load(counts, there), a)
+        b = multiply_add(weight, load(counts, there + WIDTH), b)
+        c = multiply_add(weight, load(counts, there + 2 * WIDTH), c)
+        d = multiply_add(weight, load(counts, there + 3 * WIDTH), d)
+    for i, value in enumerate((a, b, c, d)):
+        store(out, CENTRE + (move + i) * WIDTH, value)
 
 
 @routine
@@ -178,23 +184,24 @@ def write_sums(
     out: Floats,
 ) -> Span:
     """Write M(e) / M(0), as far as it can matter to a unit with such odds up and down."""
-    for move in range(-1, 2):
-        store(out, CENTRE + move * WIDTH, moved_sum(weights, span, counts, counted, move))
+    _write_four_sums(weights, span, counts, counted, -1, out)
     span = _trim(weights, span, counts, counted, out, error / 4)
     share = 1.0 / load(out, CENTRE)
     first = last = 0
     for side in range(2):
         step, move, power = 2 * side - 1, 2 * side - 1, full(1.0)
-        least = load(out, CENTRE + step * WIDTH) * error
-        value = ahead = load(out, CENTRE + step * WIDTH)
+        value = load(out, CENTRE + step * WIDTH)
+        least = value * error
         while abs(move) <= REACH:
             store(out, CENTRE + move * WIDTH, value * share)
-            power *= most_odds[side]
-            value = ahead
-            if move % 2:
-                value, ahead = _two_moved_sums(weights, span, counts, counted, move + step, step)
+            if abs(move) == REACH:
+                break
+            if abs(move) % _AT_ONCE == 1:
+                lowest = min(move + step, move + _AT_ONCE * step)
+                _write_four_sums(weights, span, counts, counted, lowest, out)
+            value, power = load(out, CENTRE + (move + step) * WIDTH), power * most_odds[side]
             is_needed = value * power > least
-            if abs(move) == REACH or not simd.any_lane(is_needed):
+            if not simd.any_lane(is_needed):
                 break
             value, power = where(is_needed, value, 0.0), where(is_needed, power, 0.0)
             move += step

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
-from ..._runtime.simd import WIDTH, Lanes, load_native, multiply_add, where
+from ..._runtime.simd import WIDTH, Lanes, load_native, where
 from ..numerics.arrays import Floats
 from ..numerics.vector_math import LOG_2
 
@@ -35,7 +35,7 @@ def tally(x: Floats) -> tuple[Lanes, Lanes, Lanes]:
         ordinary += simd.indicator(is_ordinary, logits)
         logits = where(is_ordinary, logits, 0.0)
         sums += logits
-        squares = multiply_add(logits, logits, squares)
+        squares += logits * logits  # a fused one would wait longer for its last result
     return simd.widen(ordinary), simd.widen(sums), simd.widen(squares)
 
 
