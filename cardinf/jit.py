@@ -3,7 +3,7 @@
 Each function takes the logits `x`, of length n, and the potential's table `f`, of length n + 1,
 as `cardinf.potential_table` makes it. It takes the routes of `cardinf.Cardinality`, with
 the same accuracy. It returns log Z, or the best score, and leaves `out` alone when that is -inf.
-NaN, +inf in `f` and wrong lengths raise `ValueError`.
+NaN, +inf in `f`, wrong lengths and a read-only `out` raise `ValueError`.
 
 The arrays may have any layout, and `out` may be `x`. The functions hold no state and release the
 GIL, and Python can call them too.

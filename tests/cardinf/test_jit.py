@@ -104,9 +104,19 @@ def test_wrong_arrays_raise(x, f, out, message):
         jit.max_messages(x, f, out)
 
 
-def test_a_read_only_output_is_refused():
-    with pytest.raises(numba.TypingError, match="readonly"):
-        jit.max_messages(np.zeros(2), np.zeros(3), np.frombuffer(bytes(16)))
+@pytest.mark.parametrize(
+    "call",
+    [
+        jit.max_messages,
+        jit.max_messages.compiled.interpret,
+        numba.njit(lambda x, f, out: jit.max_messages(x, f, out)),
+    ],
+    ids=["python", "interpreted", "numba"],
+)
+def test_a_read_only_output_is_refused(call):
+    with pytest.raises(ValueError, match="out is read-only"):
+        call(np.zeros(2), np.zeros(3), out := np.frombuffer(bytes(16)))
+    assert not out.any()
 
 
 def test_a_fallback_that_would_take_too_long_is_refused():

@@ -44,6 +44,8 @@ def check_output(out: NDArray[Any], n: int, needs_floats: bool) -> None:
     """Require room for one value for each unit."""
     if out.size != n or len(out) != n:
         raise ValueError("out must be one row with the length of x")
+    if not simd.is_writable(out):
+        raise ValueError("out is read-only; pass an array that can be written, such as a copy")
     if needs_floats and out.dtype.type(0.5) != 0.5:
         raise ValueError("out must hold floats, or the result would be truncated")
 
@@ -53,5 +55,5 @@ def deliver(result: NDArray[Any], total: float, out: NDArray[Any]) -> float:
     """Copy the result of a feasible row, and pass its total on."""
     if total > -math.inf:
         for j in range(result.size):
-            out[j] = result[j]  # through `flat`, numba would write to a read-only array
+            out.flat[j] = result[j]  # without `flat`, numba would not compile for a read-only out
     return total

@@ -202,6 +202,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "full_like": lambda array, value: np.full(WIDTH, float(value), _precision(array)),
     "indicator": lambda condition, like: condition.astype(like.dtype),
     "is_single": lambda a: type(a) is np.ndarray and a.itemsize == 4,
+    "is_writable": lambda array: array.flags.writeable,
     "lane_numbers": lambda: _LANES.astype(float),
     "largest": functools.partial(_reduction, maximum),
     "local_array": lambda size: np.full(size, np.nan),

@@ -178,6 +178,12 @@ def view_as(_: Any, array: Any, dtype: Any) -> Definition | None:
 
 
 @primitive
+def is_writable(_: Any, array: Any) -> Definition:
+    """NumPy's `flags.writeable`, which numba lacks."""
+    return types.boolean(array), lambda *_: ir.IntType(1)(array.mutable)
+
+
+@primitive
 def read_only(_: Any, array: Any) -> Definition:
     """For allocating functions: the array, typed as the engine's are, so none compiles twice."""
     kind = array.copy(readonly=True)
