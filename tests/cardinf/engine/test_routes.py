@@ -1,5 +1,7 @@
 """The table of routes: which rows each takes, which it leaves, and its answers."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -9,8 +11,12 @@ from cardinf._engine.routes import ALIGNMENT, ROUTES, itinerary
 from cardinf._kernels.chain.queries import FALLBACKS
 from cardinf._kernels.common.route import Task, Traits
 from cardinf._kernels.common.rows import FLAT, LOW, Cotangents
+from cardinf._kernels.fourier import cover
+from cardinf._runtime.dispatch import Kernel
+from cardinf._runtime.interpreter import scope
+from tests import ways
 from tests.checks import assert_logs, assert_probabilities
-from tests.oracle import Recursion
+from tests.oracle import Enumeration, Recursion
 
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -26,9 +32,9 @@ def chain(logits, potential):
 def by_route(route, logits, potential, operand=None, query="marginals", is_alone=False):
     """Which rows one route solves, and its answers. It gets just the scratch that it asks for."""
     batch, (n_rows, n) = ci.Cardinality(logits, potential)._engine.batch, logits.shape
-    if query == "marginals" and operand is not None:
+    if query == "logit_gradients":
         operand.setflags(write=False)
-        query, operand = "logit_gradients", Cotangents(operand, np.arange(n_rows))
+        operand = Cotangents(operand, np.arange(n_rows))
     width = {"entropies": 1, "anchors": 3, "log_pmfs": n + 1}.get(query, n)
     out = np.empty((n_rows, width), np.float64 if query == "anchors" else logits.dtype)
     is_single = route.startswith("single ")
@@ -61,7 +67,7 @@ def assert_lockstep_matches_the_chain(x, potential):
     exact, g = chain(x, potential), np.cos(np.arange(x.size, dtype=x.dtype)).reshape(x.shape)
     for options, want, assert_close in [
         ({}, exact.marginals(), assert_probabilities),
-        ({"operand": g}, exact.marginals_vjp(g), assert_probabilities),
+        ({"operand": g, "query": "logit_gradients"}, exact.marginals_vjp(g), assert_probabilities),
         ({"query": "entropies"}, exact.entropy()[:, None], assert_logs),
     ]:
         solved, got = by_route("lockstep", x, potential, **options)
@@ -125,7 +131,7 @@ def test_series_take_rows_with_many_uncertain_units(bounds, dtype):
     solved, got = by_route("series", x, bounds)
     assert solved.all()
     assert_probabilities(got, exact.marginals())
-    solved, got = by_route("series", x, bounds, g)
+    solved, got = by_route("series", x, bounds, g, "logit_gradients")
     assert solved.all()
     assert_probabilities(got, exact.marginals_vjp(g))
     solved, got = by_route("series", x, bounds, query="messages")
@@ -135,12 +141,14 @@ def test_series_take_rows_with_many_uncertain_units(bounds, dtype):
 
 @pytest.mark.parametrize("route", ["series", "lockstep", "fourier"])
 @pytest.mark.parametrize("bounds", [ci.at_most(30), ci.exactly(32), ci.at_least(35), None])
-def test_messages_come_with_log_z(route, bounds):
-    x, anchors = normal((5, 64), 0.3), np.empty((5, 3))
-    solved, got = by_route(route, x, bounds, anchors, "messages")
-    assert solved.all()
-    assert_logs(got[0], Recursion(x[0], ci.potential_table(bounds, 64)).messages())
-    assert_anchors(anchors, x, bounds)
+def test_marginals_and_messages_come_with_log_z(route, bounds):
+    x = normal((5, 64), 0.3)
+    exact = Recursion(x[0], ci.potential_table(bounds, 64))
+    for query, assert_close in ("marginals", assert_probabilities), ("messages", assert_logs):
+        solved, got = by_route(route, x, bounds, anchors := np.full((5, 3), np.nan), query)
+        assert solved.all()
+        assert_close(got[0], getattr(exact, query)())
+        assert_anchors(anchors, x, bounds)
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (5, 2), (16, 9), (17, 17), (64, 40), (300, 16)])
@@ -204,7 +212,7 @@ def test_float32_sums_do_not_drift_over_a_million_equal_units(k):
 @pytest.mark.parametrize(("route", "k"), [("series", 100), ("lockstep", 10)])
 def test_gradients_scale_with_the_cotangent(route, k, size):
     x, g = normal((1, 500), dtype=np.float32), normal((1, 500), 1, np.float32)[:, ::-1]
-    solved, got = by_route(route, x, ci.at_most(k), g * np.float32(size))
+    solved, got = by_route(route, x, ci.at_most(k), g * np.float32(size), "logit_gradients")
     assert solved.all()
     assert_probabilities(got / np.float32(size), chain(x, ci.at_most(k)).marginals_vjp(g))
 
@@ -235,10 +243,8 @@ def assert_route_matches_the_chain(route, x, potential, queries):
     exact, g = chain(x, potential), np.cos(np.arange(x.size, dtype=x.dtype)).reshape(x.shape)
     g /= np.abs(g).sum(axis=1, keepdims=True) ** 0.5
     for query in queries:
-        operand = g if query == "gradients" else None
-        solved, got = by_route(
-            route, x, potential, operand, query.replace("gradients", "marginals")
-        )
+        operand = g if query == "logit_gradients" else None
+        solved, got = by_route(route, x, potential, operand, query)
         assert solved.all(), query
         if query == "anchors":
             assert_anchors(got, x, potential)
@@ -252,7 +258,7 @@ def assert_route_matches_the_chain(route, x, potential, queries):
             )
 
 
-SUMS = "marginals", "gradients", "anchors", "entropies"
+SUMS = "marginals", "logit_gradients", "anchors", "entropies"
 
 
 @DTYPES
@@ -306,6 +312,15 @@ def test_flips_leave_wide_counts_and_logits_too_large_to_steer():
     assert by_route("flips", x, ci.exactly(300))[0].tolist() == [True, False, False]
 
 
+@DTYPES
+def test_flips_pass_over_whole_tiles_of_wide_counts(dtype):
+    x, is_narrow = normal((40, 600), 1, dtype), np.isin(np.arange(40), [13, 14, 30])
+    x[is_narrow] *= 10
+    solved, got = by_route("flips", x, ci.exactly(300))
+    assert (solved == is_narrow).all()
+    assert_probabilities(got[solved], chain(x[solved], ci.exactly(300)).marginals())
+
+
 def test_flips_leave_a_message_whose_rounding_would_show():
     x = np.array([[3, 0, -1], [90, 0, -1]], np.float32)
     assert by_route("flips", x, ci.exactly(1), query="messages")[0].tolist() == [True, False]
@@ -314,7 +329,7 @@ def test_flips_leave_a_message_whose_rounding_would_show():
 @pytest.mark.parametrize("n", [2, 5, 8, 64, 100, 300, 1024])
 def test_single_lockstep_takes_small_bounds(n):
     x, high = normal((19, n), 1, np.float32), 1 + np.arange(19) % min(12, n - 1)
-    queries = "marginals", "gradients", "messages"
+    queries = "marginals", "logit_gradients", "messages"
     assert_route_matches_the_chain("single lockstep", x, ci.at_most(high), queries)
     assert_logs(
         ci.Cardinality(x, ci.at_most(high)).log_partition(),
@@ -382,6 +397,25 @@ def test_a_concave_table_takes_one_window(curvature, n, dtype):
     """The workspace of a concave table has room for no more."""
     table = -curvature * (np.arange(n + 1) - n / 7) ** 2
     assert_route_matches_the_chain("fourier", normal((4, n), 2, dtype), table, (*SUMS, "messages"))
+
+
+def test_fourier_leaves_a_table_whose_counts_no_tilt_reaches():
+    x, table = normal((2, 3)).round(), np.array([0, -np.inf, -1, 0.5])
+    x[1] += 1e13
+    tables = np.stack([table, table - 1e13 * np.arange(4)])
+    assert by_route("fourier", x, tables)[0].tolist() == [True, False]
+    want = [Enumeration(*row).marginals() for row in zip(x, tables, strict=True)]
+    assert_probabilities(ci.Cardinality(x, tables).marginals(), want)
+
+
+def test_fourier_leaves_a_table_whose_window_is_not_accurate(monkeypatch):
+    """No row is known to fail this last check, so the test asks for impossible digits."""
+    x, table = normal((1, 6)), np.sin(np.arange(7.0) ** 2)
+    with ways.calling(Kernel.interpret):
+        assert by_route("fourier", x, table, query="anchors")[0].all()
+        monkeypatch.setattr(scope, "_translated", functools.cache(scope._translated.__wrapped__))
+        monkeypatch.setattr(cover, "tolerance", lambda *_: 1e-30)
+        assert not by_route("fourier", x, table, query="anchors")[0].any()
 
 
 def test_routes_are_ordered_by_the_cost_of_each_row():

@@ -6,6 +6,8 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import cardinf as ci
+from cardinf._kernels.tilting.completion import Counts, draw_state, plan_for
+from cardinf._runtime.compiler import kernel
 from tests.checks import assert_follows, without_fallback
 from tests.oracle import Enumeration, Recursion
 
@@ -162,3 +164,15 @@ def test_coins_give_the_count_its_law(potential):
         draws = d.sample(20_000, rng=0, dtype=bool)
     assert_follows(draws.sum(axis=1), np.exp(d.count_log_pmf()))
     assert np.abs(draws.mean(axis=0) - d.marginals()).max() < 5 * 0.5 / np.sqrt(20_000)
+
+
+@kernel
+def _draw_with_count(p, count, spare, state):
+    return draw_state(plan_for(p, Counts(count, count, 0.0), spare), np.uint64(1), state)
+
+
+def test_a_draw_gives_up_on_a_count_that_never_comes():
+    p, spare, state = np.repeat([0.5, 0.0], 8), np.empty(16), np.empty(16, np.uint8)
+    assert not _draw_with_count(p, 9, spare, state)
+    assert _draw_with_count(p, 8, spare, state)
+    assert_array_equal(state, p > 0)

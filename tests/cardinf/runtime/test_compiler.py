@@ -84,3 +84,15 @@ print(len(compilations.buffer))
 """
     python(code)
     assert python(code) == "0\n"
+
+
+def _extremes(a, b):
+    return min(a, b), max(a, b), min(b, a, 2), max(b, 0.5), int(b), a + b
+
+
+@pytest.mark.parametrize("a", [np.nan, -0.0, np.float32(0.1), np.int32(-3), np.uint8(200), 2**62])
+def test_calls_resolve_as_they_do_in_numba(a):
+    ours, theirs = allocating(_extremes), numba.njit(_extremes)
+    for b in -2.7, np.int32(7):
+        assert repr(ours(a, b)) == repr(theirs(a, b))
+    assert ours.nopython_signatures == theirs.nopython_signatures
