@@ -19,10 +19,13 @@ _COMPARISONS = {min: operator.lt, max: operator.gt}
 class _Function(types.Function):
     """A function's type, which remembers its signatures."""
 
+    def __init__(self, templates: Any) -> None:
+        super().__init__(templates)
+        self._known: dict[Any, Any] = {}
+
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
-        known = vars(self).setdefault("_known", {})
-        if not kws and tuple(args) in known:
-            return known[tuple(args)]
+        if not kws and tuple(args) in self._known:
+            return self._known[tuple(args)]
         function, plain = self.typing_key, tuple(map(types.unliteral, args))
         are_real = all(isinstance(kind, types.Integer | types.Float) for kind in plain)
         if are_real and function in (int, min, max):
@@ -33,7 +36,7 @@ class _Function(types.Function):
         signature = super().get_call_type(context, args, kws)
         # Any other implementation was compiled with the options of its caller.
         if not kws and self.get_impl_key(signature) is function:
-            known[tuple(args)] = signature
+            self._known[tuple(args)] = signature
         return signature
 
 
