@@ -34,9 +34,9 @@ class Pipeline(Compiler):
     def define_pipelines(self) -> Any:
         """numba's own, less some passes."""
         (pipeline,) = pipelines = super().define_pipelines()
-        pipeline.passes = [
-            step for step in pipeline.passes if step[0].__name__ not in _UNUSED_PASSES
-        ]
+        # This one marks where each variable dies, which only reference counting needs.
+        unused = _UNUSED_PASSES if self.state.flags.nrt else {*_UNUSED_PASSES, "IRLegalization"}
+        pipeline.passes = [step for step in pipeline.passes if step[0].__name__ not in unused]
         pipeline.finalize()
         return pipelines
 
