@@ -29,7 +29,7 @@ def test_the_public_surface():
     others = {"Cardinality", "InfeasibleError", "get_num_threads", "set_num_threads"}
     assert set(cardinf.__all__) == potentials | others
     problems = {"ConvergenceWarning", "IntractableError", "SearchError"}
-    graphs = {"FactorGraph", "Handle", "Inference", "read_uai_evidence"}
+    graphs = {"FactorGraph", "Handle", "Inference", "Modes", "Plan", "read_uai_evidence"}
     assert set(cardinf.graph.__all__) == graphs | problems
     queries = {"log_partition", "marginals", "max_messages", "messages", "sample"}
     assert set(cardinf.jit.__all__) == queries

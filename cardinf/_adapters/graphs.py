@@ -5,6 +5,7 @@ number of batch axes, so that a mapped axis can go in front of them all. Their g
 beliefs, which come from the same pass as log Z.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from ..graph._model.counts import Count
 from ..graph._model.evidence import check_evidence
 from ..graph._model.problem import Problem
 from ..graph._options import Method, Options, check_method
-from ..graph._plan import require_feasible
+from ..graph._planner import require_feasible
 
 NO_SECOND_DERIVATIVE = (
     "a graph's log_partition has first derivatives only; for a Hessian-vector product, take "
@@ -111,11 +112,12 @@ class GraphCall:
         evidence = self._evidence | dict(zip(self._observed, arrays[len(given) :], strict=True))
         is_invalid = np.False_ if self._strict else self._mend(given)
         problem = Problem(self._planner.layout, evidence, self._parameters | given)
-        layout, beliefs = self._planner.infer(problem, self._method, Options())
+        solve = functools.partial(self._planner.infer, method=self._method, options=Options())
+        beliefs = (solution := solve(problem)).beliefs
         if self._strict:
             require_feasible(problem, beliefs)
         _warn_unless_converged(beliefs.progress, "log Z and its gradient may be far off")
-        result = Inference(layout, beliefs, problem.shape)
+        result = Inference(solution, solve)
         found = [result.log_partition, *(result.belief(self._handles[i]) for i in wanted)]
         found = [np.asarray(each, dtype, order="C") for each in found]
         if beliefs.infeasible or is_invalid.any():

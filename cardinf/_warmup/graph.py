@@ -9,14 +9,14 @@ from .._potentials import at_most, exactly
 from ..graph import FactorGraph
 from ..graph._options import Method
 
-_BATCH = 16  # rows, which then share vectors
+_BATCH = 2
 
 
-def _chain(n: int, coupling: float = 0.5, *, is_soft: bool = False) -> FactorGraph:
-    """Short ones are eliminated, and long ones tilted."""
+def _chain(n: int, *, is_soft: bool = False) -> FactorGraph:
+    """Short ones are contracted, and long ones tilted."""
     graph = FactorGraph()
     graph.add_variables(range(n), np.sin(np.arange(n)))
-    graph.add_edges([(j, j + 1) for j in range(n - 1)], coupling)
+    graph.add_edges([(j, j + 1) for j in range(n - 1)], 0.5)
     graph.add_cardinality(range(n), np.sin if is_soft else exactly(n // 3))
     return graph
 
@@ -56,12 +56,32 @@ def _mixed(n_states: int = 2) -> FactorGraph:
     return graph
 
 
+def _uniform(n: int) -> FactorGraph:
+    """So sticky that it takes a balanced tree, and with ties everywhere."""
+    graph = FactorGraph()
+    graph.add_variables(range(n))
+    graph.add_tables([(j, j + 1) for j in range(n - 1)], 7 * np.eye(2))
+    graph.add_cardinality(range(n), exactly(n // 3))
+    return graph
+
+
+def _dense(n: int) -> FactorGraph:
+    """Wide enough for the search, with a zero to prune."""
+    graph = FactorGraph()
+    graph.add_variables(range(2 * n))
+    graph.add_edges([(i, n + j) for i in range(n) for j in range(n)], np.sin(np.arange(n * n)))
+    graph.add_table([1], [0, -np.inf])
+    return graph
+
+
 def _ask(make: Callable[[], FactorGraph], method: Method = "auto") -> None:
     graph = make()
     for evidence in None, {0: 1}:
         result = graph.infer(evidence, method=method)
         graph.log_score(graph.mode(evidence, method=method))
         graph.sample(2, evidence, method=method, rng=0, sweeps=2)
+    if method == "auto":
+        graph.modes(2 if len(graph.variables) < 100 else 1)
     logits = np.zeros((_BATCH, result.belief(graph.handles[0]).size))
     graph.infer(parameters={graph.handles[0]: logits}, method=method)
     for handle in graph.handles:
@@ -74,9 +94,10 @@ TASKS = [
     partial(_ask, _mixed),
     partial(_ask, partial(_mixed, 300)),
     partial(_ask, partial(_chain, 20)),
-    partial(_ask, partial(_chain, 20, 900.0)),
     partial(_ask, partial(_chain, 6000)),
     partial(_ask, partial(_chain, 6000, is_soft=True)),
+    partial(_ask, partial(_uniform, 6000)),
+    partial(_ask, partial(_dense, 20)),
     partial(_ask, _nested_counts),
     partial(_ask, partial(_grid, 40), "approximate"),
 ]

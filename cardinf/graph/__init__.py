@@ -8,6 +8,8 @@ from ._errors import ConvergenceWarning, IntractableError, SearchError
 from ._graph import FactorGraph
 from ._io.uai import read_uai_evidence
 from ._model.block import Handle
+from ._modes import Modes
+from ._printed_plan import Plan
 from ._result import Inference
 
 __all__ = [
@@ -16,6 +18,8 @@ __all__ = [
     "Handle",
     "Inference",
     "IntractableError",
+    "Modes",
+    "Plan",
     "SearchError",
     "read_uai_evidence",
 ]

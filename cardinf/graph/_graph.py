@@ -1,5 +1,6 @@
 """The factor graph: it checks what is added and what is asked, and hands the work on."""
 
+import functools
 import math
 import os
 import warnings
@@ -14,17 +15,20 @@ from .._distribution import RngLike
 from .._potentials import PotentialLike
 from .._runtime.floats import ignoring_float_errors
 from ._errors import ConvergenceWarning
-from ._model.beliefs import Progress
+from ._model.beliefs import Progress, Ranking
 from ._model.block import Block, Handle
 from ._model.counts import Count
 from ._model.edges import Edges
 from ._model.layout import Layout
+from ._model.names import require_order
 from ._model.problem import Problem
 from ._model.tables import Tables
 from ._model.unary import Binary, Categorical
 from ._model.variables import Variables
-from ._options import Method, Options, check_count, check_method, check_stopping
-from ._plan import Planner, require_feasible
+from ._modes import Modes
+from ._options import Method, Options, Stopping, check_count, check_method, check_stopping
+from ._planner import Planner, require_feasible
+from ._printed_plan import Plan
 from ._result import Inference
 
 if TYPE_CHECKING:
@@ -34,9 +38,9 @@ if TYPE_CHECKING:
 class FactorGraph:
     """A distribution over named discrete variables: log p(h) is a sum of factors, less log Z.
 
-    Each connected part is solved exactly if, given the evidence, it is thin enough: chains, trees,
-    narrow grids and most Bayesian networks are, also with a few count factors of any size. A wider
-    part is refused, unless a query asks for ``method="approximate"``.
+    Each connected component is solved exactly if, given the evidence, it is thin enough: chains,
+    trees, narrow grids and most Bayesian networks are, also with a few count factors of any size.
+    A wider one is refused, unless a query asks for ``method="approximate"``.
 
     Each state has one *value*, in evidence, in results and in a count's sum. It is the state's
     label if the variable's labels are whole numbers, and otherwise its index. A pandas Series or
@@ -222,11 +226,11 @@ class FactorGraph:
             query. Axes in front of those of the handle's belief give a batch. All batch axes
             broadcast, and lead every result.
         method : {"auto", "exact", "approximate"}
-            "auto" is exact if each part takes up to about ten seconds and 3 GB, and otherwise
+            "auto" is exact if each component takes up to about ten seconds and 2 GB, and otherwise
             raises. "exact" takes as long as it needs. "approximate" treats every loop by belief
             propagation, which is quick and unchecked.
         max_iter : int
-            The most sweeps over approximate parts. Past it, a `ConvergenceWarning` is issued.
+            The most sweeps over approximate components. Past it, a `ConvergenceWarning` is issued.
         tol : float
             They stop when no message would move by more than this, in log-odds.
         damping : float in [0, 1), optional
@@ -245,10 +249,10 @@ class FactorGraph:
         """
         options, planner = Options(check_stopping(max_iter, tol, damping)), self._planner
         problem = Problem(planner.layout, evidence, parameters)
-        layout, beliefs = planner.infer(problem, check_method(method), options)
-        require_feasible(problem, beliefs)
-        _warn_unless_converged(beliefs.progress, "the marginals and log Z may be far off")
-        return Inference(layout, beliefs, problem.shape)
+        solve = functools.partial(planner.infer, method=check_method(method), options=options)
+        require_feasible(problem, (solution := solve(problem)).beliefs)
+        _warn_unless_converged(solution.beliefs.progress, "the marginals and log Z may be far off")
+        return Inference(solution, solve)
 
     @ignoring_float_errors
     def mode(
@@ -264,7 +268,7 @@ class FactorGraph:
     ) -> NDArray[Any]:
         """A most probable state, as a value for each of `variables`.
 
-        It is proved best, on thin parts and on those with only attractive edges. Under
+        It is proved best, on thin components and on those with only attractive edges. Under
         ``method="approximate"`` it is the best that a search finds, and keeps the hard constraints.
 
         Parameters
@@ -293,6 +297,59 @@ class FactorGraph:
         _warn_unless_converged(found.progress, "the state is allowed, but a better one may exist")
         return self._names.values_of(found.states[:, :, 0], dtype).reshape(
             *problem.shape, planner.layout.n_variables
+        )
+
+    @ignoring_float_errors
+    def modes(
+        self,
+        k: SupportsIndex = 1,
+        evidence: Mapping[Any, Any] | None = None,
+        *,
+        over: Iterable[Hashable] | None = None,
+        parameters: Mapping[Handle, Any] | None = None,
+        method: Method = "auto",
+    ) -> Modes:
+        """The k most probable states, of all the variables or of some.
+
+        Parameters
+        ----------
+        k : int
+        evidence, parameters
+            As for `infer`.
+        over : iterable of hashable, optional
+            The variables to give states for, with the others summed out: marginal MAP. That can
+            cost far more than the mode, since the sums join all the variables that they touch.
+        method : {"auto", "exact", "approximate"}
+            As for `mode`. "approximate" searches only for one state of all the variables, and
+            is otherwise as "auto".
+
+        Returns
+        -------
+        Modes
+
+        Raises
+        ------
+        InfeasibleError, SearchError, IntractableError
+            As for `mode`.
+        """
+        k, method, planner = check_count(k, "k"), check_method(method), self._planner
+        problem, everything = (
+            Problem(planner.layout, evidence, parameters),
+            np.arange(planner.layout.n_variables),
+        )
+        require_order(over)
+        own = None if over is None else self._names.scope(over)
+        if k == 1 and own is None:
+            found = planner.decode(problem, method, Options(Stopping(500, 1e-4)), 1, 8)
+            states = found.states[:, :, 0].astype(np.int32)
+            scores = problem.log_score(states.reshape(*problem.shape, everything.size)).reshape(
+                -1, 1
+            )
+            rankings = [*map(Ranking, [everything] * len(states), scores, states[:, None])]
+            return Modes(self._names, rankings, everything, problem.shape, exact=found.is_exact)
+        rankings = planner.rank(problem, "exact" if method == "exact" else "auto", k, own)
+        return Modes(
+            self._names, rankings, everything if own is None else own, problem.shape, exact=True
         )
 
     @ignoring_float_errors
@@ -350,6 +407,28 @@ class FactorGraph:
         return draws.reshape(*shape, *problem.shape, planner.layout.n_variables)
 
     @ignoring_float_errors
+    def plan(
+        self,
+        evidence: Mapping[Any, Any] | None = None,
+        *,
+        parameters: Mapping[Handle, Any] | None = None,
+    ) -> Plan:
+        """What `infer` would do by default: each component's method, width, work and memory.
+
+        Parameters
+        ----------
+        evidence, parameters
+            As for `infer`.
+
+        Returns
+        -------
+        Plan
+            It prints as a table.
+        """
+        planner = self._planner
+        return Plan(self._names, planner.stages(Problem(planner.layout, evidence, parameters)))
+
+    @ignoring_float_errors
     def is_exact(
         self,
         evidence: Mapping[Any, Any] | None = None,
@@ -358,8 +437,8 @@ class FactorGraph:
     ) -> bool:
         """Whether `infer` would be exact by default, and not raise `IntractableError`.
 
-        This plans the work. It runs only the linear method for a large count, since the cost
-        depends on whether that passes its own check.
+        This plans the work. It runs only the components with a large count, since their cost
+        depends on whether the linear method passes its own check.
 
         Parameters
         ----------

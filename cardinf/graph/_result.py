@@ -1,19 +1,23 @@
 """The result of inference."""
 
-from collections.abc import Hashable, Iterator, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from .._checks import Shape
-from .._kernels.numerics.arrays import Floats
+from .._kernels.numerics.arrays import Floats, Integers
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.lazy import lazy
 from .._runtime.memory import require_memory
-from ._model.beliefs import Beliefs
 from ._model.block import Handle
 from ._model.layout import Layout
+from ._model.names import require_order
+from ._model.problem import Problem
+from ._model.solution import Solution
 from ._model.unary import Binary, Categorical
+
+_ENTRIES_AT_ONCE = 1 << 22
 
 
 class _Marginals(Mapping[Hashable, Any]):
@@ -68,8 +72,13 @@ class Inference:
         The largest change of a message in the last sweep, before damping; 0 if `exact`.
     """
 
-    def __init__(self, layout: Layout, beliefs: Beliefs, shape: Shape) -> None:
-        self._layout, self._beliefs, self._shape = layout, beliefs, shape
+    def __init__(self, solution: Solution, solve: Callable[[Problem], Solution]) -> None:
+        (problem, beliefs, _), self._solution, self._solve = solution, solution, solve
+        self._layout, self._beliefs, self._shape = layout, _, shape = (
+            problem.layout,
+            beliefs,
+            problem.shape,
+        )
         self._of_logits = beliefs.logits.reshape(*shape, beliefs.logits.shape[1])
         log_z = beliefs.log_partition
         self.log_partition: Any = log_z.reshape(shape) if shape else float(log_z[0])
@@ -128,6 +137,64 @@ class Inference:
         block = self._layout.block_of(handle, ", and call infer() again after adding factors")
         belief = block.belief(self._beliefs, self._layout.places[handle])
         return belief.reshape(self._shape + block.shape)
+
+    @lazy
+    @ignoring_float_errors
+    def entropy(self) -> Any:
+        """Of the distribution given the evidence, in nats. Unless `exact`, the Bethe estimate."""
+        return self._solution.entropy().reshape(self._shape)[()]
+
+    @ignoring_float_errors
+    def joint(self, names: Iterable[Hashable]) -> Floats:
+        """The joint law of a few variables, which need not share a factor.
+
+        It solves the graph again for each joint state of all but the last of them.
+
+        Parameters
+        ----------
+        names : iterable of hashable
+
+        Returns
+        -------
+        ndarray
+            An axis over the states of each variable, in the order given.
+        """
+        require_order(names)
+        own, problem = self._layout.names.scope(names), self._solution.problem
+        if (added := own[own >= self._layout.n_variables]).size:
+            raise ValueError(
+                f"{self._layout.names.name_of(added[0])} is newer than this result; infer again"
+            )
+        shape = self._layout.states.sizes[own].tolist()
+        require_memory(
+            8 * problem.n_rows * math.prod(shape), "the joint law", "ask about fewer variables"
+        )
+        out = np.ones((problem.n_rows, *shape))
+        for row in range(problem.n_rows if own.size else 0):
+            out[row] = self._joint(problem.only(row), own, self._beliefs.logits[row : row + 1])
+        return out.reshape((*self._shape, *shape))
+
+    def _joint(self, problem: Problem, variables: Integers, first: Floats) -> Floats:
+        """By the chain rule, with the states so far as a batch of evidence."""
+        law, step = (
+            self._chances(first, variables[0])[0],
+            1 + _ENTRIES_AT_ONCE // sum(x.size for x in problem.parameters),
+        )
+        for n, v in enumerate(variables[1:], 1):
+            states, following = (
+                np.argwhere(law > 0),
+                np.zeros((*law.shape, self._layout.states.sizes[v])),
+            )
+            for given in np.split(states, range(step, len(states), step)):
+                logits = self._solve(problem.given(variables[:n], given)).beliefs.logits
+                following[*given.T] = law[*given.T][:, None] * self._chances(logits, v)
+            law = following
+        return np.asarray(law)
+
+    def _chances(self, logits: Floats, v: int) -> Floats:
+        if (slot := self._layout.slots[v]) < 0:
+            return np.stack([1 - logits[:, v], logits[:, v]], axis=1)
+        return logits[:, slot : slot + self._layout.states.sizes[v]]
 
     def __repr__(self) -> str:
         return (

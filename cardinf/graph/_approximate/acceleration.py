@@ -25,7 +25,7 @@ _FIRST_MOMENTUM, _MOMENTUM_STEP = 0.7, 0.05  # it grows to 1 with each jump in a
 _FOR_SUMS, _FOR_MAXIMA = (6, {1: 0.3, 2: 0.5, 16: 0.75}), (3, {1: 0.5, 2: 0.75})
 
 
-class Pacer:
+class AdaptiveDamping:
     """Watches the messages after each sweep, sets `damping`, and may move them on."""
 
     def __init__(self, propagation: Propagation) -> None:

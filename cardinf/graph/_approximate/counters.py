@@ -1,4 +1,4 @@
-"""The loopy part of a graph in the form that search and sampling need: one change at a time.
+"""The loopy component of a graph in the form that search and sampling need: one change at a time.
 
 Every factor becomes a list of entries over its free variables, and a state points at one entry
 of each. Changing a variable moves those pointers by its links' steps, as in `States`.

@@ -1,13 +1,12 @@
-"""Markov chains on the loopy part: tuning them, and drawing from them."""
+"""Markov chains on the loopy component: tuning them, and drawing from them."""
 
 import numpy as np
 
 from ..._kernels.numerics.arrays import Integers
 from ..._runtime.threads import run_blocks
 from .._model.arrays import running_starts
-from . import jumps
 from .counters import UNLISTED, Roster
-from .search import LoopyPart
+from .search import LoopyComponent
 from .walk import BREAKS, LIFTED, Chain, Moves, Proposals, walk
 
 _BREAKABLE = 5.0  # an entry may break if it is this far below its guide
@@ -23,7 +22,6 @@ _SHORTEST_SWEEP = 16
 _MOST_SWEEPS, _MOST_VISITS = 64, 1 << 15  # between draws: whichever is longer
 _MOST_VISITS_IN_ALL = 1 << 25  # unless that leaves fewer sweeps
 _WARM_UP_ROUNDS = 4
-_EXPLORING = np.geomspace(1 / 64, 1, 7)  # inverse temperatures
 _ROUND_SIZE = 1 << 15  # the variables that a round's draws hold in all, at least
 _MIXED = 0.9  # successive draws differ by this share of what independent ones do
 _TELLING_DRAWS = 40
@@ -37,43 +35,45 @@ class Chains:
     about one factor is broken at a time, each for a share of the time that matches its size.
     """
 
-    def __init__(self, part: LoopyPart, states: list[Integers], rng: np.random.Generator) -> None:
-        self._part, self._rng = part, rng
-        n, n_factors = part.variables.size, part.sizes.size
+    def __init__(
+        self, component: LoopyComponent, states: list[Integers], rng: np.random.Generator
+    ) -> None:
+        self._component, self._rng = component, rng
+        n, n_factors = component.variables.size, component.sizes.size
         self.sweep = max(n, _SHORTEST_SWEEP)
-        self._proposals, self._longest = _proposals(part), 16 * n + (1 << 14)
+        self._proposals, self._longest = _proposals(component), 16 * n + (1 << 14)
         self._sizes = np.diff(self._proposals.starts)
         self._chains = [
             Chain(
                 state,
-                part.entries(state),
+                component.entries(state),
                 Roster(np.empty(n_factors, np.int32), np.full(n_factors, UNLISTED, np.int32)),
                 np.empty((2 * n + (1 << 12), 2), np.int32),
                 np.zeros(n_factors),
             )
             for state in states
         ]
-        self._visits, self.fell_short, self.pool = 0, False, jumps.no_pool()
+        self._visits, self.fell_short = 0, False
         self._prices = np.zeros(n_factors)  # as logs, beside the factor's share
         self._gains, self._errors = np.full(n_factors, _GAINS[1]), np.zeros(n_factors)
         self.set_inverse_temperature(1.0)
 
     def set_inverse_temperature(self, inverse_temperature: float) -> None:
         """Raise the distribution to a power."""
-        part, counters = self._part, self._part.counters
+        component, counters = self._component, self._component.counters
         power = float(inverse_temperature)
         values, guides = power * counters.values, power * counters.guides
         is_sound = values > guides - _BREAKABLE
         self._weak = np.flatnonzero(~is_sound)
-        self._owners, self._values = part.owners[self._weak], values[self._weak]
-        sizes = np.where(np.bincount(self._owners, minlength=part.sizes.size), self._sizes, 0)
+        self._owners, self._values = component.owners[self._weak], values[self._weak]
+        sizes = np.where(np.bincount(self._owners, minlength=component.sizes.size), self._sizes, 0)
         self._shares = sizes / max(1, sizes.sum())
         # Counts beyond the sound ones fall away, to keep excursions short. Gaps can be crossed.
         before = np.append(0, np.cumsum(is_sound))
         ends = before[counters.entry_starts[[self._owners, self._owners + 1]]]
         is_outside = np.any(before[self._weak] == ends, axis=0)
         paces = counters.paces[self._owners]
-        beyond = np.maximum(part.distances(is_sound)[self._weak] / paces - 1, 0)
+        beyond = np.maximum(component.distances(is_sound)[self._weak] / paces - 1, 0)
         fall = np.where(is_outside, beyond, 0) + np.log(paces)
         self._guides = (
             guides[self._weak] - fall + np.log(np.maximum(self._shares, 1e-99))[self._owners]
@@ -86,7 +86,7 @@ class Chains:
     def tune(self) -> None:
         """Adjust the prices by what the chains did since the last call."""
         exposure, wanted = sum(c.exposure for c in self._chains), self._visits * self._shares
-        prior = self._part.sizes + 1.0  # one spell of being broken
+        prior = self._component.sizes + 1.0  # one spell of being broken
         errors = np.log((wanted + prior) / (exposure + prior))
         # Where many factors must break at once the response is steep, so overshooting slows down.
         self._gains *= np.where(errors * self._errors < 0, 0.5, 1.2)
@@ -100,7 +100,9 @@ class Chains:
 
     def draw(self, n_draws: int, spacing: int, steps: int = _TUNING_STEPS) -> Integers:
         """States of shape (draws, chains, variables), `spacing` unbroken states apart."""
-        out = np.empty((n_draws, len(self._chains), self._part.variables.size), self._part.dtype)
+        out = np.empty(
+            (n_draws, len(self._chains), self._component.variables.size), self._component.dtype
+        )
         self.fell_short, calls = False, -(-spacing // _VISITS_PER_CALL)
         for start in range(0, n_draws, at_once := max(1, _VISITS_PER_CALL // spacing)):
             for _ in range(calls):
@@ -114,7 +116,7 @@ class Chains:
         def run(block: slice) -> None:
             for c in range(block.start, block.stop):
                 chain = self._chains[c]
-                if not walk(self._moves, self.pool, chain, spacing, budget, keys[c], out, c):
+                if not walk(self._moves, chain, spacing, budget, keys[c], out, c):
                     self.fell_short = True
 
         run_blocks(run, len(self._chains), len(out) * spacing * _WORK_PER_VISIT)
@@ -127,28 +129,24 @@ class Chains:
 
 
 def sample(
-    part: LoopyPart, n_draws: int, sweeps: int | None, rng: np.random.Generator
+    component: LoopyComponent, n_draws: int, sweeps: int | None, rng: np.random.Generator
 ) -> tuple[Integers, bool]:
     """Draws of shape (draws, variables), and whether the chains appear to have mixed.
 
     Without `sweeps`, the spacing doubles until a chain's draws differ from each other about as
     much as from those of other chains, which started elsewhere. It then doubles once more.
     """
-    n = part.variables.size
+    n = component.variables.size
     n_chains = min(max(2, (1 << 16) // n), 16)
-    starts = [_start(part, rng, is_blind=c % 2 == 1) for c in range(n_chains)]
-    chains = Chains(part, starts, rng)
+    starts = [_start(component, rng, is_blind=c % 2 == 1) for c in range(n_chains)]
+    chains = Chains(component, starts, rng)
     spacing = chains.sweep * (sweeps or 1)
     affordable = min(_MOST_VISITS, _MOST_VISITS_IN_ALL // n_draws)
     most = spacing if sweeps else max(_MOST_SWEEPS * chains.sweep, affordable)
     per_round = max(3, _ROUND_SIZE // (chains.sweep * n_chains))
-    if is_small := jumps.can_pool(part.n_states):
-        chains.pool = _explore(part, starts, rng)
     for _ in range(_WARM_UP_ROUNDS):
-        draws = chains.draw(per_round, spacing)
+        chains.draw(per_round, spacing)
         chains.tune()
-        if is_small:
-            chains.pool = jumps.extended(chains.pool, part.counters, draws)
     while not (has_mixed := _has_mixed(chains.draw(per_round, spacing))) and spacing < most:
         chains.tune()
         spacing *= 2
@@ -157,47 +155,41 @@ def sample(
     return draws.reshape(-1, n)[:n_draws], has_mixed
 
 
-def _explore(part: LoopyPart, starts: list[Integers], rng: np.random.Generator) -> jumps.Pool:
-    """The states that chains visit as they cool, from so hot that they cross any barrier."""
-    chains, draws = Chains(part, [start.copy() for start in starts], rng), [np.array([starts])]
-    for inverse_temperature in _EXPLORING:
-        chains.set_inverse_temperature(inverse_temperature)
-        draws.append(chains.draw(_ROUND_SIZE // (2 * chains.sweep * len(starts)), chains.sweep))
-        chains.tune()
-    return jumps.extended(jumps.no_pool(), part.counters, np.concatenate(draws))
-
-
-def _proposals(part: LoopyPart) -> Proposals:
+def _proposals(component: LoopyComponent) -> Proposals:
     """Where few variables are uncertain, as in a large assignment, most proposals go to those."""
-    starts, scopes = part.counters.state_starts[:-1], part.counters.scopes[:, 0]
-    weights = np.exp(-0.5 * np.minimum(part.margins(part.beliefs, part.best(part.beliefs)), 20.0))
+    starts, scopes = component.counters.state_starts[:-1], component.counters.scopes[:, 0]
+    weights = np.exp(
+        -0.5
+        * np.minimum(component.margins(component.beliefs, component.best(component.beliefs)), 20.0)
+    )
     numbers = 1 + np.rint(_EXTRA_PROPOSALS * weights / weights.mean()).astype(np.int64)
     # Beliefs can be too sure, so every allowed state keeps a fair chance of being offered.
-    offers = np.exp(0.5 * part.beliefs) + np.repeat(1 / part.n_states, part.n_states)
-    offers[part.beliefs == -np.inf] = 0.0
-    offers /= np.repeat(np.add.reduceat(offers, starts), part.n_states)
+    offers = np.exp(0.5 * component.beliefs) + np.repeat(1 / component.n_states, component.n_states)
+    offers[component.beliefs == -np.inf] = 0.0
+    offers /= np.repeat(np.add.reduceat(offers, starts), component.n_states)
     return Proposals(
         np.repeat(np.arange(numbers.size, dtype=np.int32), numbers),
-        running_starts(numbers[scopes])[part.counters.scope_starts],
+        running_starts(numbers[scopes])[component.counters.scope_starts],
         np.repeat(scopes, numbers[scopes]),
         offers,
     )
 
 
-def _start(part: LoopyPart, rng: np.random.Generator, *, is_blind: bool) -> Integers:
+def _start(component: LoopyComponent, rng: np.random.Generator, *, is_blind: bool) -> Integers:
     """A random state. A blind one heeds only masks, to find what propagation missed."""
-    beliefs, values = part.beliefs, part.counters.values
-    is_likely = part.is_likely
+    beliefs, values = component.beliefs, component.counters.values
+    is_likely = component.is_likely
     if is_blind:
-        logits = part.counters.logits
-        best = np.maximum.reduceat(logits, part.counters.state_starts[:-1])
-        beliefs = np.where(logits < np.repeat(best, part.n_states) - _MASK, beliefs, 0.0)
+        logits = component.counters.logits
+        best = np.maximum.reduceat(logits, component.counters.state_starts[:-1])
+        beliefs = np.where(logits < np.repeat(best, component.n_states) - _MASK, beliefs, 0.0)
         is_likely = (
             values
-            > np.maximum.reduceat(values, part.counters.entry_starts[:-1])[part.owners] - _MASK
+            > np.maximum.reduceat(values, component.counters.entry_starts[:-1])[component.owners]
+            - _MASK
         )
     preferences = beliefs + rng.gumbel(size=beliefs.size)
-    return part.allowed_state(preferences, is_likely, rng.integers(2**64, dtype=np.uint64))
+    return component.allowed_state(preferences, is_likely, rng.integers(2**64, dtype=np.uint64))
 
 
 def _has_mixed(draws: Integers, share: float = _MIXED) -> bool:

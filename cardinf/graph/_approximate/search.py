@@ -1,4 +1,4 @@
-"""Finding states of the loopy part that keep its hard constraints."""
+"""Finding states of the loopy component that keep its hard constraints."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from .._errors import SearchError
 from .._messages.passing import Propagation
 from .counters import choose, locate, measure_distances, measure_margins
+from .integer_program import solve
 from .listing import list_factors
-from .program import solve
 from .repair import repair
 
 # An entry this far below its guide is as good as forbidden, unless there is no other way.
@@ -15,7 +15,7 @@ _ALL_BUT_FORBIDDEN = 30.0
 _LEAST_BUDGET, _BUDGET_PER_LINK = 5_000_000, 100  # changes that local search may look at
 
 
-class LoopyPart:
+class LoopyComponent:
     """The factors that lie on or near loops, and their free variables.
 
     Attributes

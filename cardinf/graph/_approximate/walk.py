@@ -16,7 +16,6 @@ from ..._kernels.numerics.arrays import Floats, Integers
 from ..._kernels.numerics.random import stream_of, uniform
 from ..._runtime.compiler import inline, kernel, routine
 from .counters import UNLISTED, Counters, Roster, change, index_of, n_states, set_listed, shift_of
-from .jumps import Pool, jump
 
 # The columns of the table of entries.
 LIFTED = 0  # the log of the true weight plus the made-up one
@@ -164,7 +163,6 @@ def _visit(moves: Moves, chain: Chain, n_visits: int, budget: int, stream: np.ui
 @kernel
 def walk(
     moves: Moves,
-    pool: Pool,
     chain: Chain,
     spacing: int,
     budget: int,
@@ -179,8 +177,6 @@ def walk(
     for draw in range(len(out)):
         # Where every change is accepted, a fixed number of them would keep the count's parity.
         n_visits = spacing + (uniform(key, draw) < 0.5)
-        if pool.codes.size:
-            jump(pool, moves.counters, uniform(key, -2 - draw), chain.state, chain.entries)
         budget = _visit(moves, chain, n_visits, budget, stream_of(key, draw, 0))
         for v in range(chain.state.size):
             out[draw, column, v] = chain.state[v]

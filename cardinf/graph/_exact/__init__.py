@@ -1,6 +1,7 @@
-"""The exact solvers.
+"""Exact answers.
 
-`planning` writes a program for any thin part. `elimination` runs it, and `tilted` runs it under one
-wide count. `forest` takes trees of binary counts, and `fixed` whatever the evidence settles. `cut`
-gives the mode of attractive parts, by a maximum `flow`.
+A planned tree becomes a `program` over `leaves`, with a `schedule`. `cells` holds its tables in one
+of the `semirings`. The `passes` collect and distribute them, with `matrices` for the large steps,
+and `trace` follows them back to states. `contraction` answers queries that way, `conditioning` adds
+up the answers for each state of a few variables, and `tilted` spares a large count its axis.
 """

@@ -1,11 +1,10 @@
-"""The exact mode of attractive parts, however wide, by a minimum cut (Greig et al. 1989).
+"""The exact mode of attractive components, however wide, by a minimum cut (Greig et al. 1989).
 
-A part is attractive if its variables have two states, and each factor has at most two free ones,
-with θ(0, 0) + θ(1, 1) ≥ θ(0, 1) + θ(1, 0). Such a factor is a gain for each end that is on, and a
-cost from 0 up for each way in which the ends can differ.
+A component is attractive if its variables have two states, and each factor has at most two free
+ones, with θ(0, 0) + θ(1, 1) ≥ θ(0, 1) + θ(1, 0). Such a factor is a gain for each end that is on,
+and a cost from 0 up for each way in which the ends can differ.
 """
 
-import functools
 import math
 
 import numpy as np
@@ -13,12 +12,11 @@ import numpy as np
 from ..._checks import InfeasibleError
 from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._runtime.compiler import inline, kernel
-from .._messages import masks
 from .._model.arrays import FREE, Factors, States, entry_of, logit_of, step_at, value_at
 from .._model.beliefs import Decoding
 from .._model.problem import Problem, Row
 from .._options import Options
-from .._parts import Parts, Share
+from .._simplify.components import Components, Share
 from .flow import minimum_cut
 
 _NONE = -1
@@ -27,52 +25,60 @@ _ROUNDING, _LARGE = 1e-15, 1e4
 
 
 class Cut:
-    """Finds the mode of those of some parts that are attractive, which depends on the row."""
+    """Finds the mode of those of some components that are attractive, which depends on the row."""
 
-    def __init__(self, parts: Parts, share: Share) -> None:
-        self._parts, self._share = parts, share
-        is_candidate = ~parts.holding(share.factors[parts.sizes[share.factors] > 2])
-        self._is_own = np.zeros(len(parts), np.bool_)
+    def __init__(self, components: Components, share: Share) -> None:
+        self._components, self._share = components, share
+        is_candidate = ~components.holding(share.factors[components.sizes[share.factors] > 2])
+        self._is_own = np.zeros(len(components), np.bool_)
         if is_candidate.any():
-            of_variable = parts.of_variable[share.variables]
+            of_variable = components.of_variable[share.variables]
             self._is_own[of_variable] = True
             self._is_own &= is_candidate
-            self._is_own[of_variable[parts.layout.names.n_states(share.variables) != 2]] = False
-        self._candidates = share.factors[self._is_own[parts.of_factor[share.factors]]]
+            self._is_own[of_variable[components.layout.names.n_states(share.variables) != 2]] = (
+                False
+            )
+        self._candidates = share.factors[self._is_own[components.of_factor[share.factors]]]
 
-    def attractive_parts(self, problem: Problem) -> Flags:
-        """Which parts are attractive in every row."""
+    def attractive_components(self, problem: Problem) -> Flags:
+        """Which components are attractive in every row."""
         n_rows = max(len(array) for array in problem.parameters[1:])  # logits do not matter
         is_attractive = self._is_own.copy()
         for row in range(n_rows):
             is_attractive &= self._attractive(problem.row(row))
         return is_attractive
 
+    def infer(self, *_: object) -> None:
+        """Only plans for the mode have a cut."""
+        raise NotImplementedError
+
     def decode(self, problem: Problem, decoding: Decoding, _: Options) -> None:
-        """Write the mode of parts that are all attractive."""
+        """Write the mode of components that are all attractive."""
         own = self._share.variables
         for row, states in enumerate(decoding.states):
             with decoding.solving(row):
                 states[own, 0] = self.fix(problem.row(row)).states[own]
 
     def fix(self, row: Row) -> Row:
-        """The row, with the variables of its attractive parts fixed at their mode."""
+        """The row, with the variables of its attractive components fixed at their mode."""
         if not (is_attractive := self._attractive(row)).any():
             return row
-        share = self._parts.share(is_attractive)
-        run, states = functools.partial(self._mode, share), row.states.copy()
-        states[share.variables] = masks.solve(run, self._parts.layout, row, exact_ranks=True)[0]
+        share = self._components.share(is_attractive)
+        states = row.states.copy()
+        states[share.variables] = self._mode(share, row)
         return row._replace(states=states)
 
     def _attractive(self, row: Row) -> Flags:
         own, is_repulsive = self._candidates, np.empty(self._candidates.size, np.bool_)
         if own.size:
-            _find_repulsive(row.factors, self._parts.layout.states, row.states, own, is_repulsive)
-        return self._is_own & ~self._parts.holding(own[is_repulsive])
+            _find_repulsive(
+                row.factors, self._components.layout.states, row.states, own, is_repulsive
+            )
+        return self._is_own & ~self._components.holding(own[is_repulsive])
 
     def _mode(self, share: Share, row: Row) -> Flags:
         costs, ends = np.zeros(row.states.size), np.empty((share.factors.size, 2), np.int64)
-        capacities, layout = np.empty(ends.shape), self._parts.layout
+        capacities, layout = np.empty(ends.shape), self._components.layout
         _list_costs(row, layout.states, share, costs, ends, capacities)
         is_pair = capacities.any(axis=1)
         # Infinite costs for both states of a variable have added up to NaN.

@@ -8,7 +8,7 @@ from ..._runtime.progress import Bar
 
 Advance: TypeAlias = Callable[[float], object]
 
-_LEAST_TERMS = 1e8  # less work is over before a bar would show
+_LEAST_WORK = 3e8  # less work is over before a bar would show
 _DELAY = 2.0  # seconds
 _FORMAT = "{l_bar}{bar}| {elapsed}<{remaining}"
 
@@ -18,11 +18,11 @@ def ignore(_: float) -> None:
 
 
 @contextlib.contextmanager
-def progress(n_terms: float) -> Iterator[Advance]:
-    """Give a function that takes the terms just done. Only a terminal shows them."""
-    if n_terms < _LEAST_TERMS:
+def progress(work: float) -> Iterator[Advance]:
+    """Give a function that takes the work just done. Only a terminal shows it."""
+    if work < _LEAST_WORK:
         yield ignore
         return
     options = {"disable": None, "delay": _DELAY, "leave": False, "bar_format": _FORMAT}
-    with Bar("Exact inference", n_terms, **options) as bar:
+    with Bar("Exact inference", work, **options) as bar:
         yield bar.advance

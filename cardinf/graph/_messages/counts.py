@@ -12,7 +12,7 @@ from ..._kernels.scores.mode import mark_mode
 from ..._runtime.compiler import allocating, kernel, macro, routine
 from ..._runtime.simd import padded
 from .._model.arrays import Factors, Messages, is_free, log_weights, potential_of, scope_of, size_of
-from .draws import Draws, condition, wants
+from .draws import Descent, condition, wants
 from .links import Sweep, absorb, gather
 from .vectors import Vectors, absorb_vectors, counted_state, gather_vectors, weights_of_counting
 
@@ -120,7 +120,7 @@ def send_to_states(
 
 
 @macro
-def _scatter(factors: Factors, a: int, draws: Draws, value: int, drawn: Integers) -> None:
+def _scatter(factors: Factors, a: int, draws: Descent, value: int, drawn: Integers) -> None:
     scope, taken = scope_of(factors, a), 0
     for draw in range(draws.states.shape[1]):
         if wants(factors, a, draws, value, draw):
@@ -131,7 +131,7 @@ def _scatter(factors: Factors, a: int, draws: Draws, value: int, drawn: Integers
 
 @allocating
 def draw(
-    factors: Factors, order: Integers, messages: Messages, draws: Draws, buffers: Floats
+    factors: Factors, order: Integers, messages: Messages, draws: Descent, buffers: Floats
 ) -> None:
     """Draw each factor's variables, given its parent."""
     for a in order:
@@ -146,7 +146,7 @@ def draw(
 
 @allocating
 def choose(
-    factors: Factors, order: Integers, messages: Messages, draws: Draws, buffers: Floats
+    factors: Factors, order: Integers, messages: Messages, draws: Descent, buffers: Floats
 ) -> None:
     """Choose the best state of each factor's variables, given its parent in the one draw."""
     for a in order:

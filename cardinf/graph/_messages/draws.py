@@ -12,7 +12,7 @@ from .._model.arrays import Factors
 NO_PARENT = -1
 
 
-class Draws(NamedTuple):
+class Descent(NamedTuple):
     """The states being filled in."""
 
     states: Integers  # (variables, draws), bytes
@@ -22,7 +22,7 @@ class Draws(NamedTuple):
 
 
 @inline
-def wants(factors: Factors, a: int, draws: Draws, value: int, draw: int) -> bool:
+def wants(factors: Factors, a: int, draws: Descent, value: int, draw: int) -> bool:
     """Whether the factor's parent has this value in a draw. A root's counts as 0."""
     if draws.parents[a] == NO_PARENT:
         return value == 0
@@ -30,7 +30,7 @@ def wants(factors: Factors, a: int, draws: Draws, value: int, draw: int) -> bool
 
 
 @routine
-def condition(factors: Factors, a: int, draws: Draws, value: int, cavities: Floats) -> int:
+def condition(factors: Factors, a: int, draws: Descent, value: int, cavities: Floats) -> int:
     """Fix the parent's cavity at a value, and return how many draws have it."""
     if draws.parents[a] != NO_PARENT:
         cavities[draws.parents[a]] = math.inf if value else -math.inf

@@ -1,4 +1,4 @@
-"""The messages of one row of a query, over some parts of the graph."""
+"""The messages of one row of a query, over some components of the graph."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._runtime.lazy import lazy
 from ..._runtime.memory import require_memory
 from ..._runtime.threads import run_blocks
-from .._model.arrays import FREE, NO_SLOTS, Messages, running_starts
+from .._model.arrays import FREE, NO_SLOTS, Messages, running_starts, stretches
 from .._model.beliefs import Beliefs
 from .._model.edges import BOTH_ON, ENTRIES
 from .._model.layout import Layout
 from .._model.problem import Row
-from .._parts import Share
+from .._simplify.components import Share
 from . import counts, edges, links, tables, vectors, weighted
 from .links import CULPRIT, REPORT_SIZE, Sweep
 from .vectors import Vectors
@@ -105,11 +105,11 @@ class Propagation:
     def update(self, kind: int, order: Integers, sweep: Sweep, report: Floats) -> None:
         """Update factors of one kind."""
         shared = self.row.factors, order, self.messages, sweep, report
-        if kind == EDGES:
+        if kind == EDGES and self._has_plain_edges:
             edges.send(*shared, self._weights)
             return
         buffers, pyramid, cells = self.workspace.scratch()
-        if kind == TABLES:
+        if kind <= TABLES:
             tables.send(*shared, buffers, self.vectors, pyramid)
         elif kind == COUNTS:
             (counts.send_maxima if self.maximise else counts.send_sums)(*shared, buffers)
@@ -204,6 +204,11 @@ class Propagation:
         return self.row.factors.values[BOTH_ON : ENTRIES * self.layout.n_edges : ENTRIES].copy()
 
     @lazy
+    def _has_plain_edges(self) -> bool:
+        """A huge weight is read as a table that forbids the other three entries."""
+        return not self.row.factors.values[: ENTRIES * self.layout.n_edges : ENTRIES].any()
+
+    @lazy
     def _is_own(self) -> Flags:
         is_own = np.zeros(self.row.factors.offsets.size, np.bool_)
         is_own[self.share.factors] = True
@@ -214,13 +219,6 @@ class Propagation:
             return self.messages.totals, 0.0
         totals = self.messages.totals.copy()
         return totals, vectors.normalise(self.layout.states, self._categorical, totals, maximise)
-
-
-def stretches(starts: Integers, lengths: Integers) -> Integers:
-    """The ranges with these starts and lengths, end to end."""
-    ends = running_starts(lengths)
-    indices: Integers = np.repeat(starts - ends[:-1], lengths) + np.arange(ends[-1])
-    return indices
 
 
 def split(items: Integers, labels: Integers) -> list[Integers]:

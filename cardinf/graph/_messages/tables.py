@@ -11,7 +11,7 @@ from ..._kernels.numerics.arrays import Floats, Integers
 from ..._kernels.numerics.random import stream_of, uniform
 from ..._runtime.compiler import inline, kernel, routine
 from .._model.arrays import Factors, Messages, log_weights, scope_of
-from .draws import Draws, condition, wants
+from .draws import Descent, condition, wants
 from .links import Sweep, gather
 from .vectors import Vectors, absorb_vectors, gather_vectors, log_total
 
@@ -135,7 +135,7 @@ def decode(
     factors: Factors,
     order: Integers,
     messages: Messages,
-    draws: Draws,
+    draws: Descent,
     buffers: Floats,
     vectors: Vectors,
     pyramid: Floats,

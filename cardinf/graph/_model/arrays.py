@@ -71,11 +71,19 @@ class Incidence(NamedTuple):
     positions: Integers  # of the variable among the factor's members
 
 
-def running_starts(sizes: Integers | Flags) -> Integers:
+def running_starts(sizes: Integers | Flags | list[int]) -> Integers:
     """Where consecutive pieces of these sizes start, and where the last one ends."""
     starts = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, dtype=np.int64, out=starts[1:])
     return starts
+
+
+def stretches(starts: Integers, lengths: Integers) -> Integers:
+    """The ranges with these starts and lengths, end to end."""
+    ends = running_starts(lengths)
+    indices: Integers = np.repeat(starts - ends[:-1], lengths)
+    indices += np.arange(ends[-1])
+    return indices
 
 
 @inline

@@ -1,4 +1,4 @@
-"""What solvers find. Each writes the share of its own parts of the graph."""
+"""What solvers find. Each writes the share of its own components of the graph."""
 
 import contextlib
 import copy
@@ -11,7 +11,7 @@ import numpy as np
 from ..._checks import InfeasibleError
 from ..._kernels.numerics.arrays import Floats, Integers
 from ..._runtime.memory import require_memory
-from .arrays import Parameters
+from .arrays import Parameters, stretches
 
 # From factors with so many entries each to their beliefs, as (rows, factors, entries). A solver
 # gives zeros for the factors that are not its own, or whose beliefs it has written already.
@@ -28,6 +28,25 @@ class Progress(NamedTuple):
     residual: float = 0.0
 
 
+class Ranking(NamedTuple):
+    """The best states of some variables, the best first. There are none if none is allowed."""
+
+    variables: Integers
+    scores: Floats
+    states: Integers  # (states, variables)
+
+    def times(self, other: "Ranking", k: int) -> "Ranking":
+        """The k best pairs of states, for variables that are independent of these."""
+        n_partners = np.minimum(other.scores.size, k // np.arange(1, self.scores.size + 1))
+        own, theirs = (
+            np.repeat(np.arange(n_partners.size), n_partners),
+            stretches(0 * n_partners, n_partners),
+        )
+        best = np.argsort(-(scores := self.scores[own] + other.scores[theirs]), kind="stable")[:k]
+        states = np.concatenate([self.states[own[best]], other.states[theirs[best]]], axis=1)
+        return Ranking(np.append(self.variables, other.variables), scores[best], states)
+
+
 class Findings:
     """What any query finds besides its result.
 
@@ -35,7 +54,7 @@ class Findings:
     ----------
     infeasible : for each row that is proved to allow no state, the reason
     progress : of the slowest row
-    is_exact : unless some part was approximated
+    is_exact : unless some component was approximated
     """
 
     def __init__(self) -> None:
@@ -71,7 +90,7 @@ class Beliefs(Findings):
 
     Attributes
     ----------
-    log_partition : the sum over the parts
+    log_partition : the sum over the components
     logits, values : the gradient in the arrays of `Parameters` that have these names
     deferred : for the beliefs of factors that are worked out only if asked for
     """

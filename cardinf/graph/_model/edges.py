@@ -1,4 +1,4 @@
-"""Edges between binary variables. Those between the same two can be merged into one factor."""
+"""Edges between binary variables. Those between the same two are merged into one factor."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,9 +18,6 @@ from .names import require_order
 from .variables import Variables
 
 ENTRIES, BOTH_ON = 4, 3  # of an edge's table
-
-_MASK = -1e9  # a sum above it keeps seven decimals of its terms
-_MAY_OVERFLOW = -1e290
 
 
 @dataclass(slots=True, eq=False)
@@ -75,17 +72,6 @@ class Edges(Block):
         if not values[flat].max(initial=0) < np.inf:
             raise ValueError("the weights of a repeated pair overflow when added; scale them down")
 
-    def lossy_sums(self, value: Floats, batch: Shape, place: Place, values: Floats) -> Floats:
-        """Those of the sums written by `write` in which a mask lost one of these weights."""
-        sums = values[:, ENTRIES * np.asarray(place.factors) + BOTH_ON]
-        if not sums.min(initial=0) < _MASK:
-            return np.empty(0)
-        own = self.as_rows(value, batch)
-        is_swamped = (sums < _MASK) & (sums - (sums - own) != own)
-        has_overflowed = (own < _MAY_OVERFLOW) & (own > -np.inf)
-        lossy: Floats = sums[np.where(sums == -np.inf, has_overflowed, is_swamped)]
-        return lossy
-
     def belief(self, beliefs: Beliefs, place: Place) -> Floats:
         """The chance that both ends are on."""
         edges = np.asarray(place.factors)
@@ -93,14 +79,12 @@ class Edges(Block):
         return beliefs.add_deferred(edges, tables)[:, :, BOTH_ON].copy()
 
 
-def arrange(
-    blocks: Sequence[Edges], n_variables: int, *, merges: bool
-) -> tuple[Integers, Integers, list[Integers]]:
+def arrange(blocks: Sequence[Edges], n_variables: int) -> tuple[Integers, Integers, list[Integers]]:
     """The edges' pairs sorted by colour, those colours, and each block's places among them."""
     n, ends = max(1, n_variables), [np.empty(0, np.int64), *(block.members for block in blocks)]
     u, v = np.concatenate(ends, axis=None).reshape(-1, 2).T
     keys = np.minimum(u, v) * n + np.maximum(u, v)
-    keys, edge_of = np.unique(keys, return_inverse=True) if merges else (keys, np.arange(keys.size))
+    keys, edge_of = np.unique(keys, return_inverse=True)
     pairs = np.stack(np.divmod(keys, n), axis=1, dtype=np.int32)
     colours = colour(np.arange(0, pairs.size + 1, 2), pairs.reshape(-1), n)
     order, place = colours.argsort(kind="stable"), np.empty(keys.size, np.int64)

@@ -22,7 +22,7 @@ from .unary import Binary, Categorical, Unary
 from .variables import Variables
 
 _Kind = TypeVar("_Kind", bound=Block)
-_BYTES_PER_LINK = 96  # at the peak of propagation; elimination makes its own estimate
+_BYTES_PER_LINK = 96  # at the peak of propagation; a contraction makes its own estimate
 
 
 class Layout:
@@ -37,9 +37,7 @@ class Layout:
     parameters : those that the blocks were added with, as one row with no variable fixed
     """
 
-    def __init__(
-        self, names: Variables, blocks: Mapping[Handle, Block], *, merges: bool = True
-    ) -> None:
+    def __init__(self, names: Variables, blocks: Mapping[Handle, Block]) -> None:
         self.names, self.blocks = names, dict(blocks)
         self.n_variables = sum(b.members.size for b in blocks.values() if isinstance(b, Unary))
         self._by_kind: dict[type[Block], dict[Handle, Any]] = collections.defaultdict(dict)
@@ -49,7 +47,7 @@ class Layout:
         require_memory(_BYTES_PER_LINK * n_links, "inference", "use a smaller graph")
         self.places: dict[Handle, Place] = {}
         n_logits = self._place_variables()
-        starts, members, offsets, n_values = self._place_factors(merges)
+        starts, members, offsets, n_values = self._place_factors()
         n_counts = len(self.of_kind(Count))
         require_memory(8 * n_values, "the potentials", "round the weights to a coarser unit")
         # The tables of mere bounds are never written, so their zeros take no memory.
@@ -99,11 +97,6 @@ class Layout:
                 f"returned{cure}"
             )
         return self.blocks[handle]
-
-    @lazy
-    def unmerged(self) -> "Layout":
-        """The layout with an edge of its own for each pair that was given."""
-        return Layout(self.names, self.blocks, merges=False)
 
     @lazy
     def slots(self) -> Integers:
@@ -166,12 +159,10 @@ class Layout:
             self.places[handle], n_logits = Place(n_logits), n_logits + categorical.parameters.size
         return n_logits
 
-    def _place_factors(self, merges: bool) -> tuple[Integers, Integers, Integers, int]:
+    def _place_factors(self) -> tuple[Integers, Integers, Integers, int]:
         """Return the starts, members and offsets of `Factors`, and how many values there are."""
         blocks = self.of_kind(Edges)
-        pairs, self._edge_colours, numbers = edges.arrange(
-            [*blocks.values()], self.n_variables, merges=merges
-        )
+        pairs, self._edge_colours, numbers = edges.arrange([*blocks.values()], self.n_variables)
         self.places |= {h: Place(0, each) for h, each in zip(blocks, numbers, strict=True)}
         self.n_edges = n_factors = len(pairs)
         self.has_repeated_pairs = sum(map(len, numbers)) > len(pairs)

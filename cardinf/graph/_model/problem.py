@@ -76,29 +76,34 @@ class Problem:
 
     def only(self, row: int) -> Self:
         """The problem of one row."""
-        one = copy.copy(self)
+        rows = (a if len(a) == 1 else a[row : row + 1] for a in self.parameters)
+        one = self.replaced(Parameters._make(rows))
         one.shape, one.n_rows = (), 1
-        one.parameters = Parameters._make(
-            a if len(a) == 1 else a[row : row + 1] for a in self.parameters
-        )
         return one
 
-    def unmerged(self) -> Self:
-        """The same problem, with an edge of its own for each pair that was given."""
-        apart = copy.copy(self)
-        apart.layout = self.layout.unmerged
-        apart.parameters = apart._with_parameters(self._new)._replace(states=self.parameters.states)
-        return apart
+    def replaced(self, parameters: Parameters) -> Self:
+        """The problem with other numbers."""
+        other = copy.copy(self)
+        other.parameters = parameters
+        return other
 
-    def lossy_masks(self) -> Floats:
-        """The weights of the merged edges in which a mask swamped another weight, or overflowed."""
-        layout, values = self.layout, self.parameters.values
-        masks: list[Floats] = [np.empty(0)]
-        if layout.has_repeated_pairs and self.n_rows:
-            for handle, block in layout.of_kind(Edges).items():
-                weights = self._new[handle][0] if handle in self._new else block.parameters
-                masks.append(block.lossy_sums(weights, self.shape, layout.places[handle], values))
-        return np.concatenate(masks)
+    def given(self, variables: Integers, states: Integers) -> Self:
+        """For a problem of one row, a batch that fixes more variables at each row of `states`."""
+        fixed = np.repeat(self.parameters.states, len(states), axis=0)
+        fixed[:, variables] = states
+        batch = self.replaced(self.parameters._replace(states=fixed))
+        batch.shape, batch.n_rows, batch.is_free = (len(states),), len(states), fixed[0] == FREE
+        return batch
+
+    def support(self) -> Self:
+        """The problem with 0 for every finite term, which allows the same states."""
+        new = dict(self._new)
+        for handle, block in self.layout.of_kind(Edges).items():  # whose sums may have overflowed
+            weights, batch = new.get(handle, (block.parameters, ()))
+            new[handle] = np.where(weights > -np.inf, 0.0, weights), batch
+        logits, values, *_ = (np.where(np.isinf(x), x, 0.0) for x in self._with_parameters(new))
+        values.setflags(write=False)
+        return self.replaced(self.parameters._replace(logits=logits, values=values))
 
     def log_score(self, states: Integers) -> Floats:
         """The unnormalised log p of states, whose leading axes broadcast with the batch."""

@@ -7,7 +7,7 @@ from scipy.special import expit
 import cardinf as ci
 from cardinf.graph import FactorGraph
 from tests.cardinf.graph.approximate.loops import Mixed, approximating, random_mixed
-from tests.cardinf.graph.comparisons import assert_solved
+from tests.cardinf.graph.comparisons import assert_solved, right_or_refused
 from tests.cardinf.graph.recipes import Call, Recipe
 from tests.checks import assert_follows, assert_probabilities
 
@@ -58,8 +58,10 @@ def test_a_forest_is_right_or_refuses_only_if_every_state_pays(masks, share):
     for seed in range(25):
         model = forest(seed, masks, share)
         g = model.graph()
-        assert model.gaps[model.number(g.mode())] > -1e-9
-        if forest(seed, [-np.inf] * len(masks), share).gaps.max() == -np.inf:
+        must_pay = forest(seed, [-np.inf] * len(masks), share).gaps.max() == -np.inf
+        with right_or_refused(must_pay and masks != [-1e9]):
+            assert model.gaps[model.number(g.mode())] > -1e-9
+        if must_pay:
             continue
         r = g.infer()
         assert_probabilities(r.marginals_array, model.probs @ model.states)
@@ -69,21 +71,58 @@ def test_a_forest_is_right_or_refuses_only_if_every_state_pays(masks, share):
         )
 
 
-@pytest.mark.parametrize("mask", MASKS)
-def test_a_forced_mask_is_part_of_log_z(mask):
-    model = Mixed([mask, 0.5, 0.2], [count([0, 1], ci.exactly(2)), ("table", [1, 2], np.eye(2))])
-    r = model.graph().infer()
+def assert_refused(*queries, **arguments):
+    for query in queries:
+        with pytest.raises(ValueError, match="round the others away") as caught:
+            query(**arguments)
+        assert not isinstance(caught.value, ci.InfeasibleError)
+
+
+def forced(logit):
+    return Mixed([logit, 0.5, 0.2], [count([0, 1], ci.exactly(2)), ("table", [1, 2], np.eye(2))])
+
+
+@pytest.mark.parametrize("logit", [-1e9, 1e9, 1e30, -LOWEST])
+def test_a_huge_term_that_leaves_the_others_their_digits_is_part_of_log_z(logit):
+    r = (model := forced(logit)).graph().infer()
     assert_probabilities(r.marginals_array, model.probs @ model.states)
-    assert r.log_partition == pytest.approx(mask)
+    assert r.log_partition == pytest.approx(logit)
+
+
+@pytest.mark.parametrize("mask", MASKS[1:])
+def test_a_forced_mask_is_refused(mask):
+    g = forced(mask).graph()
+    assert_refused(g.infer, g.mode, g.sample, lambda: g.modes(2))
+
+
+@pytest.mark.parametrize("method", ["auto", "approximate"])
+def test_a_huge_weight_turns_both_ends_on(method):
+    g = FactorGraph()
+    g.add_variables(range(4), [0.0, -1.0, 0.3, 0.0])
+    g.add_edges([(0, 1), (1, 2), (2, 0), (2, 3)], [1e30, 0.2, 0.1, 0.0])
+    r = g.infer(method=method)
+    assert_probabilities(r.marginals_array, [1, 1, expit(0.6), 0.5])
+    assert r.log_partition == 1e30
+
+
+def test_a_mask_that_the_other_terms_outweigh_is_refused():
+    g = FactorGraph()
+    g.add_variables(range(7), [-4e9, *[1e9] * 6])
+    g.add_tables([(0, v) for v in range(1, 7)], [[0, -np.inf], [0, 0]])
+    assert_refused(g.infer, g.mode, g.sample)
 
 
 @pytest.mark.parametrize("loop", [[], [("table", [0, 1], np.eye(2))]])
-def test_masks_whose_sum_overflows_leave_a_mode_but_no_log_z(loop):
+def test_masks_whose_sum_overflows_are_refused(loop):
     g = approximating(Mixed([LOWEST, LOWEST, 0.5], [count([0, 1, 2], ci.exactly(3)), *loop]))
+    assert_refused(g.infer, g.mode)
+
+
+def test_a_log_z_that_overflows_is_refused_but_has_a_mode():
+    g = Mixed([-LOWEST, -LOWEST, 0.5], []).graph()
     np.testing.assert_array_equal(g.mode(), 1)
-    with pytest.raises(ValueError, match="overflows") as caught:
+    with pytest.raises(ValueError, match="beyond the range of a float"):
         g.infer()
-    assert not isinstance(caught.value, ci.InfeasibleError)
 
 
 def test_forbidden_evidence_is_reported_before_masks_that_overflow():
@@ -111,10 +150,7 @@ def test_a_pair_that_is_masked_twice_is_forbidden_if_it_can_be():
 def test_a_pair_that_is_masked_twice_proves_no_graph_infeasible(method):
     g, edges = masked_twice(3, 3)
     for parameters in None, {edges: [[0, 0], [LOWEST, LOWEST]]}:
-        np.testing.assert_array_equal(g.mode(parameters=parameters, method=method), 1)
-        with pytest.raises(ValueError, match="beyond the range of a float") as caught:
-            g.infer(parameters=parameters, method=method)
-        assert not isinstance(caught.value, ci.InfeasibleError)
+        assert_refused(g.infer, g.mode, parameters=parameters, method=method)
     for query in g.infer, g.mode, g.sample:
         with pytest.raises(ci.InfeasibleError, match=r"row \(1,\)"):
             query(parameters={edges: [[0, 0], [LOWEST, -np.inf]]}, method=method)
@@ -122,11 +158,11 @@ def test_a_pair_that_is_masked_twice_proves_no_graph_infeasible(method):
             query(evidence={2: 0}, method=method)
 
 
-def test_a_pair_that_is_masked_twice_beats_three_masks():
+def test_a_choice_between_masks_is_refused():
     g, _ = masked_twice(3, 2)
     for _ in range(3):
         g.add_table([2], [0, LOWEST])
-    np.testing.assert_array_equal(g.mode(), [1, 1, 0])
+    assert_refused(g.mode)
 
 
 @pytest.mark.parametrize("mask", [-1e3, -1e5, -1e12, -1e30, LOWEST])
@@ -138,12 +174,11 @@ def test_a_weight_still_counts_on_a_masked_pair(mask, weight):
     g.add_cardinality([1, 2], ci.exactly(1))
     masks = g.add_edges([(0, 1), (0, 2)], mask)
     g.add_edges([(1, 0)], weight)
-    np.testing.assert_array_equal(g.mode({0: 1}), [1, weight > 0, weight < 0])
     if mask > -1e9:
+        np.testing.assert_array_equal(g.mode({0: 1}), [1, weight > 0, weight < 0])
         assert_probabilities(g.infer({0: 1}).belief(masks), expit([weight, -weight]))
     else:
-        with pytest.raises(ValueError, match="round the others away"):
-            g.infer({0: 1})
+        assert_refused(g.infer, g.mode, evidence={0: 1})
     assert g.infer().marginals[0] == 0
 
 
@@ -163,10 +198,10 @@ def test_many_repeated_pairs_with_masks(mask):
 @unconverged
 @pytest.mark.parametrize("mask", [-1e30, LOWEST])
 @pytest.mark.parametrize("share", [0.1, 0.4])
-def test_modes_around_loops_pay_no_more_masks_than_they_must(mask, share):
+def test_modes_around_loops_pay_no_mask_that_they_can_avoid(mask, share):
     for seed in range(15):
         model = random_mixed(seed, 2.0, share, mask)
-        if model.gaps.max() == 0:
+        if random_mixed(seed, 2.0, share, -np.inf).gaps.max() == 0:
             found = approximating(model).mode(model.evidence)  # which need not be the best
             assert model.gaps[model.number(found)] > mask / 2
 

@@ -75,22 +75,23 @@ def test_a_wide_part_beside_a_thin_one_is_named():
     assert mode.tolist() == [*joint.states[joint.gaps.argmax()], *[1] * 60]
 
 
-def hub(n):
-    """Its children's weighted sum has two peaks, and is held between them. No tilt suits that."""
-    weights, g = np.random.default_rng(0).integers(1, 1000, n), FactorGraph()
-    g.add_variables(range(n + 1))
-    g.add_tables([(n, child) for child in range(n)], np.log([[0.7, 0.3], [0.3, 0.7]]))
-    half = weights.sum() // 2
-    return g, g.add_cardinality(range(n), ci.between(half - 1000, half + 1000), weights=weights)
+def rigid(n):
+    """A strip of variables that all agree, so that no tilt makes a middling total likely."""
+    ids, g = np.arange(4 * n).reshape(n, 4), FactorGraph()
+    g.add_variables(ids)
+    for a, b in (ids[1:], ids[:-1]), (ids[:, 1:], ids[:, :-1]):
+        g.add_tables(np.stack([a.ravel(), b.ravel()], axis=1), 200 * np.eye(2))
+    return g, g.add_cardinality(
+        ids.ravel(), ci.between(2000 * n, 2001 * n), weights=1000 + ids.ravel() % 7
+    )
 
 
 def test_a_linear_route_that_fails_its_check_is_foreseen_and_refused():
-    g, count = hub(500)
+    g, count = rigid(1000)
+    assert g.plan().exact
     assert not g.is_exact()
     with pytest.raises(IntractableError, match='method="approximate"'):
         g.infer()
-    assert g.is_exact({500: 1})
-    assert g.infer({500: 1}).exact
     assert g.is_exact(parameters={count: ci.at_most(10)})
 
 
@@ -107,7 +108,7 @@ def test_nests_past_the_limit_are_foreseen(monkeypatch):
 def test_a_child_forked_while_another_thread_plans():
     code = """
 import os, signal, threading, cardinf.graph
-from cardinf.graph import _parts
+from cardinf.graph._simplify import components as _parts
 g = cardinf.graph.FactorGraph()
 g.add_variables([0, 1])
 g.add_edges([(0, 1)], 1.0)

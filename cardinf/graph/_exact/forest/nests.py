@@ -12,7 +12,7 @@ from ...._kernels.numerics.arrays import Floats, Integers
 from ...._kernels.numerics.extended import ONE, ZERO, Extended
 from ...._kernels.numerics.random import stream_of, uniform
 from ...._runtime.compiler import inline, kernel, routine
-from ..._messages.draws import Draws, condition, wants
+from ..._messages.draws import Descent, condition, wants
 from ..._messages.links import Sweep, absorb, gather
 from ..._messages.semiring import from_log, log_quotient
 from ..._model.arrays import Factors, Messages, log_weights, scope_of
@@ -166,7 +166,7 @@ def _pick(
 
 @routine
 def _descend(
-    factors: Factors, a: int, nests: Nests, whole: Extended, draws: Draws, draw: int
+    factors: Factors, a: int, nests: Nests, whole: Extended, draws: Descent, draw: int
 ) -> None:
     """Pick the whole count, and split it all the way down."""
     first, stop = nests.ranges[a - factors.first_count]
@@ -193,7 +193,7 @@ def decode(
     factors: Factors,
     order: Integers,
     messages: Messages,
-    draws: Draws,
+    draws: Descent,
     buffers: Floats,
     nests: Nests,
 ) -> None:

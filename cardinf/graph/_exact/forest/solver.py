@@ -10,8 +10,8 @@ from ...._runtime.compiler import allocating
 from ...._runtime.lazy import lazy
 from ...._runtime.memory import allocate
 from ..._errors import IntractableError
-from ..._messages import counts, masks, tables
-from ..._messages.draws import NO_PARENT, Draws
+from ..._messages import counts, tables
+from ..._messages.draws import NO_PARENT, Descent
 from ..._messages.links import CANCELLED, Sweep
 from ..._messages.passing import Propagation, Run, refuse_cancellation, split
 from ..._messages.workspace import COUNTS, TABLES, WEIGHTED
@@ -20,7 +20,7 @@ from ..._model.beliefs import Beliefs, Decoding
 from ..._model.layout import Layout
 from ..._model.problem import Problem, Row
 from ..._options import Options
-from ..._parts import Parts, Share, incidence
+from ..._simplify.components import Components, Share, incidence
 from . import nest_tree, nests
 from .convolution import SCRATCH_MARGIN, SCRATCH_ROWS
 from .nest_tree import AT, FIXED_ON, HIGH, LEFT, LOW, NONE, RIGHT, SUBJECT
@@ -32,21 +32,26 @@ _MOST_NEST_TERMS = 10**12
 
 
 class Forest:
-    """Solves parts without loops whose factors are all plain."""
+    """Solves components without loops whose factors are all plain."""
 
-    def __init__(self, parts: Parts, share: Share) -> None:
-        self._parts, self._share, factors, roots = parts, share, parts.layout.factors, parts.roots
+    def __init__(self, components: Components, share: Share) -> None:
+        self._components, self._share, factors, roots = (
+            components,
+            share,
+            components.layout.factors,
+            components.roots,
+        )
         kinds = np.full(roots.size, TABLES, np.uint8)
         kinds[factors.first_count :] = COUNTS
-        own = parts.counts[np.isin(parts.counts, share.factors, kind="table")]
+        own = components.counts[np.isin(components.counts, share.factors, kind="table")]
         kinds[roots[own[roots[own] != own]]] = NESTS
         nested = own[kinds[roots[own]] == NESTS][::-1]
         self._nested = nested[np.argsort(roots[nested], kind="stable")]
         forest = share.factors[roots[share.factors] == share.factors]
         # Each tree is rooted at its largest factor, which then needs only one update.
-        largest_first = np.argsort(-parts.sizes[forest], kind="stable")
-        firsts = np.unique(parts.of_factor[forest[largest_first]], return_index=True)[1]
-        links = incidence(factors, parts.is_free, forest)
+        largest_first = np.argsort(-components.sizes[forest], kind="stable")
+        firsts = np.unique(components.of_factor[forest[largest_first]], return_index=True)[1]
+        links = incidence(factors, components.is_free, forest)
         depths, self._parents = _grow_trees(factors, forest, links, largest_first[firsts])
         order = forest[np.lexsort((kinds[forest], depths))]
         self._downwards = [
@@ -58,16 +63,18 @@ class Forest:
         rows: dict[int, _Passes] = {}
         for row in range(problem.n_rows):
             with beliefs.solving(row):
-                rows[row], log_z = self._pass_messages(problem, row, maximise=False)
-                rows[row].write(beliefs, row, log_z)
+                rows[row] = self._up_and_down(problem.layout, problem.row(row), maximise=False)
+                rows[row].write(beliefs, row, rows[row].log_partition())
         beliefs.deferred.append(functools.partial(_Passes.beliefs_by_row, rows, problem.n_rows))
 
     def decode(self, problem: Problem, decoding: Decoding, options: Options) -> None:
         """Draw states, or choose the best, from the roots down."""
         for row in range(problem.n_rows):
             with decoding.solving(row):
-                passes, _ = self._pass_messages(problem, row, maximise=options.rng is None)
-                draws = Draws(decoding.states[row], self._parents, options.key(), passes.maximise)
+                passes = self._up_and_down(
+                    problem.layout, problem.row(row), maximise=options.rng is None
+                )
+                draws = Descent(decoding.states[row], self._parents, options.key(), passes.maximise)
                 for run in self._downwards:
                     passes.decode(run, draws)
 
@@ -75,14 +82,6 @@ class Forest:
         """Refuse nests whose bounds leave too many totals."""
         for row in range(problem.n_rows if self._nested.size else 0):
             self._grow_nests(problem.row(row))
-
-    def _pass_messages(
-        self, problem: Problem, row: int, *, maximise: bool
-    ) -> tuple["_Passes", float]:
-        """Unless maximising, also give log Z, and refuse what rounding would spoil."""
-        run = functools.partial(self._up_and_down, problem.layout, maximise=maximise)
-        passes, reading = masks.solve(run, problem.layout, problem.row(row), exact_ranks=maximise)
-        return passes, 0.0 if maximise else reading.restore(passes.log_partition())
 
     def _up_and_down(self, layout: Layout, row: Row, *, maximise: bool) -> "_Passes":
         passes = _Passes(layout, row, self._share, maximise=maximise)
@@ -97,9 +96,9 @@ class Forest:
         return passes
 
     def _grow_nests(self, row: Row) -> Nests:
-        roots = self._parts.roots[self._nested]
-        n_nodes = 2 * int(self._parts.sizes[np.unique(roots)].sum()) + roots.size
-        fixed = np.where(self._parts.is_free, 0.0, np.where(row.states, np.inf, -np.inf))
+        roots = self._components.roots[self._nested]
+        n_nodes = 2 * int(self._components.sizes[np.unique(roots)].sum()) + roots.size
+        fixed = np.where(self._components.is_free, 0.0, np.where(row.states, np.inf, -np.inf))
         nodes, ranges = nest_tree.build(row.factors, fixed, self._nested, roots, n_nodes)
         widths = np.maximum(0, nodes[:, HIGH] - nodes[:, LOW] + 1)
         sums = nodes[nodes[:, RIGHT] != NONE]
@@ -122,7 +121,7 @@ class _Passes(Propagation):
 
     nests: Nests | None = None
 
-    def decode(self, run: Run, draws: Draws) -> None:
+    def decode(self, run: Run, draws: Descent) -> None:
         """Draw or choose the variables of some factors, each given its parent."""
         buffers, pyramid, _ = self.workspace.scratch()
         for order in self.pieces(run.order, draws.states.shape[1]):

@@ -12,15 +12,18 @@ import numpy as np
 
 from ...._kernels.numerics import random
 from ...._kernels.numerics.arrays import Floats, Integers
-from ...._runtime.compiler import allocating, inline, kernel
-from ..elimination import program as p
-from ..elimination.program import NONE
-from .circuit import UNARY, Circuit, column, nodes_of, weight_of
+from ...._runtime.compiler import inline, kernel, macro
+from ..._plan.network import NONE
+from . import circuit as c
+from .circuit import FIRST, SECOND, UNARY, Circuit, column, nodes_of, weight_of
+from .convolution import convolve, maximise
 
 # The columns of `Bands.places`.
 LOW, SIZE, START = range(3)
-# The columns of `Walk.picks`.
+# The columns of `BandTraceback.picks`.
 NODE, COUNT = range(2)
+
+_WORK_AT_ONCE = 5e8  # keeps Ctrl-C prompt
 
 
 class Bands(NamedTuple):
@@ -33,38 +36,59 @@ class Bands(NamedTuple):
     entries: Floats
     room: int  # the entries of a segment; those that are kept lie after them
     threshold: float
-    highest: int  # partial sum that matters
+    limits: Integers  # for each node, the least and the greatest partial sum that can matter
+    scratch: Floats  # for Fourier transforms, which are not used if it is empty
     is_max: bool
 
 
-class Walk(NamedTuple):
+class BandTraceback(NamedTuple):
     """Some draws on their way from the root."""
 
     slots: Integers  # for each step, its row of `picks`
     picks: Integers
     draws: Integers  # their columns of `states`
     key: np.uint64
+    variables: Integers  # their rows of `states`
     states: Integers
 
 
 @inline
 def _nodes(bands: Bands, step: int) -> range:
-    base = bands.circuit.base
-    return range(bands.steps[step, p.OUT] - base, bands.steps[step + 1, p.OUT] - base)
+    return range(bands.steps[step, c.NODE], bands.steps[step + 1, c.NODE])
+
+
+@macro
+def _band(cells: Floats, places: Integers, node: int) -> Floats:
+    return cells[places[node, START] : places[node, START] + places[node, SIZE]]
 
 
 @kernel
-def fill(bands: Bands, first: int, end: int) -> tuple[int, float, float]:
-    """Fill steps while there is room. Return where it ended, the loss, and the work.
+def find_limits(
+    circuit: Circuit, shares: Floats, zero: float, reaches: Floats, out: Integers
+) -> None:
+    """Given the root's limits, write the partial sums from which each node can still meet them."""
+    for node in range(circuit.root, 0, -1):
+        for t in range(circuit.starts[node], circuit.starts[node + 1]):
+            for side in range(2 if shares[t] > zero and out[node, 0] <= out[node, 1] else 0):
+                a, b = nodes_of(circuit, t)
+                own, other = (b, a) if side else (a, b)
+                low = out[node, 0] - weight_of(circuit, t) - int(reaches[other, 1])
+                high = out[node, 1] - weight_of(circuit, t) - int(reaches[other, 0])
+                out[own, 0], out[own, 1] = min(out[own, 0], low), max(out[own, 1], high)
+
+
+@kernel
+def fill(bands: Bands, first: int, end: int, used: int) -> tuple[int, int, float, float]:
+    """Fill steps from an entry on, for a while. Return where both end, the loss, and the work.
 
     For sums the loss bounds the chance of all that was trimmed. For maxima it is 0 if nothing was.
     """
     circuit, places, entries, shares = bands.circuit, bands.places, bands.entries, bands.shares
-    used, lost, work, zero = 1, 0.0, 0.0, -math.inf if bands.is_max else 0.0
+    lost, work, zero = 0.0, 0.0, -math.inf if bands.is_max else 0.0
     for step in range(first, end):
-        most_lost = 0.0
+        most_lost, before = 0.0, used
         for node in _nodes(bands, step):
-            low, high, own_lost = bands.highest + 1, -1, 0.0
+            low, high, own_lost = 1 << 62, -1, 0.0
             for t in range(circuit.starts[node], circuit.starts[node + 1]):
                 a, b = nodes_of(circuit, t)
                 if shares[t] < bands.threshold:
@@ -75,9 +99,10 @@ def fill(bands: Bands, first: int, end: int) -> tuple[int, float, float]:
                         min(low, start),
                         max(high, start + places[a, SIZE] + places[b, SIZE] - 2),
                     )
-            start, stop = used, used + max(0, min(high, bands.highest) - low + 1)
+            low, high = max(low, bands.limits[node, 0]), min(high, bands.limits[node, 1])
+            start, stop = used, used + max(0, high - low + 1)
             if stop > bands.room:
-                return step, lost, work
+                return step, before, lost, work
             out = entries[start:stop]
             for i in range(out.size):
                 out[i] = zero
@@ -95,7 +120,9 @@ def fill(bands: Bands, first: int, end: int) -> tuple[int, float, float]:
             )
             used, most_lost = stop, max(most_lost, own_lost)
         lost += most_lost
-    return end, lost, work
+        if work > _WORK_AT_ONCE:
+            return step + 1, used, lost, work
+    return end, used, lost, work
 
 
 @inline
@@ -104,35 +131,15 @@ def _loss(bands: Bands, entry: float) -> float:
 
 
 @inline
-def _long_and_short(bands: Bands, t: int) -> tuple[int, int]:
-    a, b = nodes_of(bands.circuit, t)
-    return (a, b) if bands.places[a, SIZE] >= bands.places[b, SIZE] else (b, a)
-
-
-@inline
-def _add_term(bands: Bands, t: int, out: Floats, low: int) -> int:
-    """Return how many products that took."""
-    (a, b), places, entries, work = _long_and_short(bands, t), bands.places, bands.entries, 0
-    offset, share = (
-        places[a, LOW] + places[b, LOW] + weight_of(bands.circuit, t) - low,
-        bands.shares[t],
-    )
-    source = entries[places[a, START] :]
-    for j in range(min(places[b, SIZE], out.size - offset)):
-        other, target = (
-            entries[places[b, START] + j],
-            out[offset + j : offset + j + places[a, SIZE]],
-        )
-        if other == (-math.inf if bands.is_max else 0.0):
-            continue  # a heavy weight leaves a long gap
-        if bands.is_max:
-            for i in range(target.size):
-                target[i] = max(target[i], source[i] + (share + other))
-        else:
-            for i in range(target.size):
-                target[i] += source[i] * (share * other)
-        work += target.size
-    return work
+def _add_term(bands: Bands, t: int, out: Floats, low: int) -> float:
+    """Return the work that it took."""
+    (a, b), places, share = nodes_of(bands.circuit, t), bands.places, bands.shares[t]
+    a, b = (a, b) if places[a, SIZE] >= places[b, SIZE] else (b, a)
+    offset = places[a, LOW] + places[b, LOW] + weight_of(bands.circuit, t) - low
+    x, y = _band(bands.entries, places, a), _band(bands.entries, places, b)
+    if bands.is_max:
+        return maximise(x, y, out, offset, share)
+    return convolve(x, y, False, out, offset, share, bands.scratch)
 
 
 @kernel
@@ -150,43 +157,60 @@ def keep(bands: Bands, parents: Integers, first: int, end: int, used: int) -> in
     return used
 
 
-@allocating
-def link_steps(steps: Integers) -> tuple[Integers, Integers]:
-    """For each step, the one that uses its table, and a slot that is its own until its turn."""
-    parents, slots = np.zeros(len(steps), np.int64), np.zeros(len(steps), np.int64)
-    spare, n_spare, n_slots = np.empty(len(steps), np.int64), 0, 1
-    for step in range(len(steps) - 2, -1, -1):
-        spare[n_spare], n_spare = slots[step], n_spare + 1
-        for child in steps[step, p.A_STEP], steps[step, p.B_STEP]:
-            if child != NONE:
-                if not n_spare:
-                    spare[0], n_spare, n_slots = n_slots, 1, n_slots + 1
-                parents[child], slots[child], n_spare = step, spare[n_spare - 1], n_spare - 1
-    return parents, slots
+@kernel
+def distribute(
+    bands: Bands, first: int, end: int, slopes: Floats, spare: Floats, masses: Floats
+) -> None:
+    """Pass some nodes' slopes down, and add to the leaves' masses. One segment holds all."""
+    circuit, places, entries = bands.circuit, bands.places, bands.entries
+    for node in range(end - 1, first - 1, -1):
+        for t in range(circuit.starts[node], circuit.starts[node + 1] if places[node, SIZE] else 0):
+            (a, b), share, mass = nodes_of(circuit, t), bands.shares[t], 0.0
+            offset = places[a, LOW] + places[b, LOW] + weight_of(circuit, t) - places[node, LOW]
+            for side in range(0 if share < bands.threshold else 2 if b else 1):
+                own, other = (b, a) if side else (a, b)
+                x, y = _band(slopes, places, node), _band(entries, places, other)
+                out, start, mass = spare[: places[own, SIZE]], places[own, START], 0.0
+                for i in range(out.size):
+                    out[i] = 0.0
+                convolve(x, y, True, out, 1 - y.size - offset, share, bands.scratch)
+                for i in range(out.size):
+                    slopes[start + i] += out[i]
+                    mass += out[i] * entries[start + i]
+            masses[column(circuit, t, UNARY)] += mass
+            if not a:
+                masses[column(circuit, t, FIRST)] += mass
+            if not b:
+                masses[column(circuit, t, SECOND)] += mass
 
 
 @kernel
-def follow(bands: Bands, walk: Walk, first: int, end: int) -> None:
+def follow(bands: Bands, traceback: BandTraceback, first: int, end: int) -> None:
     """Take each draw back through a segment that has just been filled."""
-    circuit, steps, picks = bands.circuit, bands.steps, walk.picks
+    circuit, steps, picks = bands.circuit, bands.steps, traceback.picks
     for step in range(end - 1, first - 1, -1):
-        children = steps[step, p.A_STEP], steps[step, p.B_STEP]
-        later, earlier, subject = max(children), min(children), steps[step, p.SUBJECT]
-        own, stream = walk.slots[step], random.stream_of(walk.key, 0, step)
-        for i, draw in enumerate(walk.draws):
+        children = steps[step, c.A_STEP], steps[step, c.B_STEP]
+        later, earlier, subject = max(children), min(children), steps[step, c.VARIABLE]
+        own, stream = traceback.slots[step], random.stream_of(traceback.key, 0, step)
+        for i, draw in enumerate(traceback.draws):
             node, count = picks[own, i, NODE], picks[own, i, COUNT]
             t, second = _choose(bands, node, count, random.uniform(stream, draw))
             a, b = nodes_of(circuit, t)
             if later != NONE:
-                picks[walk.slots[later], i, NODE] = a
-                picks[walk.slots[later], i, COUNT] = count - weight_of(circuit, t) - second
+                picks[traceback.slots[later], i, NODE] = a
+                picks[traceback.slots[later], i, COUNT] = count - weight_of(circuit, t) - second
             if earlier != NONE:
-                picks[walk.slots[earlier], i, NODE], picks[walk.slots[earlier], i, COUNT] = (
+                (
+                    picks[traceback.slots[earlier], i, NODE],
+                    picks[traceback.slots[earlier], i, COUNT],
+                ) = (
                     b,
                     second,
                 )
-            if 0 <= subject < len(walk.states):
-                walk.states[subject, draw] = column(circuit, t, UNARY) - steps[step, p.UNARY]
+            if subject != NONE:
+                traceback.states[traceback.variables[subject], draw] = (
+                    column(circuit, t, UNARY) - steps[step, c.LOGITS]
+                )
 
 
 @inline

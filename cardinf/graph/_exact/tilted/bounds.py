@@ -13,14 +13,11 @@ import numpy as np
 from ...._kernels.numerics import vector_math
 from ...._kernels.numerics.arrays import Flags, Floats, Integers
 from ...._runtime import simd
-from ...._runtime.compiler import allocating, kernel
+from ...._runtime.compiler import kernel
 from ...._runtime.simd import WIDTH
-from ..._model.arrays import scope_of
-from ..elimination import program as p
-from ..elimination.program import NONE, Program
-from ..planning.orders import Neighbours
-from .circuit import Circuit, nodes_of, weight_of
-from .tilt import MEAN, Tilt, Tilter, mean_of
+from ..._plan.orders import Neighbours, tables_of, variables_of
+from .circuit import A_STEP, B_STEP, NODE, VARIABLE, Circuit, nodes_of, weight_of
+from .tilt import MEAN, TiltedLaw, Tilter, mean_of
 
 # Chernoff's exponents, as shares of the best for a Gaussian. Heavy tails need the small ones.
 _EXPONENTS = np.array([1 / 256, 1 / 64, 1 / 16, 1 / 6, 1 / 3, 0.6, 1.0, 1.7])
@@ -28,19 +25,31 @@ _LEAST_POWER, _MOST_POWER = -300.0, 690.0
 _FLOOR = 1e-100  # keeps a bound clear of the slow subnormal numbers
 
 
-def window(tilter: Tilter, tilt: Tilt, depth: float, room: Floats) -> tuple[float, float]:
+def window(tilter: Tilter, tilt: TiltedLaw, depth: float, room: Floats) -> tuple[float, float]:
     """The count falls below the first, or above the second, with a chance of at most e^-depth."""
     exponents = _EXPONENTS * math.sqrt(2 * depth / (tilt.variance + 1))
     lanes = np.concatenate([-exponents, exponents])
-    _generate(tilter.circuit, tilter.shares, tilter.moments, lanes, room)
-    logs = np.log(room[WIDTH * tilter.circuit.root :][:WIDTH]).reshape(2, -1)
+    _generate(
+        tilter.circuit,
+        places := tilter.flattened.places,
+        tilter.shares,
+        tilter.moments,
+        lanes,
+        room,
+    )
+    logs = np.log(room[WIDTH * places[-1] :][:WIDTH]).reshape(2, -1)
     below, above = np.fmin.reduce((logs + depth) / exponents, axis=1, initial=np.inf).tolist()
     return tilt.mean - below, tilt.mean + above
 
 
 @kernel
 def _generate(
-    circuit: Circuit, shares: Floats, moments: Floats, exponents: Floats, out: Floats
+    circuit: Circuit,
+    places: Integers,
+    shares: Floats,
+    moments: Floats,
+    exponents: Floats,
+    out: Floats,
 ) -> None:
     """E exp(δ·(c - mean)) for each node, or more. An overflow gives inf or NaN."""
     deltas = simd.load(exponents, 0)
@@ -53,54 +62,72 @@ def _generate(
                 power = deltas * (mean_of(circuit, moments, t) - moments[node, MEAN])
                 power = simd.maximum(power, _LEAST_POWER)
                 factor = simd.where(power < _MOST_POWER, vector_math.exp(power), math.inf)
-                whole += simd.load(out, a * WIDTH) * simd.load(out, b * WIDTH) * factor * shares[t]
-        simd.store(out, node * WIDTH, whole)
+                whole += (
+                    simd.load(out, places[a] * WIDTH)
+                    * simd.load(out, places[b] * WIDTH)
+                    * factor
+                    * shares[t]
+                )
+        simd.store(out, places[node] * WIDTH, whole)
 
 
-@allocating
-def free_standing(program: Program, strides: Integers) -> Integers:
+def free_standing(steps: Integers, strides: Integers) -> Integers:
     """For each step, the weight of its variable if that is free-standing, and otherwise 0."""
-    steps = program.steps
-    weights, holds_count = np.zeros(len(steps) - 1, np.int64), np.zeros(len(steps), np.bool_)
-    for step in range(weights.size):
-        v = steps[step, p.SUBJECT]
-        stride = strides[v] if NONE < v < strides.size else 0
-        below = holds_count[steps[step, p.A_STEP]] or holds_count[steps[step, p.B_STEP]]
-        weights[step], holds_count[step] = 0 if below else stride, below or stride > 0
+    weights = np.append(strides, 0)[steps[:-1, VARIABLE]]
+    _keep_lowest(steps, np.zeros(len(steps), np.bool_), weights)
     return weights
 
 
-@allocating
+@kernel
+def _keep_lowest(steps: Integers, holds_count: Flags, weights: Integers) -> None:
+    for step in range(weights.size):
+        below = holds_count[steps[step, A_STEP]] or holds_count[steps[step, B_STEP]]
+        weights[step], holds_count[step] = 0 if below else weights[step], below or weights[step] > 0
+
+
 def spread_out(
     graph: Neighbours, order: Integers, strides: Integers, sizes: Integers, allowance: float
-) -> Flags:
-    """Which variables to sum out first: counted ones, no two of them neighbours.
+) -> Integers:
+    """Move counted variables, no two of them neighbours, to just before their first neighbour.
 
     That costs a table over each one's neighbours. Each variable earns an allowance of terms for it.
     """
-    is_chosen, is_barred = np.zeros(order.size, np.bool_), np.zeros(strides.size, np.bool_)
-    credit, links = 0.0, graph.links
-    for i, v in enumerate(order):
-        credit, cost = credit + allowance, 2.0 * sizes[v]
-        if is_barred[v] or not strides[v]:
-            continue
-        tables = links.factors[links.starts[v] : links.starts[v + 1]]
-        for table in tables:
-            for other in scope_of(graph.factors, graph.tables[table]):
-                cost *= sizes[other] if other != v and graph.is_free[other] else 1
+    places = np.empty(order.size)
+    places[order] = np.arange(order.size)
+    _move(
+        graph, order, np.where(strides, 2.0 * sizes[: order.size], np.inf), sizes, allowance, places
+    )
+    return np.argsort(places, kind="stable")
+
+
+@kernel
+def _move(
+    graph: Neighbours,
+    order: Integers,
+    costs: Floats,
+    sizes: Integers,
+    allowance: float,
+    places: Floats,
+) -> None:
+    credit = 0.0
+    for v in order:
+        credit, cost = credit + allowance, costs[v]
+        for table in tables_of(graph, v):
+            for other in variables_of(graph, table):
+                cost *= sizes[other] if other != v else 1
         if cost <= credit:
-            is_chosen[i], credit = True, credit - cost
-            for table in tables:
-                for other in scope_of(graph.factors, graph.tables[table]):
-                    is_barred[other] = True
-    return is_chosen
+            credit -= cost
+            for table in tables_of(graph, v):
+                for other in variables_of(graph, table):
+                    costs[other], places[v] = math.inf, min(places[v], places[other] - 0.25)
 
 
-def transform_bound(tilter: Tilter, weights: Integers, period: int, room: Floats) -> Floats:
-    """An upper bound on |Φ| at each frequency of `rfft`, given the `free_standing` weights."""
-    circuit, steps = tilter.circuit, tilter.program.steps
+def transform_bound(tilter: Tilter, strides: Integers, period: int, room: Floats) -> Floats:
+    """An upper bound on |Φ| at each frequency of `rfft`."""
+    circuit, leaves, steps, places, *_ = tilter.flattened
+    weights = free_standing(steps, strides)
     spreads, least = np.zeros(len(tilter.moments)), np.zeros(weights.size)
-    chances = np.zeros(tilter.program.most_leaf_cells + 1)
+    chances = np.zeros(np.diff(leaves.starts[: 2 + leaves.n_variables]).max() + 1)
     _find_spreads(circuit, steps, weights, tilter.shares, chances, spreads, least)
     heaviest = weights.max()
     if ((weights > 0) & (weights < heaviest)).any():  # take each variable at its least spread
@@ -109,8 +136,8 @@ def transform_bound(tilter: Tilter, weights: Integers, period: int, room: Floats
     # The logarithm of the bound is convex in x = 1 - cos wt, so it lies below its chords.
     turns = np.arange(period // 2 + 1) * heaviest % period / period
     grid = 2 * min(0.5, 64 / period**2 * heaviest**2) ** np.linspace(1, 0, WIDTH)
-    _expect(circuit, tilter.shares, spreads, grid, room)
-    logs = np.log(room[WIDTH * circuit.root :][:WIDTH])
+    _expect(circuit, places, tilter.shares, spreads, grid, room)
+    logs = np.log(room[WIDTH * places[-1] :][:WIDTH])
     chords: Floats = np.interp(
         2 * np.sin(np.pi * turns) ** 2, np.append(0, grid), np.append(0, logs)
     )
@@ -132,7 +159,7 @@ def _find_spreads(
         if not weight:
             continue
         least[step] = 0.25
-        for node in range(steps[step, p.OUT] - circuit.base, steps[step + 1, p.OUT] - circuit.base):
+        for node in range(steps[step, NODE], steps[step + 1, NODE]):
             n_values, whole = 0, 0.0
             for t in range(circuit.starts[node], circuit.starts[node + 1]):
                 value = weight_of(circuit, t) if weight == 1 else weight_of(circuit, t) // weight
@@ -146,7 +173,9 @@ def _find_spreads(
 
 
 @kernel
-def _expect(circuit: Circuit, shares: Floats, spreads: Floats, grid: Floats, out: Floats) -> None:
+def _expect(
+    circuit: Circuit, places: Integers, shares: Floats, spreads: Floats, grid: Floats, out: Floats
+) -> None:
     """E exp(-x·Σv) for each node, with an x in each lane."""
     x = simd.load(grid, 0)
     simd.store(out, 0, simd.full(1.0))
@@ -154,7 +183,11 @@ def _expect(circuit: Circuit, shares: Floats, spreads: Floats, grid: Floats, out
         whole = simd.full(_FLOOR)
         for t in range(circuit.starts[node], circuit.starts[node + 1]):
             a, b = nodes_of(circuit, t)
-            whole += simd.load(out, a * WIDTH) * simd.load(out, b * WIDTH) * max(shares[t], _FLOOR)
+            whole += (
+                simd.load(out, places[a] * WIDTH)
+                * simd.load(out, places[b] * WIDTH)
+                * max(shares[t], _FLOOR)
+            )
         if spreads[node]:
             whole = whole * vector_math.exp(x * -spreads[node])
-        simd.store(out, node * WIDTH, whole)
+        simd.store(out, places[node] * WIDTH, whole)

@@ -8,17 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._kernels.numerics.arrays import Floats, Integers
+from ...._kernels.numerics.arrays import Floats, Integers, int64
 from ...._runtime.compiler import inline, kernel
-from ..._model.arrays import step_of
-from ..._model.layout import Layout
-from ..elimination import program as p
-from ..elimination.passes import cells_of
-from ..elimination.program import Program
-from ..elimination.terms import Pattern, new_pattern, seek
+from ..._model.arrays import running_starts, steps_of, stretches
+from ..._plan import tree as trees
+from ..._plan.memory import place
+from ..._plan.network import NONE, Network
+from ..._plan.shapes import Shapes
+from ..leaves import Leaves, leaves_of
+from ..program import Program, program_of
+from ..trace import list_terms
 
 # The columns of `Circuit.terms`: three cells, the later first, and a place in `weights`.
 FIRST, SECOND, UNARY, WEIGHT = range(4)
+# The columns of `Flattened.steps`: its first node, the steps that it multiplies, the variable that
+# it sums out, and the first cell of that one's logits.
+NODE, A_STEP, B_STEP, VARIABLE, LOGITS = range(5)
+
+_CACHED_NODES, _NODES_PER_CALL = 1 << 15, 128
 
 
 class Circuit(NamedTuple):
@@ -31,58 +38,91 @@ class Circuit(NamedTuple):
     root: int
 
 
-def link_columns(layout: Layout, factor: int) -> Integers:
-    """For each variable, its stride and its target in a count. The stride is 0 outside it."""
-    links, columns = (
-        slice(*layout.factors.starts[factor : factor + 2]),
-        np.zeros((2, layout.n_variables), np.int32),
+class Flattened(NamedTuple):
+    """A circuit, and what it was made from.
+
+    Passes with a vector for each node go in segments, as in `memory`, which stay in the cache.
+    """
+
+    circuit: Circuit
+    leaves: Leaves
+    steps: Integers  # with a last row that holds only where the nodes end
+    places: Integers  # of each node's vector
+    cuts: list[int]  # the first node of each segment, and the end
+    n_places: int
+
+
+def links_of(network: Network, factor: int) -> Integers:
+    """For each of a network's variables, its stride and its target in a count, or zeros."""
+    layout, links = network.layout, np.zeros((2, 1 + network.variables.size), np.int32)
+    own = slice(*layout.factors.starts[factor : factor + 2])
+    links[:, network.unaries_of(layout.scope(factor))] = (
+        layout.states.strides[own],
+        layout.states.targets[own],
     )
-    columns[0, layout.scope(factor)] = layout.states.strides[links]
-    columns[1, layout.scope(factor)] = layout.states.targets[links]
-    return columns
+    return links[:, 1:]
 
 
-def flatten(program: Program, links: Integers) -> Circuit:
-    """The circuit of one part's program, for a count with these `link_columns`."""
-    base = int(program.steps[0, p.OUT]) - 1
-    of_cells = np.zeros(base + 1, np.int64)
-    _weigh_leaves(program.leaves, program.levels, links, of_cells)
-    weights = np.append([0, 1], np.unique(of_cells[of_cells > 1]))
+def steps_of_tree(network: Network, shapes: Shapes) -> Integers:
+    """As in `Flattened`, without the nodes and the cells."""
+    tree, steps = shapes.tree, np.full((len(shapes.tree) + 1, LOGITS + 1), NONE, np.int32)
+    n_leaves, unaries = shapes.sizes.size - len(tree), tree[:, trees.UNARY]
+    steps[:-1, A_STEP:VARIABLE] = np.maximum(tree[:, : trees.UNARY] - n_leaves, NONE)
+    steps[:-1, VARIABLE] = np.where(unaries <= network.variables.size, unaries - 1, NONE)
+    return steps
+
+
+def flatten(network: Network, shapes: Shapes, links: Integers) -> Flattened:
+    """The circuit of a tree, for a count with these links."""
+    sizes, tree, n = shapes.sizes.astype(np.int64), shapes.tree, network.variables.size
+    (leaves, starts), n_leaves = leaves_of(network, sizes), sizes.size - len(tree)
+    base, nodes = int(leaves.starts[-1]) - 1, 1 + running_starts(sizes[n_leaves:])
+    steps = steps_of_tree(network, shapes)
+    steps[:, NODE], steps[:-1, LOGITS] = nodes, starts[tree[:, trees.UNARY]]
+    of_cells, own = (
+        np.zeros(leaves.starts[1 + n], np.int32),
+        np.repeat(links, sizes[1 : 1 + n], axis=1),
+    )
+    of_cells[1:] = steps_of(
+        network.layout.states.levels, own[0], own[1], leaves.entries[1 : of_cells.size]
+    )
+    weights, n_terms = np.append([0, 1], np.unique(of_cells[of_cells > 1])), n_terms_of(shapes)
     circuit = Circuit(
-        np.zeros(p.n_cells(program) - base + 1, np.int64),
-        np.empty((program.n_terms, WEIGHT + 1), np.int32),
+        np.zeros(nodes[-1] + 1, np.int32),
+        np.empty((int(n_terms), WEIGHT + 1), np.int32),
         weights,
         base,
-        int(program.steps[program.roots[0], p.OUT]) - base,
+        int(nodes[-2]),
     )
-    _list_terms(program, new_pattern(program), np.searchsorted(weights, of_cells), circuit)
-    return circuit
+    starts, of_cells = np.append(starts, base + nodes[:-1]), np.searchsorted(weights, of_cells)
+    _list_terms(program_of(network, shapes), starts, of_cells, circuit)
+    room = place(tree, sizes, _CACHED_NODES, _NODES_PER_CALL)
+    places = np.concatenate([[0], 1 + stretches(room.starts, sizes[n_leaves:])], dtype=np.int32)
+    cuts = nodes[room.cuts].tolist()
+    return Flattened(circuit, leaves, steps, places, cuts, 1 + room.n_cells)
+
+
+def n_terms_of(shapes: Shapes) -> float:
+    """At most."""
+    return float(shapes.forms["n_terms"][shapes.form_of].sum())
 
 
 @kernel
-def _weigh_leaves(leaves: Integers, levels: Integers, links: Integers, out: Integers) -> None:
-    for leaf in range(len(leaves) - 1):
-        if leaves[leaf, p.KIND] == p.LOGITS:
-            v, start = leaves[leaf, p.SOURCE], leaves[leaf, p.START]
-            for state in range(leaves[leaf + 1, p.START] - start):
-                out[start + state] = step_of(levels, links[0, v], links[1, v], state)
-
-
-@kernel
-def _list_terms(program: Program, pattern: Pattern, places: Integers, circuit: Circuit) -> None:
-    steps, terms, n_terms = program.steps, circuit.terms, 0
-    for step in range(len(steps) - 1):
-        cell, end = steps[step, p.OUT], steps[step + 1, p.OUT]
-        while cell < end:
-            a, b, first, n = seek(program, step, cell, end, pattern)
-            for place in range(first, first + n):
-                for t in range(pattern.starts[place], pattern.starts[place + 1]):
-                    i, j, k = cells_of(pattern.terms, t, a, b, steps[step, p.UNARY])
-                    terms[n_terms, FIRST], terms[n_terms, SECOND] = max(i, j), min(i, j)
-                    terms[n_terms, UNARY], terms[n_terms, WEIGHT] = k, places[k]
-                    n_terms += 1
-                cell += 1
-                circuit.starts[cell - circuit.base] = n_terms
+def _list_terms(program: Program, starts: Integers, weights: Integers, circuit: Circuit) -> None:
+    tree, terms, node, n = program.tree, circuit.terms, 1, int64(0)
+    for step in range(len(tree)):
+        for cell in range(program.bodies[program.form_of[step]].n_cells):
+            first, n = n, int64(list_terms(program, step, cell, terms, n))
+            for i in range(first, n):
+                a, b = (
+                    starts[tree[step, trees.A]] + terms[i, trees.A],
+                    starts[tree[step, trees.B]] + terms[i, trees.B],
+                )
+                terms[i, UNARY] += starts[tree[step, trees.UNARY]]
+                terms[i, FIRST], terms[i, SECOND] = max(a, b), min(a, b)
+                terms[i, WEIGHT] = weights[terms[i, UNARY]] if terms[i, UNARY] < weights.size else 0
+            node += 1
+            circuit.starts[node] = n
 
 
 @inline

@@ -11,7 +11,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from .potential import Hull, Potential
-from .tilt import Tilt, Tilter
+from .tilt import TiltedLaw, Tilter
 
 TOLERANCE = 5e-11  # on the relative error of Z
 DEPTH = 32  # a piece that adds less than e^-DEPTH of Z is left out
@@ -26,11 +26,11 @@ class UnsureError(Exception):
     """The answer could not be shown to be right, so another solver has to give it."""
 
 
-class Piece(NamedTuple):
+class TiltedRange(NamedTuple):
     """Some totals under a tilt."""
 
     potential: Potential
-    tilt: Tilt
+    tilt: TiltedLaw
     peak: int
     bound: Fraction
 
@@ -52,7 +52,7 @@ class Cover:
         self._tilter, self._potential = tilter, potential
         self.floor: Fraction | float = -math.inf
 
-    def __iter__(self) -> Iterator[Piece]:
+    def __iter__(self) -> Iterator[TiltedRange]:
         whole = self._potential
         heap: list[tuple[Fraction | float, int, int, float]] = [
             (-math.inf, whole.low, whole.high, 0.0)
@@ -75,18 +75,18 @@ class Cover:
                 yield piece
         raise UnsureError
 
-    def _settle(self, potential: Potential, hull: Hull, field: float) -> Piece:
+    def _settle(self, potential: Potential, hull: Hull, field: float) -> TiltedRange:
         """Newton's method within a bracket. Where it stalls, the bracket's tangents take over."""
         tilter, heaviest = self._tilter, max(1, int(self._tilter.circuit.weights[-1]))
-        n_steps = len(tilter.program.steps)
+        n_steps = tilter.n_steps
         # The bands of a maximum grow with what is left here, and those of a sum do not.
         settled = 4 / n_steps if tilter.is_max else _SETTLED
-        ends: dict[bool, Piece] = {}
+        ends: dict[bool, TiltedRange] = {}
         reach, gap, variance, last = 2 / heaviest, math.inf, n_steps * heaviest**2 / 4, None
         for _ in range(_MOST_TILTS):
             tilt = tilter.tilt(field)
             peak, height = hull.peak(field)
-            piece = Piece(potential, tilt, peak, tilt.log_z + height)
+            piece = TiltedRange(potential, tilt, peak, tilt.log_z + height)
             if not tilter.is_max:
                 variance = tilt.variance
             elif last is not None:
@@ -109,14 +109,14 @@ class Cover:
         raise UnsureError
 
 
-def _crossing(left: Piece, right: Piece) -> tuple[float, Fraction]:
+def _crossing(left: TiltedRange, right: TiltedRange) -> tuple[float, Fraction]:
     """Where the bound's tangents meet, and their height there."""
     width = right.tilt.field - left.tilt.field
     move = (float(left.bound - right.bound) + right.slope * width) / (right.slope - left.slope)
     return left.tilt.field + move, left.bound + Fraction(left.slope * move)
 
 
-def _halves(piece: Piece) -> list[Potential]:
+def _halves(piece: TiltedRange) -> list[Potential]:
     """The totals on each side of the mean, if it lies in a dip; otherwise nothing."""
     potential, (field, _, mean, variance) = piece.potential, piece.tilt
     if potential.table is None or not potential.low <= mean < potential.high:

@@ -4,26 +4,26 @@ With h(c) = exp(f(c) - λc) scaled to peak at 1, and H its transform over a peri
 nothing likely, Σ h(c)·p_λ(c) = Σ H_k·Φ(t_k) / N.
 """
 
+import itertools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from ...._kernels.numerics.arrays import Floats
+from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime import simd
 from ...._runtime.memory import allocate
 from ...._runtime.simd import WIDTH
 from ..progress import progress
 from . import bounds, spectrum
-from .cover import DEPTH, Piece, UnsureError
+from .cover import DEPTH, TiltedRange, UnsureError
 from .spectrum import ENTRY
 from .tilt import Tilter
 
 _MOST_PERIOD = 1 << 26
 _FEW_FREQUENCIES = 4 * WIDTH  # taking them all is quicker than bounding them
 _REMAINDER = 1e-12  # the share that the frequencies left out may have
-_BLOCK_COST = 4  # of a term, for WIDTH frequencies
+_BLOCK_WORK = 16  # of a term, for WIDTH frequencies
 
 
 class Mixed(NamedTuple):
@@ -36,22 +36,22 @@ class Mixed(NamedTuple):
     counts: Floats  # the masses of the totals from `first` on
 
 
-def lanes_for(tilter: Tilter, n_vectors: int) -> Floats:
-    """Room for so many vectors at each node."""
-    size = len(tilter.moments) * n_vectors * WIDTH + simd.LINE // 8
-    block = allocate((size,), np.float64, "exact inference")
-    return block[-block.ctypes.data % simd.LINE // block.itemsize :]
+def _lanes_for(tilter: Tilter) -> Floats:
+    """Room for a complex vector at each node."""
+    size = tilter.flattened.n_places * ENTRY
+    block = allocate((size + simd.LINE // 8,), np.float64, "exact inference")
+    return block[-block.ctypes.data % simd.LINE // block.itemsize :][:size]
 
 
 def mix(
     tilter: Tilter,
-    piece: Piece,
-    reach: tuple[float, float],
-    bound: Callable[[int], Floats],
-    most_terms: float,
+    piece: TiltedRange,
+    reach: list[float],
+    strides: Integers,
+    most_work: float,
 ) -> Mixed:
-    """`bound` gives `bounds.transform_bound` for a period."""
-    circuit, tilt, transforms = tilter.circuit, piece.tilt, lanes_for(tilter, 2)
+    """`strides` are each variable's in the count."""
+    circuit, tilt, transforms = tilter.circuit, piece.tilt, _lanes_for(tilter)
     depth = DEPTH + 2 + math.log1p(math.sqrt(tilt.variance))
     low, high = bounds.window(tilter, tilt, depth, transforms)
     low, high = math.floor(max(low, reach[0])), math.ceil(min(high, reach[1]))
@@ -68,28 +68,35 @@ def mix(
     coefficients = repeats * np.fft.rfft(circle)
     # The belief of a single total needs Φ itself, however smooth h is.
     stakes = np.maximum(np.abs(coefficients), repeats)
-    stakes *= bound(period) if stakes.size > _FEW_FREQUENCIES else 1.0
+    if stakes.size > _FEW_FREQUENCIES:
+        stakes *= bounds.transform_bound(tilter, strides, period, transforms)
     ranked = np.flatnonzero(stakes > 1e-40)
     ranked = ranked[np.argsort(-stakes[ranked], kind="stable")]
     remainders = np.append(np.cumsum(stakes[ranked][::-1])[::-1], 0.0)
-    block_cost = _BLOCK_COST * tilter.shares.size
+    block_cost = _BLOCK_WORK * tilter.shares.size
     cost = block_cost * np.count_nonzero(remainders > _REMAINDER / period) / WIDTH
-    if cost > most_terms:
+    if cost > most_work:
         raise UnsureError
 
-    gradients, turns = lanes_for(tilter, 2), np.empty(circuit.weights.size * ENTRY)
+    gradients, turns = _lanes_for(tilter), np.empty(circuit.weights.size * ENTRY)
+    gradients[:], (*_, own_places, cuts, _) = spectrum.FLOOR, tilter.flattened
+    arrays = spectrum.Spectrum(circuit, own_places, tilter.shares, turns, transforms, gradients)
+    segments, root = [*itertools.pairwise(cuts)], ENTRY * int(own_places[circuit.root])
     found, total, size, done = np.zeros(repeats.size, complex), 0.0, 0.0, 0
-    rounding = 1e-15 + 4e-16 * math.sqrt(len(tilter.program.steps))
+    rounding = 1e-15 + 4e-16 * math.sqrt(tilter.n_steps)
     with progress(cost) as advance:
         while remainders[done] > max(_REMAINDER * total, 0.1 * rounding * size):
             block, lanes = ranked[done : done + WIDTH], np.zeros((3, WIDTH))
             weights = coefficients[block]
             lanes[:, : block.size] = weights.real, weights.imag, block
-            spectrum.transform(circuit, tilter.shares, lanes[2], period, turns, transforms)
-            spectrum.share_down(
-                circuit, tilter.shares, turns, transforms, lanes.ravel(), gradients, masses
-            )
-            real, imaginary = transforms[ENTRY * circuit.root :][:ENTRY].reshape(2, WIDTH)
+            spectrum.find_turns(circuit.weights, lanes[2], period, turns)
+            spectrum.collect(arrays, 1, cuts[-1])
+            real, imaginary = transforms[root : root + ENTRY].reshape(2, WIDTH).copy()
+            gradients[root : root + ENTRY] = lanes[:2].ravel()
+            for first, end in reversed(segments):
+                if end < cuts[-1]:
+                    spectrum.collect(arrays, first, end)
+                spectrum.distribute(arrays, first, end, masses)
             found[block] = values = (real + 1j * imaginary)[: block.size]
             total += (weights @ values).real
             size += np.abs(weights) @ np.abs(values)

@@ -7,7 +7,6 @@ import numpy as np
 
 from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime.compiler import allocating
-from ..elimination.leaves import HUGE
 
 
 class Potential(NamedTuple):
@@ -65,12 +64,9 @@ class Hull:
 
 @allocating
 def _upper_hull(values: Floats) -> Integers:
-    """Masks, which lie HUGE below the largest value, are left out."""
-    corners, n, top = np.empty(values.size, np.int64), 0, -np.inf
-    for value in values:
-        top = max(top, value)
+    corners, n = np.empty(values.size, np.int64), 0
     for c, value in enumerate(values):
-        if not value - top > -HUGE:
+        if value == -np.inf:
             continue
         while n > 1:
             a, b = corners[n - 2], corners[n - 1]

@@ -1,6 +1,5 @@
-"""Answering one row's queries about a part with a tilted count."""
+"""Answering queries about a component with a tilted count, one row at a time."""
 
-import functools
 import math
 from fractions import Fraction
 
@@ -8,90 +7,106 @@ import numpy as np
 
 from ...._kernels.common.rows import FLAT
 from ...._kernels.numerics.arrays import Floats, Integers
-from ...._kernels.numerics.compensated import SHRINK
 from ...._runtime.lazy import lazy
-from ..._model.arrays import steps_of
-from ..._model.beliefs import Beliefs, Decoding, Findings
+from ..._model.arrays import FREE, steps_of
+from ..._model.beliefs import Beliefs, Decoding, Findings, Ranking
 from ..._model.problem import Problem
 from ..._options import Options
-from ..._parts import Parts
-from ..elimination.leaves import HUGE
-from ..elimination.passes import POSTERIORS
-from ..elimination.program import Program
-from ..planning.buckets import write
-from ..planning.search import Choice
-from . import bounds, decoding
-from .circuit import Circuit, flatten, link_columns
+from ..._plan.network import NONE, Network
+from ..._plan.search import Orders
+from ..._plan.shapes import Shapes
+from .. import leaves
+from . import banded, bounds
+from .circuit import VARIABLE, Flattened, flatten, links_of, n_terms_of, steps_of_tree
 from .cover import DEPTH, TOLERANCE, Cover, UnsureError
-from .mixture import Mixed, lanes_for, mix
+from .mixture import Mixed, mix
 from .potential import Potential
 from .tilt import Tilter
 
 _ENOUGH_STANDING = 0.25  # of the counted variables
-_ALLOWANCE, _MOST_GROWTH = 2, 12  # of the program for the bound, as multiples of the part's own
+_ALLOWANCE, _MOST_GROWTH = 2, 12  # of the tree for sums, as multiples of the component's own
 
 
 class Tilted:
-    """Solves problems of one row. It raises `UnsureError` before it has added to any beliefs."""
+    """Raises `UnsureError` for a row that it cannot vouch for, before it has written to that row.
 
-    def __init__(self, parts: Parts, choice: Choice, most_terms: float) -> None:
-        self._parts, self._choice, self._most_terms = parts, choice, most_terms
-        self._links = link_columns(parts.layout, choice.tilted)
-        self._circuit = flatten(choice.program, self._links)
+    Z and the beliefs come from a mixture of frequencies, or from bands if the tree is balanced.
+    """
+
+    def __init__(
+        self, network: Network, shapes: Shapes, factor: int, budget: banded.Budget
+    ) -> None:
+        self._network, self._factor, self._budget = network, factor, budget
+        self._links, self._steps = links_of(network, factor), steps_of_tree(network, shapes)
+        self._work, self._n_terms = shapes.works[0], n_terms_of(shapes)
+        self._unused = [shapes]  # which takes too much memory to keep
 
     def infer(self, problem: Problem, beliefs: Beliefs, _: Options) -> None:
-        """Add log Z, and write the beliefs."""
-        tilter = Tilter(self._choice.program, self._circuit, problem, False)
-        if (
-            potential := self._potential(problem, tilter, reach := tilter.reach(), beliefs)
-        ) is None:
+        """Add log Z, and write the beliefs, for a problem of one row."""
+        tilter = Tilter(self._for_sums, problem, is_max=False)
+        reach = tilter.reaches()[-1].tolist()
+        if (potential := self._potential(problem, reach, beliefs)) is None:
             return
         cover, sums = Cover(tilter, potential), _Sums()
         for piece in cover:
-            bound = functools.partial(self._transform_bound, problem, tilter, piece.tilt.field)
-            sums.add(piece.bound, mix(tilter, piece, reach, bound, self._most_terms))
+            if self._budget.is_balanced:
+                before = (
+                    math.exp(min(float(sums.log_z - piece.bound), DEPTH)) if sums.total else 0.0
+                )
+                mixed = banded.sums_of(tilter, piece, before, self._budget).mixed()
+            else:
+                mixed = mix(tilter, piece, reach, self._links[0], self._budget.most_work)
+            sums.add(piece.bound, mixed)
             cover.floor = sums.log_z - DEPTH if sums.error < sums.total else -math.inf
         if not sums.error < TOLERANCE * sums.total:
             raise UnsureError
-        _require_no_mask(potential, sums.log_z)
-        beliefs.log_partition += float(sums.log_z) + tilter.cells.scales[0].sum() / SHRINK
-        tilter.cells.array[0, POSTERIORS, : sums.masses.size, 0] = np.maximum(sums.masses, 0)
-        tilter.cells.gather(beliefs.logits, beliefs.values)
-        start = problem.layout.factors.offsets[self._choice.tilted] + self._fixed_total(problem)
+        beliefs.log_partition += float(sums.log_z) + tilter.scale
+        masses = np.maximum(sums.masses, 0)[None]
+        leaves.gather(
+            tilter.flattened.leaves, tilter.inputs, masses, beliefs.logits, beliefs.values
+        )
+        start = problem.layout.factors.offsets[self._factor] + self._fixed_total(problem)
         for first, chances in sums.count_beliefs():
             beliefs.values[0, start + first :][: chances.size] = chances
 
     def decode(self, problem: Problem, found: Decoding, options: Options) -> None:
         """Draw states, or choose the best."""
-        tilter = Tilter(self._choice.program, self._circuit, problem, options.rng is None)
-        if (potential := self._potential(problem, tilter, tilter.reach(), found)) is None:
-            return
-        cover, states = Cover(tilter, potential), found.states[0]
-        if options.rng is None:
-            score = decoding.choose(tilter, cover, states, self._most_terms)
-        else:
-            score = decoding.draw(tilter, cover, options.rng, states, self._most_terms)
-        _require_no_mask(potential, score)
+        self._decode(problem, found, options.rng)
+
+    def rank(self, problem: Problem, _: int) -> Ranking:
+        """Only the best state."""
+        found = Decoding(np.zeros((1, problem.layout.n_variables, 1), np.int32))
+        scores, own = np.array(self._decode(problem, found, None)), self._network.variables
+        return Ranking(own, scores, found.states[: scores.size, own, 0])
+
+    def _decode(
+        self, problem: Problem, found: Decoding, rng: np.random.Generator | None
+    ) -> list[float]:
+        """Return the best score or log Z, unless no state is allowed."""
+        tilter, states = Tilter(self._in_order, problem, is_max=rng is None), found.states[0]
+        if (potential := self._potential(problem, tilter.reaches()[-1].tolist(), found)) is None:
+            return []
+        cover = Cover(tilter, potential)
+        if rng is None:
+            return [float(banded.choose(tilter, cover, states, self._budget)) + tilter.scale]
+        return [float(banded.draw(tilter, cover, rng, states, self._budget)) + tilter.scale]
 
     def _fixed_total(self, problem: Problem) -> int:
         """What the fixed variables add to the count."""
-        fixed = np.flatnonzero(~problem.is_free)
-        (strides, targets), states = self._links[:, fixed], problem.parameters.states[0, fixed]
-        return int(steps_of(problem.layout.states.levels, strides, targets, states).sum())
+        layout, (_, _, strides, targets, levels, _) = problem.layout, problem.layout.states
+        states = problem.parameters.states[0, layout.scope(self._factor)]
+        links = layout.factors.starts[self._factor] + np.flatnonzero(states != FREE)
+        return int(steps_of(levels, strides[links], targets[links], states[states != FREE]).sum())
 
     def _potential(
-        self, problem: Problem, tilter: Tilter, reach: tuple[float, float], findings: Findings
+        self, problem: Problem, reach: list[float], findings: Findings
     ) -> Potential | None:
         """On the totals within reach. If it allows none of them, that is noted instead."""
-        factors, factor, fixed = (
-            problem.row(0).factors,
-            self._choice.tilted,
-            self._fixed_total(problem),
-        )
+        factors, factor, fixed = problem.row(0).factors, self._factor, self._fixed_total(problem)
         if reach[0] > reach[1]:
-            tilter.cells.load(range(1))
-            tilter.cells.maximise()
-            findings.infeasible[0] = tilter.cells.explain(0)
+            findings.infeasible[0] = problem.layout.no_state_for(
+                variable=self._network.variables[0]
+            )
             return None
         low, high, form = factors.bounds[factor - factors.first_count].tolist()
         table = factors.values[factors.offsets[factor] + fixed :]
@@ -103,39 +118,38 @@ class Tilted:
             return None
         return potential
 
-    def _transform_bound(
-        self, problem: Problem, tilter: Tilter, field: float, period: int
-    ) -> Floats:
-        program, circuit, weights = self._for_bound
-        if program is not tilter.program:
-            tilter = Tilter(program, circuit, problem, False)
-            tilter.tilt(field)
-        return bounds.transform_bound(tilter, weights, period, lanes_for(tilter, 1))
+    @property
+    def order(self) -> Integers:
+        """In which the variables are summed out."""
+        return np.extract(self._steps[:, VARIABLE] != NONE, self._steps[:, VARIABLE]).astype(
+            np.int64
+        )
 
     @lazy
-    def _for_bound(self) -> tuple[Program, Circuit, Integers]:
-        """A program with many free-standing variables, and their weights. A chain's has one."""
-        parts, choice, strides = self._parts, self._choice, self._links[0]
-        weights = bounds.free_standing(choice.program, strides)
-        if np.count_nonzero(weights) < _ENOUGH_STANDING * parts.sizes[choice.tilted]:
-            order = choice.order[parts.of_variable[choice.order] == choice.parts[0]]
-            allowance = _ALLOWANCE * choice.program.n_terms / order.size
-            is_first = bounds.spread_out(
-                choice.graph, order, strides, parts.layout.states.sizes, allowance
-            )
-            limits = np.zeros(len(parts))
-            limits[choice.parts] = limit = _MOST_GROWTH * (
-                choice.program.n_terms + self._circuit.base
-            )
-            order = np.concatenate([order[is_first], order[~is_first]])
-            program, costs, _ = write(parts, order, choice.counts, limits)
-            if costs.max() <= limit:
-                return (
-                    program,
-                    flatten(program, self._links),
-                    bounds.free_standing(program, strides),
-                )
-        return choice.program, self._circuit, weights
+    def _in_order(self) -> Flattened:
+        unused, self._unused = self._unused, []
+        (shapes,) = unused or [Orders(self._network).measured(self.order, np.full(1, np.inf))]
+        return flatten(self._network, shapes, self._links)
+
+    @lazy
+    def _for_sums(self) -> Flattened:
+        """The mixture's bound needs many free-standing variables, and a chain's tree has one."""
+        network, order, strides = self._network, self.order, self._links[0]
+        n_standing = np.count_nonzero(bounds.free_standing(self._steps, strides))
+        if self._budget.is_balanced or n_standing >= _ENOUGH_STANDING * np.count_nonzero(strides):
+            return self._in_order
+        orders, allowance, self._unused = (
+            Orders(network),
+            _ALLOWANCE * self._n_terms / order.size,
+            [],
+        )
+        order = bounds.spread_out(orders.graph, order, strides, network.structure.sizes, allowance)
+        shapes = orders.measured(order, limits := np.full(1, _MOST_GROWTH * self._work))
+        return (
+            flatten(network, shapes, self._links)
+            if shapes.works[0] <= limits[0]
+            else self._in_order
+        )
 
 
 class _Sums:
@@ -162,11 +176,3 @@ class _Sums:
     def count_beliefs(self) -> list[tuple[int, Floats]]:
         """Each piece's first total, and the chances from there on."""
         return [(first, np.clip(masses / self.total, 0, 1)) for first, masses in self._counts]
-
-
-def _require_no_mask(potential: Potential, score: Fraction | float) -> None:
-    """A state that pays a mask, or anything near one, needs the care of plain elimination."""
-    table = potential.table
-    top = 0.0 if table is None else table[potential.low : potential.high + 1].max()
-    if not (abs(top) < HUGE and score - top > -HUGE / 100):
-        raise UnsureError

@@ -3,10 +3,10 @@
 An array of complex lanes has, for each entry, WIDTH real parts and then WIDTH imaginary ones.
 """
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ...._kernels.numerics import vector_math
-from ...._kernels.numerics.arrays import Floats
+from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime import simd
 from ...._runtime.compiler import inline, kernel
 from ...._runtime.simd import WIDTH, Lanes, multiply_add
@@ -16,7 +16,18 @@ Complex: TypeAlias = tuple[Lanes, Lanes]
 
 ENTRY = 2 * WIDTH
 # Sums start at the first, and terms below the second are left out, so no product is subnormal.
-_FLOOR, _NEGLIGIBLE = 1e-60, 1e-100
+FLOOR, _NEGLIGIBLE = 1e-60, 1e-100
+
+
+class Spectrum(NamedTuple):
+    """A circuit at some frequencies. Each node has its place in the last two arrays."""
+
+    circuit: Circuit
+    places: Integers
+    shares: Floats
+    turns: Floats
+    transforms: Floats
+    gradients: Floats
 
 
 @inline
@@ -50,60 +61,56 @@ def _turned(z: Complex, turns: Floats, place: int) -> Complex:
 
 
 @kernel
-def transform(
-    circuit: Circuit, shares: Floats, frequencies: Floats, period: int, turns: Floats, out: Floats
-) -> None:
-    """Write Φ(2π·frequencies/period) of each node.
+def find_turns(weights: Integers, frequencies: Floats, period: int, out: Floats) -> None:
+    """Write exp(itw) - 1 for each weight, at t = 2π·frequencies/period.
 
-    `turns` gets exp(itw) - 1 for each weight. Rounding exp(itw) itself would put the same error
-    into every variable, and those would add up.
+    Rounding exp(itw) itself would put the same error into every variable, and those would add up.
     """
-    for place, weight in enumerate(circuit.weights):
+    for place, weight in enumerate(weights):
         cos, sin = vector_math.cos_sin(simd.load(frequencies, 0) * float(weight), 2.0 * period)
-        _put(turns, place, (sin * sin * -2.0, sin * cos * 2.0))
-    _put(out, 0, (simd.full(1.0), simd.full(0.0)))
-    for node in range(1, circuit.starts.size - 1):
-        real = imaginary = simd.full(_FLOOR)
-        for t in range(circuit.starts[node], circuit.starts[node + 1]):
-            if shares[t] > _NEGLIGIBLE:
-                a, b = nodes_of(circuit, t)
-                z = _times(_get(out, a), _get(out, b)) if b else _get(out, a)
-                z = _turned(z, turns, column(circuit, t, WEIGHT))
-                real = multiply_add(z[0], shares[t], real)
-                imaginary = multiply_add(z[1], shares[t], imaginary)
-        _put(out, node, (real, imaginary))
+        _put(out, place, (sin * sin * -2.0, sin * cos * 2.0))
 
 
 @kernel
-def share_down(
-    circuit: Circuit,
-    shares: Floats,
-    turns: Floats,
-    transforms: Floats,
-    coefficients: Floats,
-    gradients: Floats,
-    masses: Floats,
-) -> None:
-    """Add to each leaf its part of Re Σ coefficients·Φ, after `transform`."""
-    _put(gradients, circuit.root, _get(coefficients, 0))
-    cleared = circuit.root
-    for node in range(circuit.root, 0, -1):
+def collect(spectrum: Spectrum, first: int, end: int) -> None:
+    """Write Φ of some nodes."""
+    circuit, places, shares, turns, out, _ = spectrum
+    _put(out, 0, (simd.full(1.0), simd.full(0.0)))
+    for node in range(first, end):
+        real = imaginary = simd.full(FLOOR)
+        for t in range(circuit.starts[node], circuit.starts[node + 1]):
+            if shares[t] > _NEGLIGIBLE:
+                a, b = nodes_of(circuit, t)
+                z = (
+                    _times(_get(out, places[a]), _get(out, places[b]))
+                    if b
+                    else _get(out, places[a])
+                )
+                z = _turned(z, turns, column(circuit, t, WEIGHT))
+                real = multiply_add(z[0], shares[t], real)
+                imaginary = multiply_add(z[1], shares[t], imaginary)
+        _put(out, places[node], (real, imaginary))
+
+
+@kernel
+def distribute(spectrum: Spectrum, first: int, end: int, masses: Floats) -> None:
+    """Add to each leaf its part of Re Σ Φ·gradient, and pass the gradients down and away."""
+    circuit, places, shares, turns, transforms, gradients = spectrum
+    for node in range(end - 1, first - 1, -1):
+        gradient = _get(gradients, places[node])
+        _put(gradients, places[node], (simd.full(FLOOR), simd.full(FLOOR)))
         for t in range(circuit.starts[node], circuit.starts[node + 1]):
             if not shares[t] > _NEGLIGIBLE:
                 continue
-            a, b = nodes_of(circuit, t)
-            while cleared > min(node, b or a or node):  # just before use, while it is in the cache
-                cleared -= 1
-                _put(gradients, cleared, (simd.full(_FLOOR), simd.full(_FLOOR)))
-            y = _turned(_get(gradients, node), turns, column(circuit, t, WEIGHT))
-            y, z = (y[0] * shares[t], y[1] * shares[t]), _get(transforms, a)
+            (a, b), y = nodes_of(circuit, t), _turned(gradient, turns, column(circuit, t, WEIGHT))
+            y, z = (y[0] * shares[t], y[1] * shares[t]), _get(transforms, places[a])
             if b:
-                _add(gradients, b, _times(y, z))
-                y = _times(y, _get(transforms, b))
+                _add(gradients, places[b], _times(y, z))
+                y = _times(y, _get(transforms, places[b]))
             mass = simd.total(y[0] * z[0] - y[1] * z[1])
             masses[column(circuit, t, UNARY)] += mass
             if a:
-                _add(gradients, a, y)
+                _add(gradients, places[a], y)
             else:
                 masses[column(circuit, t, FIRST)] += mass
             if not b:

@@ -10,18 +10,31 @@ from ...._kernels.numerics import compensated, extended
 from ...._kernels.numerics.arrays import Floats
 from ...._kernels.numerics.compensated import SHRINK, Sum
 from ...._kernels.numerics.extended import Extended
+from ...._kernels.numerics.vector_math import LOG_2_HEAD, LOG_2_TAIL
 from ...._runtime.compiler import inline, kernel
+from ...._runtime.memory import allocate
+from ...._runtime.simd import padded
 from ..._model.problem import Problem
-from ..elimination.cells import Cells
-from ..elimination.leaves import log_of
-from ..elimination.passes import EXPONENTS, LOGS, MANTISSAS, product
-from ..elimination.program import Program
-from .circuit import FIRST, SECOND, UNARY, WEIGHT, Circuit, column, find_reach, nodes_of, weight_of
+from .. import leaves
+from .circuit import (
+    FIRST,
+    SECOND,
+    UNARY,
+    WEIGHT,
+    Circuit,
+    Flattened,
+    column,
+    find_reach,
+    nodes_of,
+    weight_of,
+)
 
+MANTISSAS, EXPONENTS = range(2)
+LOGS = EXPONENTS  # for maxima
 MEAN, VARIANCE = range(2)
 
 
-class Tilt(NamedTuple):
+class TiltedLaw(NamedTuple):
     """For maxima, `log_z` is the best score, `mean` its count, and the variance 0."""
 
     field: float  # λ
@@ -35,29 +48,34 @@ class Tilter:
 
     Attributes
     ----------
-    cells : the leaves, and the nodes under the latest tilt
+    scale : what was taken out of the leaves' logarithms
     shares : each term's share of its node; for maxima, its score less the node's
     moments : of the count within each node
     """
 
-    def __init__(self, program: Program, circuit: Circuit, problem: Problem, is_max: bool) -> None:
-        self.program, self.circuit, self.is_max = program, circuit, is_max
-        self.cells = Cells(program, problem, has_posteriors=True)
-        self.cells.load(range(1))
-        self._planes = self.cells.array[0, :, :, 0]
-        self.shares = np.empty(circuit.starts[-1])
-        self.moments = np.empty((circuit.starts.size - 1, 2))
-        self._factors = np.empty((circuit.weights.size, 2))
-        if not is_max:
-            self.cells.exponentiate()
+    def __init__(self, flattened: Flattened, problem: Problem, is_max: bool) -> None:
+        self.flattened, self.circuit, self.is_max = flattened, flattened.circuit, is_max
+        circuit, own, layout = self.circuit, flattened.leaves, problem.layout
+        self.inputs = leaves.Inputs(layout.factors, layout.states, problem.parameters, 0)
+        self.n_steps, end, scale = len(flattened.steps) - 1, circuit.base + 1, np.zeros(1)
+        self._planes = allocate((2, padded(end + circuit.root)), np.float64, "exact inference")
+        self._planes[EXPONENTS, end : padded(end)] = 0.0
+        leaves.load(own, self.inputs, logs := self._planes[EXPONENTS:])
+        leaves.centre(own.starts, own.uses, logs, scale)
+        if is_max:
+            logs[0, :end] *= SHRINK
+        else:
+            leaves.to_extended(self._planes[:EXPONENTS], logs, end)
+        self.scale, self._factors = float(scale[0]), np.empty((circuit.weights.size, 2))
+        self.shares = allocate((int(circuit.starts[-1]),), np.float64, "exact inference")
+        self.moments = allocate((circuit.root + 1, 2), np.float64, "exact inference")
 
-    def reach(self) -> tuple[float, float]:
-        """The least and the greatest count that the hard constraints allow. It spoils `moments`."""
-        find_reach(self.circuit, self._planes[EXPONENTS], self.moments)
-        low, high = self.moments[self.circuit.root].tolist()
-        return low, high
+    def reaches(self) -> Floats:
+        """Each node's least and greatest count under the hard constraints."""
+        find_reach(self.circuit, self._planes[EXPONENTS], out := np.empty_like(self.moments))
+        return out
 
-    def tilt(self, field: float) -> Tilt:
+    def tilt(self, field: float) -> TiltedLaw:
         """The circuit must allow some state."""
         circuit, planes = self.circuit, self._planes
         if self.is_max:
@@ -65,14 +83,16 @@ class Tilter:
         else:
             log_z = _add_up(circuit, planes, field, self._factors, self.shares, self.moments)
         exact = (Fraction(log_z[0]) + Fraction(log_z[1])) * round(1 / SHRINK)
-        return Tilt(field, exact, *self.moments[circuit.root].tolist())
+        return TiltedLaw(field, exact, *self.moments[circuit.root].tolist())
 
 
 @inline
 def _value(circuit: Circuit, cells: Floats, factors: Floats, t: int) -> Extended:
     i, j, k = column(circuit, t, FIRST), column(circuit, t, SECOND), column(circuit, t, UNARY)
     place = column(circuit, t, WEIGHT)
-    return extended.times(product(cells, i, j, k), (factors[place, 0], factors[place, 1]))
+    mantissa = cells[MANTISSAS, i] * (cells[MANTISSAS, j] * cells[MANTISSAS, k])
+    exponent = cells[EXPONENTS, i] + (cells[EXPONENTS, j] + cells[EXPONENTS, k])
+    return mantissa * factors[place, 0], exponent + factors[place, 1]
 
 
 @inline
@@ -108,7 +128,9 @@ def _add_up(
             variance += shares[t] * (moments[a, VARIANCE] + moments[b, VARIANCE] + gap * gap)
         moments[node, MEAN], moments[node, VARIANCE] = mean * scale, variance
     cell = circuit.base + circuit.root
-    return log_of(cells[MANTISSAS, cell], cells[EXPONENTS, cell])
+    rounded, error = compensated.two_product(cells[EXPONENTS, cell], LOG_2_HEAD)
+    error += cells[EXPONENTS, cell] * LOG_2_TAIL + math.log(cells[MANTISSAS, cell]) * SHRINK
+    return rounded, error
 
 
 @kernel

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 import cardinf as ci
 from cardinf.graph import ConvergenceWarning, SearchError
-from cardinf.graph._approximate import program, search
+from cardinf.graph._approximate import integer_program, search
 from tests.cardinf.graph.approximate.loops import approximating
 from tests.cardinf.graph.models import Model, assignment, grid, tangles
 
@@ -241,6 +241,6 @@ def test_impossible_quotas_are_proved_so_or_reported_as_not_found(monkeypatch):
     g = approximating(assignment(np.zeros((4, 4)), ONE, TWO))
     with pytest.raises(ci.InfeasibleError):
         g.mode()
-    monkeypatch.setattr(program, "_MOST_TERMS", 0)
+    monkeypatch.setattr(integer_program, "_MOST_TERMS", 0)
     with pytest.raises(SearchError, match="found no state"):
         g.mode()

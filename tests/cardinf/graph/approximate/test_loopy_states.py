@@ -7,7 +7,7 @@ import pytest
 
 import cardinf as ci
 from cardinf.graph import FactorGraph, IntractableError
-from cardinf.graph._approximate import program, search
+from cardinf.graph._approximate import integer_program, search
 from tests.cardinf.graph.approximate.loops import Mixed, approximating, random_mixed
 from tests.checks import assert_follows
 
@@ -86,7 +86,7 @@ def test_the_integer_program_finds_an_allowed_state_or_proves_that_there_is_none
 @unconverged
 def test_a_long_integer_program_gives_the_same_answers_from_its_own_process(monkeypatch):
     monkeypatch.setattr(search, "repair", lambda *_: False)
-    monkeypatch.setattr(program, "_MOST_TERMS_HERE", 0)
+    monkeypatch.setattr(integer_program, "_MOST_TERMS_HERE", 0)
     triangle, clique = (
         Mixed(np.zeros((n, 3)), [("table", p, DIFFER) for p in itertools.combinations(range(n), 2)])
         for n in (3, 4)

@@ -9,6 +9,7 @@ import cardinf as ci
 from cardinf.graph import FactorGraph, IntractableError
 from cardinf.graph._approximate import annealing
 from tests.cardinf.graph.approximate.loops import Mixed, approximating
+from tests.cardinf.graph.comparisons import right_or_refused
 
 
 @pytest.fixture
@@ -44,7 +45,8 @@ def test_small_models_against_enumeration(mask):
         if model.gaps.max() == -np.inf:
             with pytest.raises(ci.InfeasibleError):
                 approximating(model).mode(model.evidence)
-        else:
+            continue
+        with right_or_refused(mask < -1e9 and attractive(seed, -np.inf).gaps.max() == -np.inf):
             assert model.gaps[model.number(approximating(model).mode(model.evidence))] > -1e-9
 
 

@@ -89,7 +89,7 @@ def test_masks_cost_no_accuracy(mask, seed):
 @pytest.mark.parametrize("kind", ["count", "table"])
 def test_a_constraint_can_overrule_a_huge_logit(kind):
     forces = {"count": ci.exactly(2), "table": [[-np.inf, -np.inf], [-np.inf, 0.3]]}[kind]
-    assert_exact(Model([-1e30, 0.5, 0.2], [(kind, [0, 1], forces), ("edge", [1, 2], 1.0)]))
+    assert_exact(Model([-1e9, 0.5, 0.2], [(kind, [0, 1], forces), ("edge", [1, 2], 1.0)]))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,133 @@
+"""One component that a quick order does not settle, and the search for its tree."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._kernels.numerics.arrays import Flags, Integers
+from ..._runtime.limits import memory_limit
+from .._errors import IntractableError
+from .._model.layout import Layout
+from .._options import Method
+from .._plan.network import Network
+from .._plan.search import Candidate, Limits, best_order, search
+from .._simplify.components import Components, Share
+from .stages import Request, Stage, contracting
+
+# For one component and one row. A large model earns more for each number that it holds.
+BUDGET, _QUICK_BUDGET, _MOST_WORK, _WORK_PER_ENTRY = 1e10, 2e9, 1e14, 500
+_BYTES, _BYTES_PER_ENTRY, _MEMORY_SHARE, _ALWAYS_FITS = 1.8e9, 1024, 0.75, 1e8
+_PLANNING, _PATIENT_PLANNING = 3e9, 3e10
+_LARGE_COUNT_BITS = 22  # a count whose variables have no more states is also tried as a table
+
+
+def limits_for(method: Method, n_entries: float) -> Limits:
+    """What a query may spend on a component whose factors hold so many numbers."""
+    work = {"auto": BUDGET, "exact": _MOST_WORK, "approximate": _QUICK_BUDGET}[method]
+    planning = _PATIENT_PLANNING if method == "exact" else _PLANNING
+    n_bytes = _BYTES + _BYTES_PER_ENTRY * n_entries
+    return Limits(work + _WORK_PER_ENTRY * n_entries, n_bytes, planning)
+
+
+def refusal(layout: Layout, stage: Stage, method: Method) -> IntractableError:
+    """The error for a stage without a solver."""
+    cure = "observe some of them, or remove factors that close loops"
+    if method != "exact":
+        need = "more than the ten seconds or 2 GB that the default allows"
+        cure = 'pass method="exact" to allow all the time that it needs'
+    elif stage.work > _MOST_WORK:
+        amount = (
+            f"about {stage.work:.0e}" if stage.work < math.inf else f"far over {_MOST_WORK:.0e}"
+        )
+        need = f"{amount} operations, past the limit of {_MOST_WORK:.0e}"
+    else:
+        own, most = stage.n_bytes / 2**30, memory_limit() / 2**30
+        need = f"{own:.3g} GiB of memory, on a machine with {most:.3g}"
+    return IntractableError(
+        f"an exact answer for the {stage.variables.size:,} variables joined to "
+        f"{layout.names.name_of(stage.variables[0])} would take {need}; {cure}; or pass "
+        f'method="approximate" for a quick approximation, which is unchecked and can be far off'
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Component:
+    """What it holds, what is asked of it, and what that may cost."""
+
+    components: Components
+    share: Share
+    request: Request
+    limits: Limits
+
+    @property
+    def layout(self) -> Layout:
+        """Of the whole graph."""
+        return self.components.layout
+
+    @property
+    def counts(self) -> Integers:
+        """Its count factors."""
+        return self.share.factors[self.share.factors >= self.layout.factors.first_count]
+
+    def without(self, variables: ArrayLike, factors: ArrayLike) -> Self:
+        """The rest of it."""
+        pairs = zip(self.share, (variables, factors), strict=True)
+        return dataclasses.replace(self, share=Share(*(own[~np.isin(own, x)] for own, x in pairs)))
+
+    def within(self, **limits: float) -> Self:
+        """The same under other limits."""
+        return dataclasses.replace(self, limits=self.limits._replace(**limits))
+
+    def network(self, **options: Any) -> Network:
+        """With the options of `Network`."""
+        return Network(
+            self.layout, self.components.is_free, self.share, self.request.windows, **options
+        )
+
+    def fits(self, work: float, n_bytes: float) -> bool:
+        """Conditioning keeps within the usual bytes if it can. Only "exact" may take more."""
+        most = math.inf if self.request.method == "exact" else self.limits.n_bytes
+        has_room = n_bytes < _ALWAYS_FITS or n_bytes <= min(most, _MEMORY_SHARE * memory_limit())
+        return work <= self.limits.work and has_room
+
+    def with_tables(self, network: Network, work: float) -> Network | None:
+        """One of its networks with all but the largest counts as tables, if that may save work."""
+        bits = network.count_bits()
+        if not (bits := bits[bits <= _LARGE_COUNT_BITS]).size or work <= 4 * np.exp2(bits).sum():
+            return None
+        options = {"allowed": network.allowed, "unread": network.unread}
+        return self.network(largest_table=2**_LARGE_COUNT_BITS, **options)
+
+    def ordered(self, network: Network) -> Candidate:
+        """The best elimination of one of its networks, or of that `with_tables`."""
+        best = best_order(network, self.limits.work)
+        other = self.with_tables(network, best.work)
+        found = best_order(other, min(best.work, self.limits.work)) if other else best
+        return found if found.work < best.work else best
+
+    def searched(self, network: Network, first: Candidate | None = None) -> Stage:
+        """The best tree likewise, perhaps from an elimination that is known."""
+        is_maximised = self.request.is_maximised
+        is_late = None if is_maximised is None else is_maximised[network.variables]
+        found = [search(_unmixed(network, is_late), self.limits, is_late, first)]
+        if other := self.with_tables(network, found[0].work):
+            found.append(search(_unmixed(other, is_late), self.limits, is_late))
+        best = min(found, key=lambda each: (not self.fits(each.work, each.n_bytes), each.work))
+        if self.fits(best.work, best.n_bytes):
+            return contracting(best, is_late)
+        width = math.log2(best.shapes.sizes.max()) if best.work < math.inf else math.inf
+        return Stage(None, "too wide", network.variables, width, best.work, best.n_bytes)
+
+
+def _unmixed(network: Network, is_late: Flags | None) -> Network:
+    """Condition on the late members of counts with early ones, whose sums must be whole first."""
+    if is_late is None:
+        return network
+    is_mixed = np.zeros(is_late.size, np.bool_)
+    for a in network.counts:
+        own = network.unaries_of(network.layout.scope(a)) - 1
+        is_mixed[own[own >= 0]] |= not is_late[own[own >= 0]].all()
+    return network.given(np.flatnonzero(is_mixed & is_late))

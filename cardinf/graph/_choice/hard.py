@@ -1,0 +1,88 @@
+"""The stages for a hard component: simplify it as far as that may pay, and then search."""
+
+import functools
+import math
+
+from ..._kernels.numerics.arrays import Flags
+from .._exact.contraction import Contraction
+from .._exact.trellis import schedule_of
+from .._model.edges import ENTRIES
+from .._model.problem import Problem
+from .._plan.search import with_memory
+from .._plan.trellis import find_trellis
+from .._plan.windows import HIGH, IS_OPEN, LOW
+from .._simplify.domains import allowed_states, zeros_of
+from .._simplify.implied import implied_counts
+from .component import BUDGET, Component
+from .pruning import pruned
+from .stages import Facts, Stage, contracting, lumped_in
+from .tilting import tilted
+
+_WORTH_SIMPLIFYING, _WORTH_REPLANNING = 1e7, 1e8  # the latter for each query's evidence
+_ANNEALING_GAIN = 8  # what another method has to save over the best order, to spare the search
+_QUICK_PRUNING = 3e8  # barren variables are tried first if they leave no more work
+
+
+def stages_for(component: Component, facts: Facts) -> list[Stage]:
+    """The first has no solver if the component is out of reach."""
+    find = functools.partial(implied_counts, factors=component.share.factors)
+    implied = facts.read(find) if component.counts.size > 1 and facts.peek(find) else ()
+    if implied:
+        component = component.without([], [each.factor for each in implied])
+    stage = None if component.request.query == "ranking" else tilted(component, facts)
+    none = component.share.variables[:0]
+    return [
+        *([stage] if stage else _contracted(component, facts)),
+        *(Stage(each, "implied count", none, n_components=0) for each in implied),
+    ]
+
+
+def _contracted(component: Component, facts: Facts) -> list[Stage]:
+    network, limit = component.network(), component.limits.work
+    if component.request.is_maximised is not None:
+        return [component.searched(network)]
+    network.skip_zeros(zeros := facts.read(zeros_of))
+    if (first := component.ordered(network)).work <= _WORTH_SIMPLIFYING:
+        return [contracting(with_memory(first))]
+    most, has_hard_counts = min(limit, first.work / _ANNEALING_GAIN), _has_hard_counts(component)
+    if has_hard_counts and (stage := _listed(component, facts, zeros, most)):
+        return [stage]
+    if stages := pruned(component.within(work=min(most, _QUICK_PRUNING), planning=0), facts):
+        return stages
+    find = functools.partial(
+        allowed_states, share=component.share, heeds_evidence=first.work > _WORTH_REPLANNING
+    )
+    if (zeros.any() or component.layout.names.has_categorical) and (
+        allowed := facts.read(find)
+    ) is not None:
+        network = component.network(allowed=allowed)
+        network.skip_zeros(zeros)
+        first = component.ordered(network)
+    stage = component.searched(first.network, first)
+    if not stage.solver and zeros.any() and not has_hard_counts:
+        stage = _listed(component, facts, zeros, limit) or stage
+    return [stage] if stage.solver else pruned(component, facts) or [stage]
+
+
+def _has_hard_counts(component: Component) -> bool:
+    own = component.counts - component.layout.factors.first_count
+    windows, totals = component.request.windows[own], component.layout.totals[own]
+    is_capped = (windows[:, HIGH] < totals) & (windows[:, IS_OPEN] == 0)
+    return bool((is_capped | (windows[:, LOW] > 0)).any())
+
+
+def _listed(component: Component, facts: Facts, zeros: Flags, most_work: float) -> Stage | None:
+    """A trellis of the reachable states, if they are few."""
+    network, limits = component.network(largest_table=1, nests=False), component.limits
+    if not facts.read(_has_plain_edges):
+        return None
+    if not (found := find_trellis(network, zeros, min(most_work, BUDGET), limits.n_bytes)):
+        return None
+    solver = Contraction(schedule_of(network, found))
+    costs = math.log2(max(step.n_states for step in found.steps)), found.work, found.n_bytes
+    return Stage(solver, "reachable states", network.variables, *costs, 1, lumped_in(network))
+
+
+def _has_plain_edges(problem: Problem) -> bool:
+    """A huge weight is read as a table that forbids the other three entries."""
+    return not problem.parameters.values[:, : ENTRIES * problem.layout.n_edges : ENTRIES].any()

@@ -1,0 +1,123 @@
+"""The stages for a whole graph."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._kernels.numerics.arrays import Flags, Floats
+from .._approximate.propagation import Loopy
+from .._exact.constants import Constants
+from .._exact.cut import Cut
+from .._exact.forest.solver import Forest
+from .._exact.solver import Solver
+from .._model.problem import Problem
+from .._plan.network import Network
+from .._plan.search import Candidate, Orders, with_memory
+from .._simplify.components import NO_COMPONENT, Components, Share
+from .._simplify.domains import zeros_of
+from . import hard
+from .component import Component, limits_for
+from .stages import Facts, Request, Stage, contracting
+from .tilting import wide_counts
+
+# An order is good enough if it costs no more than this, and so much for each link. The second
+# attempt takes more, since the search that would follow is slow to start.
+_ENOUGH = (3e4, 300.0), (1e6, 2000.0)
+_MANY_LINKS, _FEW_COMPONENTS = 10_000, 3
+_FOREST_ROW_WORK = 3e5  # a forest takes the rows of a batch one by one, in Python
+_LINK_WORK, _LINK_BYTES = 100.0, 100.0  # of the solvers that pass messages or flow
+
+
+def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Stage]:
+    """In the order in which they are to run."""
+    components = Components(problem.layout, problem.is_free)
+    own = np.flatnonzero(components.of_factor == NO_COMPONENT)
+    if (fixed := Share(np.flatnonzero(~problem.is_free), own)).variables.size or own.size:
+        yield Stage(Constants(fixed), "fixed", fixed.variables, n_components=0)
+    is_left, n_entries = np.ones(len(components), np.bool_), _n_entries(components)
+    is_plain = ~components.holding(~problem.layout.is_plain) & (request.query != "ranking")
+    is_forest = ~components.has_loop & components.holding(components.counts) & is_plain
+    is_loopy = components.has_loop & (request.method == "approximate")
+    counts = np.arange(problem.layout.factors.first_count, components.of_factor.size)
+    is_alone = components.holding(
+        wide_counts(components, counts, request.windows) if request.is_maximised is None else counts
+    )
+    for attempt, (least, per_link) in enumerate(_ENOUGH):
+        is_tried = is_left & ~is_loopy & ~is_alone & (request.is_batch | ~is_forest)
+        if attempt:
+            is_tried &= (components.n_links < _MANY_LINKS) & (is_tried.sum() > _FEW_COMPONENTS)
+        limits = least + per_link * components.n_links
+        is_tree = (
+            ~components.has_loop & ~components.holding(counts) & (request.is_maximised is None)
+        )
+        limits[is_tree], limits[is_forest] = math.inf, _FOREST_ROW_WORK
+        if is_tried.any():
+            yield from _together(components, is_tried, limits, attempt, request, facts, is_left)
+
+    def passing(solver: Solver, method: str, is_own: Flags) -> Stage:
+        is_left[is_own], n_links = False, components.n_links[is_own].sum()
+        costs = 0.0, _LINK_WORK * n_links, _LINK_BYTES * n_links
+        return Stage(solver, method, components.share(is_own).variables, *costs, int(is_own.sum()))
+
+    if (is_forest := is_forest & is_left).any():
+        yield passing(Forest(components, components.share(is_forest)), "tree of counts", is_forest)
+    if request.query == "mode" and (is_left & ~is_loopy).any():
+        cut = Cut(components, components.share(is_left & ~is_loopy))
+        if (is_cut := facts.read(cut.attractive_components)).any():
+            yield passing(Cut(components, components.share(is_cut)), "minimum cut", is_cut)
+    for number, share in components.shares(is_left & ~is_loopy):
+        own_limits = limits_for(request.method, n_entries[number])
+        stages = hard.stages_for(Component(components, share, request, own_limits), facts)
+        if stages[0].solver or request.method != "approximate":
+            is_left[number] = False
+            yield from stages
+    if is_left.any():
+        yield passing(
+            Loopy(components, components.share(is_left)), "belief propagation", is_left.copy()
+        )
+
+
+def _together(
+    components: Components,
+    is_tried: Flags,
+    limits: Floats,
+    attempt: int,
+    request: Request,
+    facts: Facts,
+    is_left: Flags,
+) -> Iterator[Stage]:
+    """One tree for the components that a quick order suits. They are cleared from `is_left`."""
+    for _ in range(2):
+        share = components.share(is_tried)
+        network = Network(components.layout, components.is_free, share, request.windows)
+        if network.shared_tables():
+            network.skip_zeros(facts.read(zeros_of))
+        owners = np.append(
+            components.of_variable[share.variables], components.of_factor[network.counts]
+        )
+        is_late = None if request.is_maximised is None else request.is_maximised[share.variables]
+        orders = Orders(network, owners, is_late)
+        order = orders.peeled
+        if attempt:
+            has_core = orders.n_peeled < order.size
+            order = orders.by_fill(limits)[0] if has_core else next(orders.sweeps(), order)
+        shapes = orders.measured(order, limits)
+        if (is_whole := is_tried & (shapes.works <= limits))[is_tried].all():
+            stage = contracting(
+                with_memory(Candidate(network, shapes, shapes.works.sum())), is_late
+            )
+            is_left[is_tried] = False
+            yield stage._replace(n_components=int(is_tried.sum()))
+            return
+        is_tried, limits = is_whole, np.full(limits.size, np.inf)
+        if not is_tried.any():
+            return
+
+
+def _n_entries(components: Components) -> Floats:
+    """About how many numbers each component's factors hold, if none were shared."""
+    layout = components.layout
+    tables = components.of_factor[layout.n_edges : layout.factors.first_count]
+    entries = np.bincount(tables + 1, layout.table_sizes(), len(components) + 1)
+    return components.n_links + entries[1:]

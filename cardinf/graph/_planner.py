@@ -1,0 +1,252 @@
+"""Answering a graph's queries, with plans that are kept for the next."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Literal, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from .._checks import InfeasibleError
+from .._kernels.numerics.arrays import Flags, Floats, Integers
+from .._runtime.lazy import lazy
+from .._runtime.memory import require_memory
+from ._approximate.propagation import Loopy
+from ._choice.component import refusal
+from ._choice.stages import Facts, Request, Stage
+from ._choice.whole import stages_for
+from ._errors import IntractableError
+from ._exact.forest.solver import Forest
+from ._exact.solver import Ranker, Solver
+from ._model import masks
+from ._model.beliefs import Beliefs, Decoding, Findings, Ranking
+from ._model.layout import Layout
+from ._model.problem import Problem
+from ._model.solution import Solution
+from ._options import Method, Options
+from ._plan.windows import unlumped, windows_of
+
+_PLANS_KEPT = 4
+
+_Found = TypeVar("_Found", bound=Findings)
+
+
+class _Plan(NamedTuple):
+    stages: list[Stage]
+    suits: Callable[[Problem], bool]
+
+    @property
+    def solvers(self) -> list[Solver]:
+        return [stage.solver for stage in self.stages if stage.solver]
+
+    @property
+    def work(self) -> float:
+        return sum(stage.work for stage in self.stages)
+
+
+class Planner:
+    """Answers queries about one layout, and remembers its latest plans."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._plans: dict[Hashable, _Plan] = {}
+
+    def __reduce__(self) -> tuple[type["Planner"], tuple[Layout]]:
+        return Planner, (self.layout,)  # a result is pickled without the plans
+
+    def stages(self, problem: Problem) -> list[Stage]:
+        """What `infer` would do by default. Those that are out of reach have no solver."""
+        problem = masks.read(problem).problem
+        return self._plan(problem, _request(problem, "auto", "sums"), raises=False).stages
+
+    def is_exact(self, problem: Problem) -> bool:
+        """Whether "auto" would answer `infer`. A stage whose cost depends on the numbers is run."""
+        problem = masks.read(problem).problem
+        try:
+            for stage in self._plan(problem, _request(problem, "auto", "sums")).stages:
+                if isinstance(stage.solver, Forest):
+                    stage.solver.require_tractable(problem)
+                elif stage.solver and stage.may_fall_back:
+                    stage.solver.infer(
+                        problem, Beliefs(problem.n_rows, problem.parameters), Options()
+                    )
+        except IntractableError:
+            return False
+        return True
+
+    def infer(self, problem: Problem, method: Method, options: Options) -> Solution:
+        """log Z and its gradient. Rows with no allowed state are only noted."""
+
+        def run(problem: Problem) -> Beliefs:
+            request = _request(problem, method, "sums")
+            beliefs = self._infer(problem, plan := self._plan(problem, request), options)
+            if lumped := [stage.lumped for stage in plan.stages if stage.lumped.size]:
+                solve = functools.partial(self._unlumped, problem, request, plan.work)
+                beliefs.deferred.append(_LumpedBeliefs(np.concatenate(lumped), solve, problem))
+            return beliefs
+
+        def solve(reading: masks.Reading) -> Solution:
+            log_z = (beliefs := _blaming_masks(run, reading, problem)).log_partition
+            log_z[list(beliefs.infeasible)] = -np.inf
+            reading.require_unrivalled(log_z)
+            beliefs.log_partition = log_z + reading.offsets
+            if np.isinf(beliefs.log_partition[log_z > -np.inf]).any():
+                raise ValueError(
+                    "log Z is beyond the range of a float; use -inf to forbid states, and scale "
+                    "down the other terms"
+                )
+            return Solution(reading.problem, beliefs, log_z)
+
+        return masks.solve(problem, solve)
+
+    def decode(
+        self, problem: Problem, method: Method, options: Options, n_draws: int, itemsize: int
+    ) -> Decoding:
+        """Draws, or the best state, of which the caller will make a copy with this itemsize."""
+        shape = problem.n_rows, self.layout.n_variables, n_draws
+        dtype = np.dtype(np.uint8 if self.layout.names.most_states <= 256 else np.int32)
+        n_bytes = shape[0] * max(1, shape[1]) * n_draws * (itemsize + 2 * dtype.itemsize)
+        require_memory(n_bytes, "the sample", "draw fewer at a time")
+
+        def run(problem: Problem) -> Decoding:
+            decoding = Decoding(np.zeros(shape, dtype))
+            request = _request(problem, method, "mode" if options.rng is None else "sums")
+            for solver in self._plan(problem, request).solvers:
+                if not decoding.infeasible:
+                    solver.decode(problem, decoding, options)
+                    decoding.is_exact &= not isinstance(solver, Loopy)
+            return decoding
+
+        def solve(reading: masks.Reading) -> Decoding:
+            require_feasible(problem, decoding := _blaming_masks(run, reading, problem))
+            if reading.has_masks and n_draws:
+                first = decoding.states[:, :, 0].astype(np.int32).reshape(*problem.shape, -1)
+                reading.require_unrivalled(reading.problem.log_score(first).ravel())
+            return decoding
+
+        return masks.solve(problem, solve)
+
+    def rank(
+        self, problem: Problem, method: Method, k: int, over: Integers | None
+    ) -> list[Ranking]:
+        """For each row, the k best states of some variables, with the others summed out."""
+        n, sizes = self.layout.n_variables, self.layout.states.sizes
+        k = int(min(k, np.prod(sizes if over is None else sizes[over], dtype=np.float64)))
+        require_memory(k * (200 + 24 * n) * problem.n_rows, "the states", "ask for fewer")
+        is_maximised = None if over is None else np.isin(np.arange(n), over)
+
+        def rank(problem: Problem, row: int) -> Ranking:
+            ranking = Ranking(np.zeros(0, np.int64), np.zeros(1), np.zeros((1, 0), np.int32))
+            for solver in self._plan(
+                problem, _request(problem, method, "ranking", is_maximised)
+            ).solvers:
+                ranking = ranking.times(cast(Ranker, solver).rank(problem.only(row), k), k)
+            return ranking
+
+        def solve(reading: masks.Reading) -> list[Ranking]:
+            found = [rank(reading.problem, row) for row in range(problem.n_rows)]
+            if not all(ranking.scores.size for ranking in found):
+                self.decode(problem, method, Options(), 1, 1)  # whose error says why
+                raise masks.PaidMaskError
+            # As with -inf, states that pay a mask are left out, unless they could rank higher.
+            reading.require_unrivalled(np.array([ranking.scores[-1] for ranking in found]))
+            offsets = np.broadcast_to(reading.offsets, problem.n_rows)
+            return [r._replace(scores=r.scores + x) for r, x in zip(found, offsets, strict=True)]
+
+        return masks.solve(problem, solve)
+
+    def _plan(self, problem: Problem, request: Request, *, raises: bool = True) -> _Plan:
+        if not problem.n_rows:
+            return _Plan([], lambda _: True)
+        arrays = request.windows, np.packbits(problem.is_free), request.is_maximised
+        key = (*request[:3], *(x if x is None else x.tobytes() for x in arrays))
+        if (plan := self._plans.get(key)) is None or not plan.suits(problem):
+            facts, stages = Facts(problem), []
+            for stage in stages_for(problem, request, facts):
+                if raises and not stage.solver:
+                    raise refusal(self.layout, stage, request.method)
+                stages.append(stage)
+            plan = _Plan(stages, facts.as_test())
+        if all(stage.solver for stage in plan.stages):
+            # The dict is replaced whole, and so needs no lock that a fork could leave held.
+            others = [item for item in self._plans.items() if item[0] != key]
+            self._plans = dict([*others, (key, plan)][-_PLANS_KEPT:])
+        return plan
+
+    def _infer(self, problem: Problem, plan: _Plan, options: Options) -> Beliefs:
+        beliefs = Beliefs(problem.n_rows, problem.parameters)
+        for solver in plan.solvers:
+            if len(beliefs.infeasible) < problem.n_rows:
+                solver.infer(problem, beliefs, options)
+            beliefs.is_exact &= not isinstance(solver, Loopy)
+        return beliefs
+
+    def _unlumped(
+        self, problem: Problem, request: Request, work: float, counts: Integers
+    ) -> Beliefs | None:
+        """Solve again with these counts' totals kept apart, unless they are cheaper one by one."""
+        own = counts - self.layout.factors.first_count
+        request = request._replace(windows=unlumped(request.windows, self.layout.totals, own))
+        if counts.size == 1:
+            method: Method = "exact" if request.method == "auto" else request.method
+            return self._infer(
+                problem, self._plan(problem, request._replace(method=method)), Options()
+            )
+        plan = self._plan(problem, request, raises=False)
+        is_cheap = len(plan.solvers) == len(plan.stages) and plan.work <= counts.size * (work + 1e6)
+        return self._infer(problem, plan, Options()) if is_cheap else None
+
+
+class _LumpedBeliefs:
+    """A `Deferred` for the counts whose highest totals shared a cell. They are asked for singly."""
+
+    def __init__(
+        self, lumped: Integers, solve: Callable[[Integers], Beliefs | None], problem: Problem
+    ) -> None:
+        self._lumped, self._solve, self._problem = set(lumped.tolist()), solve, problem
+
+    @lazy
+    def _together(self) -> Beliefs | None:
+        return self._solve(np.array(sorted(self._lumped)))
+
+    def __call__(self, factors: Integers, size: int) -> Floats:
+        out = np.zeros((self._problem.n_rows, factors.size, size))
+        if factors[0] in self._lumped and (beliefs := self._together or self._solve(factors)):
+            out[:, 0] = beliefs.values[:, self._problem.layout.factors.offsets[factors[0]] :][
+                :, :size
+            ]
+            beliefs.add_deferred(factors, out)
+        return out
+
+
+def _request(
+    problem: Problem,
+    method: Method,
+    query: Literal["sums", "mode", "ranking"],
+    is_maximised: Flags | None = None,
+) -> Request:
+    return Request(method, query, problem.n_rows > 1, windows_of(problem), is_maximised)
+
+
+def _blaming_masks(
+    run: Callable[[Problem], _Found], reading: masks.Reading, given: Problem
+) -> _Found:
+    """Run a query. A row that has states, but none that avoids the masks, is refused."""
+    found = run(reading.problem)
+    if found.infeasible and (reading.has_masks or given.layout.has_repeated_pairs):
+        infeasible = run(given.support()).infeasible
+        if not infeasible or (
+            isinstance(found, Beliefs) and len(infeasible) < len(found.infeasible)
+        ):
+            raise masks.PaidMaskError
+        found.infeasible = infeasible
+    return found
+
+
+def require_feasible(problem: Problem, findings: Findings) -> None:
+    """Raise for the first row that allows no state."""
+    if findings.infeasible:
+        row = min(findings.infeasible)
+        index = tuple(map(int, np.unravel_index(row, problem.shape))) if problem.shape else ()
+        raise InfeasibleError(
+            f"in row {index} of the batch, " * bool(index) + findings.infeasible[row]
+        )

@@ -1,0 +1,1 @@
+"""Before planning: `components`, `domains`, `barren` variables, `implied` counts."""
