@@ -21,7 +21,7 @@ from benchmarks import (
     waiting,
     workloads,
 )
-from benchmarks.graphs import applications, chains, errors, loopy, nltcs, uai
+from benchmarks.graphs import applications, chains, errors, loopy, nltcs, structured, uai
 from benchmarks.inputs import MissingDataError
 from benchmarks.pages import DOCS, update_headlines, update_page
 from cardinf._runtime.compiler import compile_eagerly
@@ -63,6 +63,7 @@ SUITES = {
     "processors": (processors.processors, "performance.md"),
     "stats": (stats.statistics, "stats.md"),
     "uai": (uai.uai, _GRAPHS),
+    "structured": (structured.structured, _GRAPHS),
     "chains": (chains.chains, _GRAPHS),
     "applications": (applications.applications, _GRAPHS),
     "nltcs": (nltcs.nltcs, _GRAPHS),

@@ -25,7 +25,7 @@ def _sequence(logits: Floats, transitions: Floats) -> FactorGraph:
     return g
 
 
-def _hidden_markov_model(length: int = 100_000, n_states: int = 5) -> list[Row]:
+def _hidden_markov_model(length: int, n_states: int) -> list[Row]:
     rng, means = np.random.default_rng(0), np.arange(float(n_states))
     moves = 0.9 * np.eye(n_states) + 0.1 * rng.dirichlet(np.ones(n_states), n_states)
     peers = {}
@@ -48,7 +48,12 @@ def _hidden_markov_model(length: int = 100_000, n_states: int = 5) -> list[Row]:
         "hmmlearn's `predict_proba`": lambda: peers["log"].predict_proba(x),
         'the same with `implementation="scaling"`': lambda: peers["scaling"].predict_proba(x),
     }
-    return race(f"An HMM of {length:,} steps, with building", from_scratch, error, others)
+    return race(
+        f"An HMM of {length:,} steps and {n_states} states, with building",
+        from_scratch,
+        error,
+        others,
+    )
 
 
 def _tag_sequences(n_rows: int = 1000, length: int = 30, n_tags: int = 5) -> list[Row]:
@@ -124,5 +129,6 @@ def _loans(n: int = 1000, largest: int = 5000) -> list[Row]:
 
 def applications() -> list[str]:
     """Three uses, each beside what would be used instead."""
-    rows = [*_hidden_markov_model(), *_tag_sequences(), *_loans()]
+    rows = [*_hidden_markov_model(100_000, 5), *_hidden_markov_model(2000, 200)]
+    rows += [*_tag_sequences(), *_loans()]
     return [race_table(rows), machine(["hmmlearn", "torch"])]

@@ -1,6 +1,6 @@
-"""pyAgrum and pgmpy on a UAI model, in a child process, since either can exhaust the machine."""
+"""Other libraries on a UAI model, in a child process, since any of them can exhaust the machine."""
 
-import logging
+import collections
 import math
 import multiprocessing
 import signal
@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.inputs import require
 from cardinf._kernels.numerics.arrays import Floats
 
-_MOST_SECONDS, _MOST_BYTES = {"pyAgrum": 30, "pgmpy": 5}, 8 * 10**9
+_MOST_SECONDS, _MOST_BYTES = {"cotengra": 30, "pyAgrum": 10}, 12 * 10**9
 
 Marginals = dict[int, Floats]
 
@@ -64,25 +64,45 @@ def _pyagrum(network: Network) -> Callable[[], Marginals]:
     return solve
 
 
-def _pgmpy(network: Network) -> Callable[[], Marginals]:
-    """A query for each variable, which is faster here than pgmpy's junction tree."""
-    logging.disable(logging.WARNING)
-    model, make = require("pgmpy.models").DiscreteMarkovNetwork(), require("pgmpy.factors.discrete")
-    for scope, table in network.tables.items():
-        names = [f"v{v}" for v in scope]
-        model.add_nodes_from(names)
-        model.add_edges_from((u, v) for u in names for v in names if u < v)
-        model.add_factors(make.DiscreteFactor(names, table.shape, table))
+def _cotengra(network: Network) -> Callable[[], Marginals]:
+    """Its tree, run by `torch.einsum`. The marginals are the gradient of log Z."""
+    cotengra, torch = require("cotengra"), require("torch")
+    torch.set_num_threads(1)
+    sizes = {v: size for v, size in network.sizes.items() if size > 1}
+    tables = [
+        (own, table.squeeze())
+        for scope, table in network.tables.items()
+        if (own := tuple(v for v in scope if v in sizes))
+    ]
 
     def solve() -> Marginals:
-        engine = require("pgmpy.inference").VariableElimination(model)
-        sums = {v: engine.query([f"v{v}"], show_progress=False).values for v in network.sizes}
-        return {v: values / values.sum() for v, values in sums.items()}
+        ones = {
+            v: torch.ones(size, dtype=torch.float64, requires_grad=True)
+            for v, size in sizes.items()
+        }
+        terms = [(scope, torch.from_numpy(table)) for scope, table in tables]
+        terms += [((v,), own) for v, own in ones.items()]
+        greedy = cotengra.RandomGreedyOptimizer(24, seed=0, parallel=False)
+        tree = cotengra.array_contract_tree(
+            [scope for scope, _ in terms], (), sizes, optimize=greedy
+        )
+        uses = collections.Counter(v for scope, _ in terms for v in scope)
+        for i, j in tree.subtree_reconfigure().get_ssa_path():
+            (left, a), (right, b) = terms[i], terms[j]
+            uses.subtract(left + right)
+            axes = {v: place for place, v in enumerate(dict.fromkeys(left + right))}
+            uses.update(kept := tuple(v for v in axes if uses[v]))
+            a_axes, b_axes, out_axes = ([axes[v] for v in scope] for scope in (left, right, kept))
+            product = torch.einsum(a, a_axes, b, b_axes, out_axes)
+            terms[i] = terms[j] = (), None
+            terms.append((kept, product / product.detach().max()))
+        slopes = torch.autograd.grad(terms[-1][1].log(), [*ones.values()])
+        return {v: slope.numpy() for v, slope in zip(ones, slopes, strict=True)}
 
     return solve
 
 
-PEERS = {"pyAgrum": _pyagrum, "pgmpy": _pgmpy}
+PEERS = {"cotengra": _cotengra, "pyAgrum": _pyagrum}
 
 
 def _serve(peer: str, network: Network, results: Connection) -> None:
@@ -110,7 +130,7 @@ def _serve(peer: str, network: Network, results: Connection) -> None:
 def run(peer: str, network: Network) -> tuple[float, Marginals] | str:
     """A peer's seconds and marginals, or how it failed."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "pyagrum", "pgmpy.inference"])
+    context.set_forkserver_preload([__name__, "pyagrum", "cotengra", "torch"])
     ours, theirs = context.Pipe(duplex=False)
     (process := context.Process(target=_serve, args=(peer, network, theirs))).start()
     theirs.close()

@@ -1,4 +1,4 @@
-"""Nine models of the UAI 2014 competition, against its published answers, pyAgrum and pgmpy."""
+"""Twenty models of the UAI 2014 competition, against its published answers and two peers."""
 
 import math
 from pathlib import Path
@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.graphs import peers
 from benchmarks.graphs.races import Row, checked_error, duration, ratio, unplanned
 from benchmarks.inputs import data_file, require
-from benchmarks.measure import best_times
+from benchmarks.measure import best_times, peak_bytes
 from benchmarks.report import format_error, machine
 from cardinf._kernels.numerics.arrays import Floats
 from cardinf.graph import FactorGraph, read_uai_evidence
@@ -18,6 +18,10 @@ from rbm._experiments.runner.tables import table
 NAMES = (
     *("Promedus_24", "Promedus_26", "Grids_12", "CSP_12", "Segmentation_11", "Pedigree_12"),
     *("Grids_11", "DBN_11", "ObjectDetection_11"),
+)
+_WIDER = (
+    *("ObjectDetection_47", "ObjectDetection_19", "CSP_11", "DBN_13", "Grids_18"),
+    *(f"linkage_{number}" for number in (21, 22, 16, 20, 25, 11)),
 )
 _DIGITS = 6
 
@@ -58,19 +62,19 @@ def _peer_outcome(peer: str, model: Published) -> float | str:
 def _row(name: str) -> Row:
     model = published(name)
     g, evidence = model.graph, model.evidence
-    r = g.infer(evidence, method="exact")
+    r = g.infer(evidence)
     # Within half a unit of the last published digit.
     error = checked_error(r.probabilities, model.probabilities, 0.501 * 10**-_DIGITS)
     log10_z = float(f"{r.log_partition / math.log(10):.{_DIGITS}g}")
     checked_error(log10_z, model.log10_partition, 0)
-    (own,) = best_times(lambda: unplanned(g).infer(evidence, method="exact").probabilities)
+    (own,) = best_times(lambda: unplanned(g).infer(evidence).probabilities)
     outcomes = [_peer_outcome(peer, model) for peer in peers.PEERS]
     times = [seconds for seconds in outcomes if not isinstance(seconds, str)]
     return (
         name,
         f"{len(g.variables)}",
-        "yes" if g.is_exact(evidence) else "no",
         format_error(error),
+        f"{peak_bytes(lambda: unplanned(g).infer(evidence)) / 1e6:,.0f} MB",
         duration(own),
         *(each if isinstance(each, str) else duration(each) for each in outcomes),
         ratio(min(times) / own) if times else "",
@@ -79,10 +83,10 @@ def _row(name: str) -> Row:
 
 def uai() -> list[str]:
     """All marginals of the UAI models."""
-    for module in "resource", "pyagrum", "pgmpy":
+    for module in "resource", "pyagrum", "cotengra", "cotengrust", "torch":
         require(module)
-    header = "Model", "Variables", "Exact by default", "Error", "cardinf", *peers.PEERS
+    header = "Model", "Variables", "Error", "Memory", "cardinf", *peers.PEERS
     return [
-        table((*header, "Faster peer, × cardinf"), map(_row, NAMES)),
-        machine(["pyagrum", "pgmpy"]),
+        table((*header, "Faster peer, × cardinf"), map(_row, NAMES + _WIDER)),
+        machine(["cotengra", "torch", "pyagrum"]),
     ]
