@@ -34,7 +34,7 @@ def duration(seconds: float) -> str:
 
 def ratio(value: float) -> str:
     """A ratio to two or three digits."""
-    return f"{value:,.0f}" if value >= 10 else f"{value:#.2g}"
+    return f"{value:,.0f}" if value >= 10 else f"{value:#.2g}".rstrip(".")
 
 
 def race(work: str, own: Job, error: float | None, others: Mapping[str, Job]) -> list[Row]:
