@@ -314,11 +314,14 @@ class FactorGraph:
         Parameters
         ----------
         k : int
-        evidence, parameters
+            How many.
+        evidence
             As for `infer`.
         over : iterable of hashable, optional
             The variables to give states for, with the others summed out: marginal MAP. That can
             cost far more than the mode, since the sums join all the variables that they touch.
+        parameters
+            As for `infer`.
         method : {"auto", "exact", "approximate"}
             As for `mode`. "approximate" searches only for one state of all the variables, and
             is otherwise as "auto".
