@@ -142,7 +142,10 @@ class Engine:
     def sample(self, n_draws: int, key: np.uint64) -> Integers:
         """Draws of shape (n_draws, rows, n), as bytes."""
         out = allocate((n_draws, self.n_rows, self.n), np.uint8, "the sample")
-        out.fill(0)
+        if n_draws == 1:
+            out.fill(0)
+        else:  # in blocks, since Ctrl-C would wait seconds for a large array's fresh pages
+            run_blocks(lambda draws: out[draws].fill(0), n_draws, self.n_rows * self.n // 8)
         if not (n_draws and self.n):
             self.require_feasible()
         elif (rows := self._route("samples", out, key, n_draws)).size:

@@ -57,29 +57,29 @@ def _lattice(shape):
     return g
 
 
-def long_elimination(size):
+def long_contraction(size):
     """Its time goes into a few huge tables."""
     g = FactorGraph()
-    g.add_variables(range(n := 10 + 18 * size))
+    g.add_variables(range(n := 10 + 26 * size))
     g.add_edges(np.transpose(np.triu_indices(n, 1)), 0.1)
     g.infer(method="exact")
 
 
 def long_exact_mode(size):
-    _lattice((14 * size + 3, 60)).mode(method="exact")
+    _lattice((17 * size + 3, 60)).mode(method="exact")
 
 
 def long_convolution(size):
-    """Of two counts along one chain."""
-    g = _lattice((1, n := 20 + 1000 * size))
-    for first in 0, 1:
-        g.add_cardinality(range(first, n, 2), ci.exactly(n // 4))
+    """Of three counts along one chain."""
+    g = _lattice((1, n := 20 + 800 * size))
+    for first in range(3):
+        g.add_cardinality(range(first, n, 3), ci.exactly(n // 6))
     g.infer(method="exact")
 
 
 def long_batch_of_graphs(size):
     g = _lattice((12, 12))
-    g.infer(parameters={g.handles[0]: np.zeros((20 + 20_000 * size, 12, 12))}, method="exact")
+    g.infer(parameters={g.handles[0]: np.zeros((20 + 50_000 * size, 12, 12))}, method="exact")
 
 
 def long_exact_draws(size):
