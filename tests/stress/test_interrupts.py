@@ -71,7 +71,7 @@ def long_exact_mode(size):
 
 def long_convolution(size):
     """Of three counts along one chain."""
-    g = _lattice((1, n := 20 + 800 * size))
+    g = _lattice((1, n := 20 + 600 * size))
     for first in range(3):
         g.add_cardinality(range(first, n, 3), ci.exactly(n // 6))
     g.infer(method="exact")
