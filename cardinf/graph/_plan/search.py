@@ -204,7 +204,7 @@ def _fitted(
 ) -> Candidate:
     """Condition on one variable after another, until the tree fits and that saves no more work."""
     most_cells = KEPT_CELLS if is_late is None else math.inf
-    best, raw = with_memory(start, most_cells), start
+    best = first = with_memory(raw := start, most_cells)
     for _ in range(_MOST_CONDITIONED):
         fits = best.n_bytes <= limits.n_bytes
         if (fits and best.shapes.sizes.max() <= _CACHED_CELLS) or raw.work > 30 * limits.work:
@@ -216,7 +216,12 @@ def _fitted(
         if (trial := with_memory(raw, most_cells)).work > best.work and fits:
             break
         best = trial
-    return best
+    # It is no help where the partial sums of counts take the memory.
+    return (
+        best
+        if best.n_bytes <= min(limits.n_bytes, first.n_bytes) and best.work <= limits.work
+        else first
+    )
 
 
 def _to_condition(candidate: Candidate, is_late: Flags | None) -> int | None:

@@ -54,6 +54,17 @@ def test_a_wide_graph_is_refused_before_anything_is_allocated(name):
     assert isinstance(caught.value, ValueError)
 
 
+def test_conditioning_is_not_planned_where_it_saves_no_memory():
+    """Three counts along a chain have 137³ partial sums at each step."""
+    counts = [("count", range(first, 820, 3), ci.exactly(136)) for first in range(3)]
+    plan = (
+        Model(np.zeros(820), [("edge", (j, j + 1), 0.1) for j in range(819)] + counts)
+        .graph()
+        .plan()
+    )
+    assert plan.work < 100 * 820 * 137**3
+
+
 def test_evidence_can_make_a_wide_graph_exact():
     g, evidence = clique(60).graph(), dict.fromkeys(range(8, 60), 1)
     small = Model(np.full(8, -0.52), clique(8).factors)
