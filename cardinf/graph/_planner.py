@@ -178,6 +178,10 @@ class Planner:
             if len(beliefs.infeasible) < problem.n_rows:
                 solver.infer(problem, beliefs, options)
             beliefs.is_exact &= not isinstance(solver, Loopy)
+        factors = self.layout.factors  # a fallback may have written beliefs that are deferred
+        for a in (a for stage in plan.stages if stage.may_fall_back for a in stage.lumped):
+            size = self.layout.totals[a - factors.first_count] + 1
+            beliefs.values[:, factors.offsets[a] :][:, :size] = 0.0
         return beliefs
 
     def _unlumped(
@@ -211,9 +215,8 @@ class _LumpedBeliefs:
     def __call__(self, factors: Integers, size: int) -> Floats:
         out = np.zeros((self._problem.n_rows, factors.size, size))
         if factors[0] in self._lumped and (beliefs := self._together or self._solve(factors)):
-            out[:, 0] = beliefs.values[:, self._problem.layout.factors.offsets[factors[0]] :][
-                :, :size
-            ]
+            start = self._problem.layout.factors.offsets[factors[0]]
+            out[:, 0] = beliefs.values[:, start : start + size]
             beliefs.add_deferred(factors, out)
         return out
 

@@ -20,11 +20,11 @@ from .._plan.network import Network
 from .._plan.orders import halving
 from .._plan.search import Orders, best_order, n_joint_states
 from .._plan.tree import UNARY
-from .._plan.windows import unlumped, widths_of
+from .._plan.windows import IS_OPEN, unlumped, widths_of
 from .._simplify.components import Components
 from .._simplify.domains import zeros_of
 from .component import Component, refusal
-from .stages import Facts, Stage, lumped_in
+from .stages import Facts, Stage
 
 # A count is tried as tilted if it has so many partial sums, and variables times partial sums.
 _LEAST_WIDTH, _LEAST_AREA = 32, 200_000
@@ -84,11 +84,11 @@ def tilted(component: Component, facts: Facts) -> Stage | None:
     if hubs.size > 1:  # their peaks may well overlap, which spares the many joint states
         makers.insert(0, functools.partial(_unconditioned, whole, factor, soon))
     solver = Fallbacks(makers)
+    # Which of them are lumped depends on the solver that answers.
+    lumped = network.counts[windows[network.counts - layout.factors.first_count, IS_OPEN] > 0]
     method = "tilted count" + f", conditioned on {hubs.size}" * bool(hubs.size)
     costs = math.log2(shapes.sizes.max()), n_states * work, _TERM_BYTES * n_terms
-    return Stage(
-        solver, method, network.variables, *costs, 1, lumped_in(network), may_fall_back=True
-    )
+    return Stage(solver, method, network.variables, *costs, 1, lumped, may_fall_back=True)
 
 
 def _hubs(network: Network) -> Integers:

@@ -8,7 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import cardinf as ci
-from cardinf.graph._choice import component, hard, pruning, stages, whole
+from cardinf.graph import FactorGraph
+from cardinf.graph._choice import component, hard, pruning, stages, tilting, whole
+from cardinf.graph._exact.tilted.cover import UnsureError
 from cardinf.graph._plan import search
 from tests.cardinf.graph.comparisons import assert_batch_solved, assert_solved
 from tests.cardinf.graph.recipes import MASKS, Call, Maker, Recipe
@@ -105,6 +107,30 @@ def test_draws_follow_the_joint_law(way, monkeypatch):
     methods = {conditioning: "conditioned on 2", listing: "reachable states"}
     assert methods.get(way, "contraction") in str(g.plan())
     assert_follows(joint.number(g.sample(50_000, rng=0)), joint.probs)
+
+
+@pytest.mark.parametrize("scope", [range(10), range(1490, 1505)], ids=["inside", "across"])
+def test_a_lower_bound_keeps_its_belief_when_a_tilt_falls_back(scope, monkeypatch):
+    def beliefs():
+        g = FactorGraph()
+        g.add_variables(range(1505), np.sin(np.arange(1505)))
+        g.add_edges(itertools.pairwise(range(1505)), 0.5)
+        large = g.add_cardinality(range(1500), ci.at_least(800))
+        small = g.add_cardinality(scope, ci.at_least(2))
+        assert "tilted" in str(g.plan())
+        return [*map(g.infer().belief, [large, small])]
+
+    def unsure(*_):
+        raise UnsureError
+
+    monkeypatch.setattr(tilting, "_TILT_WORK", 0)
+    monkeypatch.setattr(tilting, "_TERM_WORK", 1)
+    monkeypatch.setattr(tilting, "_SOON", 1e6)
+    want = beliefs()
+    monkeypatch.setattr(tilting.Tilted, "infer", unsure)
+    for got, wanted in zip(beliefs(), want, strict=True):
+        assert got.sum() == pytest.approx(1, abs=1e-12)
+        np.testing.assert_allclose(got, wanted, atol=1e-10)
 
 
 def network(seed, evidence):
