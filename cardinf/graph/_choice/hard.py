@@ -6,7 +6,6 @@ import math
 from ..._kernels.numerics.arrays import Flags
 from .._exact.contraction import Contraction
 from .._exact.trellis import schedule_of
-from .._model.edges import ENTRIES
 from .._model.problem import Problem
 from .._plan.search import with_memory
 from .._plan.trellis import find_trellis
@@ -84,5 +83,4 @@ def _listed(component: Component, facts: Facts, zeros: Flags, most_work: float) 
 
 
 def _has_plain_edges(problem: Problem) -> bool:
-    """A huge weight is read as a table that forbids the other three entries."""
-    return not problem.parameters.values[:, : ENTRIES * problem.layout.n_edges : ENTRIES].any()
+    return problem.layout.has_plain_edges(problem.parameters.values)

@@ -56,16 +56,18 @@ def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Sta
             yield from _together(components, is_tried, limits, attempt, request, facts, is_left)
 
     def passing(solver: Solver, method: str, is_own: Flags) -> Stage:
-        is_left[is_own], n_links = False, components.n_links[is_own].sum()
+        n_links = components.n_links[is_own].sum()
         costs = 0.0, _LINK_WORK * n_links, _LINK_BYTES * n_links
         return Stage(solver, method, components.share(is_own).variables, *costs, int(is_own.sum()))
 
     if (is_forest := is_forest & is_left).any():
         yield passing(Forest(components, components.share(is_forest)), "tree of counts", is_forest)
+        is_left &= ~is_forest
     if request.query == "mode" and (is_left & ~is_loopy).any():
         cut = Cut(components, components.share(is_left & ~is_loopy))
         if (is_cut := facts.read(cut.attractive_components)).any():
             yield passing(Cut(components, components.share(is_cut)), "minimum cut", is_cut)
+            is_left &= ~is_cut
     for number, share in components.shares(is_left & ~is_loopy):
         own_limits = limits_for(request.method, n_entries[number])
         stages = hard.stages_for(Component(components, share, request, own_limits), facts)
@@ -73,9 +75,7 @@ def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Sta
             is_left[number] = False
             yield from stages
     if is_left.any():
-        yield passing(
-            Loopy(components, components.share(is_left)), "belief propagation", is_left.copy()
-        )
+        yield passing(Loopy(components, components.share(is_left)), "belief propagation", is_left)
 
 
 def _together(
@@ -119,5 +119,5 @@ def _n_entries(components: Components) -> Floats:
     """About how many numbers each component's factors hold, if none were shared."""
     layout = components.layout
     tables = components.of_factor[layout.n_edges : layout.factors.first_count]
-    entries = np.bincount(tables + 1, layout.table_sizes(), len(components) + 1)
+    entries = np.bincount(tables + 1, layout.table_sizes()[layout.n_edges :], len(components) + 1)
     return components.n_links + entries[1:]

@@ -205,8 +205,7 @@ class Propagation:
 
     @lazy
     def _has_plain_edges(self) -> bool:
-        """A huge weight is read as a table that forbids the other three entries."""
-        return not self.row.factors.values[: ENTRIES * self.layout.n_edges : ENTRIES].any()
+        return self.layout.has_plain_edges(self.row.factors.values)
 
     @lazy
     def _is_own(self) -> Flags:

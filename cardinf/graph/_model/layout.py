@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..._kernels.numerics.arrays import Flags, Integers
+from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._runtime.lazy import lazy
 from ..._runtime.memory import require_memory
 from . import edges
@@ -72,10 +72,21 @@ class Layout:
         return self.factors.members[self.factors.starts[factor] : self.factors.starts[factor + 1]]
 
     def table_sizes(self) -> Integers:
-        """How many entries each table has, for the factors between the edges and the counts."""
+        """How many entries each factor before the counts has, the edges included."""
         blocks = self.of_kind(Tables).values()
-        sizes = np.array([math.prod(block.table_shape) for block in blocks], np.int64)
-        return np.repeat(sizes, [block.n_factors for block in blocks])
+        sizes = [edges.ENTRIES, *(math.prod(block.table_shape) for block in blocks)]
+        repeats = [self.n_edges, *(block.n_factors for block in blocks)]
+        return np.repeat(np.array(sizes, np.int64), repeats)
+
+    @property
+    def n_table_values(self) -> int:
+        """Where the counts' potentials start among the values."""
+        of_counts = self.factors.offsets[self.factors.first_count :]
+        return int(of_counts[0]) if of_counts.size else self.factors.values.size
+
+    def has_plain_edges(self, values: Floats) -> bool:
+        """In every row. A huge weight is read as a table that forbids the other three entries."""
+        return not values[..., : edges.ENTRIES * self.n_edges : edges.ENTRIES].any()
 
     def no_state_for(self, factor: int = 0, *, variable: int | None = None) -> str:
         """The message for a factor, or a variable, that has no allowed state."""

@@ -16,7 +16,6 @@ from ..._kernels.common.rows import FLAT, describe_all
 from ..._kernels.numerics.arrays import Floats, Integers
 from ..._runtime.compiler import kernel
 from .arrays import NO_SLOTS, Factors, Parameters, running_starts, stretches
-from .edges import ENTRIES
 from .problem import Problem
 
 _Answer = TypeVar("_Answer")
@@ -68,7 +67,7 @@ def read(problem: Problem, huge: float = _LEAST_MASK) -> Reading:
     if not (problem.n_rows and _has_huge_terms(factors, problem.parameters, huge)):
         return Reading(problem, np.zeros(1), np.full(1, -np.inf))
     is_binary, logits, values = slots == NO_SLOTS, logits.copy(), values.copy()
-    sizes = np.concatenate([[ENTRIES] * layout.n_edges, layout.table_sizes(), layout.totals + 1])
+    sizes = np.concatenate([layout.table_sizes(), layout.totals + 1])
     starts, firsts, uses = np.unique(factors.offsets, return_index=True, return_counts=True)
     odds = logits[:, : slots.size]
     pairs = np.stack([np.zeros_like(odds), np.where(odds < np.inf, odds, 0)], axis=2)
@@ -77,7 +76,7 @@ def read(problem: Problem, huge: float = _LEAST_MASK) -> Reading:
             pairs.reshape(len(odds), -1), 2 * np.arange(slots.size), np.full(slots.size, 2), 1, huge
         ),
         _harden(logits, slots[~is_binary], layout.states.sizes[~is_binary], 1, huge),
-        _harden(values, starts, sizes[firsts].astype(np.int64), uses, huge),
+        _harden(values, starts, sizes[firsts], uses, huge),
     ]
     np.subtract(pairs[..., 1], pairs[..., 0], out=odds, where=odds < np.inf)
     bounds = np.repeat(bounds, len(values) // len(bounds), axis=0)

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..._kernels.numerics.arrays import Floats
 from .beliefs import Beliefs
-from .edges import ENTRIES
 from .problem import Problem
 
 _ENTRIES_AT_ONCE = 1 << 20
@@ -24,8 +23,7 @@ class Solution(NamedTuple):
         problem, beliefs, log_z = self
         layout, (logits, values, *_) = problem.layout, problem.parameters
         factors, entropy = layout.factors, log_z - _expected(logits, beliefs.logits)
-        sizes = np.concatenate([np.full(layout.n_edges, ENTRIES), layout.table_sizes()])
-        end = np.append(factors.offsets[factors.first_count :], values.shape[1])[0]
+        sizes, end = layout.table_sizes(), layout.n_table_values
         entropy -= _expected(values[:, :end], beliefs.values[:, :end])
         for size in np.unique(sizes).tolist() if beliefs.deferred else ():
             alike = np.flatnonzero(sizes == size)

@@ -14,8 +14,7 @@ _MOST_ENTRIES = 1 << 22  # that a sweep may visit, and that the states may take
 
 def zeros_of(problem: Problem) -> Flags:
     """Which entries of the tables are -inf in every row."""
-    factors = problem.layout.factors
-    end = np.append(factors.offsets[factors.first_count :], factors.values.size)[0]
+    end = problem.layout.n_table_values
     zeros: Flags = (problem.parameters.values[:, :end] == -np.inf).all(axis=0)
     return zeros
 
@@ -28,7 +27,7 @@ def allowed_states(problem: Problem, share: Share, *, heeds_evidence: bool) -> F
     layout, (logits, _, _, fixed) = problem.layout, problem.parameters
     factors, (sizes, slots, *_) = layout.factors, layout.states
     tables, counts = np.split(share.factors, [np.searchsorted(share.factors, factors.first_count)])
-    entries = np.concatenate([np.full(layout.n_edges, 4), layout.table_sizes()])[tables]
+    entries = layout.table_sizes()[tables]
     if max(entries.sum(), layout.n_variables * sizes.max()) > _MOST_ENTRIES:
         return None
     states, is_binary = np.arange(max(2, sizes.max())), slots == NO_SLOTS
