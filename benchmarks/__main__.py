@@ -21,7 +21,7 @@ from benchmarks import (
     waiting,
     workloads,
 )
-from benchmarks.graphs import applications, chains, errors, loopy, nltcs, structured, uai
+from benchmarks.graphs import applications, chains, estimates, loopy, nltcs, structured, uai, wide
 from benchmarks.inputs import MissingDataError
 from benchmarks.pages import DOCS, update_headlines, update_page
 from cardinf._runtime.compiler import compile_eagerly
@@ -68,7 +68,8 @@ SUITES = {
     "applications": (applications.applications, _GRAPHS),
     "nltcs": (nltcs.nltcs, _GRAPHS),
     "loopy": (loopy.loopy, _GRAPHS),
-    "errors": (errors.errors, _GRAPHS),
+    "wide": (wide.wide, _GRAPHS),
+    "estimates": (estimates.estimates, "graph-approximate.md"),
     "torch": (adapters.torch_layer, "torch.md"),
     "jax": (adapters.jax_calls, "jax.md"),
     "workers": (parallel.workers, "distributed.md"),

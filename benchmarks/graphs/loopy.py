@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import cardinf as ci
+from benchmarks.graphs.families import grid_pairs
 from benchmarks.graphs.races import Row, checked_error, duration
 from benchmarks.measure import best_times, peak_bytes
 from benchmarks.report import machine
@@ -23,20 +24,13 @@ Build = Callable[[], FactorGraph]
 _SHARE_ON = 20_000 / 256**2
 
 
-def _edges(side: int) -> NDArray[np.int64]:
-    ids = np.arange(side * side).reshape(side, side)
-    return np.concatenate(
-        [np.stack([a[:, :-1], a[:, 1:]], -1).reshape(-1, 2) for a in (ids, ids.T)]
-    )
-
-
 def _pixel_logits(side: int, weight: float, seed: int) -> NDArray[np.float64]:
     return np.random.default_rng(seed).normal(-2 * weight, 1, side * side)
 
 
 def grid(side: int, weight: float, *, has_count: bool = True, seed: int = 0) -> Build:
     """Logits N(-2·weight, 1), and the same share of pixels on at every size."""
-    logits, pairs = _pixel_logits(side, weight, seed), _edges(side)
+    logits, pairs = _pixel_logits(side, weight, seed), grid_pairs(side)
 
     def build() -> FactorGraph:
         g = FactorGraph()

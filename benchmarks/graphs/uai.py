@@ -18,8 +18,6 @@ from rbm._experiments.runner.tables import table
 NAMES = (
     *("Promedus_24", "Promedus_26", "Grids_12", "CSP_12", "Segmentation_11", "Pedigree_12"),
     *("Grids_11", "DBN_11", "ObjectDetection_11"),
-)
-_WIDER = (
     *("ObjectDetection_47", "ObjectDetection_19", "CSP_11", "DBN_13", "Grids_18"),
     *(f"linkage_{number}" for number in (21, 22, 16, 20, 25, 11)),
 )
@@ -87,6 +85,6 @@ def uai() -> list[str]:
         require(module)
     header = "Model", "Variables", "Error", "Memory", "cardinf", *peers.PEERS
     return [
-        table((*header, "Faster peer, × cardinf"), map(_row, NAMES + _WIDER)),
+        table((*header, "Faster peer, × cardinf"), map(_row, NAMES)),
         machine(["cotengra", "torch", "pyagrum"]),
     ]

@@ -117,7 +117,7 @@ class GraphCall:
         if self._strict:
             require_feasible(problem, beliefs)
         _warn_unless_converged(beliefs.progress, "log Z and its gradient may be far off")
-        result = Inference(solution, solve)
+        result = Inference(solution, solve, Options().atol)
         found = [result.log_partition, *(result.belief(self._handles[i]) for i in wanted)]
         found = [np.asarray(each, dtype, order="C") for each in found]
         if beliefs.infeasible or is_invalid.any():

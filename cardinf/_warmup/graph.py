@@ -1,12 +1,13 @@
 """Small graphs that between them reach every solver's kernels."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from .._potentials import at_most, exactly
-from ..graph import FactorGraph
+from ..graph import FactorGraph, IntractableError
 from ..graph._options import Method
 
 _BATCH = 2
@@ -74,6 +75,16 @@ def _dense(n: int) -> FactorGraph:
     return graph
 
 
+def _wide() -> None:
+    """With little effort, so that a small model is estimated and searched."""
+    graph, cells = _dense(12), np.arange(24).reshape(4, 6)
+    for line in *cells, *cells.T:
+        graph.add_cardinality(line, at_most(2))
+    with contextlib.suppress(IntractableError):
+        graph.infer(effort=1e-3)
+    graph.modes(method="approximate", effort=1e-3)
+
+
 def _ask(make: Callable[[], FactorGraph], method: Method = "auto") -> None:
     graph = make()
     for evidence in None, {0: 1}:
@@ -91,6 +102,7 @@ def _ask(make: Callable[[], FactorGraph], method: Method = "auto") -> None:
 TASKS = [
     partial(_ask, _mixed, "approximate"),
     partial(_ask, partial(_mixed, 300), "approximate"),
+    _wide,
     partial(_ask, _mixed),
     partial(_ask, partial(_mixed, 300)),
     partial(_ask, partial(_chain, 20)),

@@ -1,7 +1,7 @@
 """Factor graphs over binary and categorical variables, with factors on their counts.
 
 Inference is exact on chains, trees and other thin graphs, also under counts of any size. Wider
-graphs are approximated only on request. The names in `__all__` are the whole public interface.
+graphs get estimates that are checked. The names in `__all__` are the whole public interface.
 """
 
 from ._errors import ConvergenceWarning, IntractableError, SearchError

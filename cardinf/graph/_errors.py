@@ -1,5 +1,7 @@
 """What a graph raises and warns of, beside `cardinf.InfeasibleError`."""
 
+from typing import Any
+
 
 class ConvergenceWarning(UserWarning):
     """Messages did not converge, or Markov chains did not mix, so the result may be far off."""
@@ -10,4 +12,15 @@ class SearchError(ValueError, RuntimeError):
 
 
 class IntractableError(ValueError):
-    """An answer would take more time or memory than the method allows. The message says why."""
+    """An answer would take more time or memory than the method allows. The message says why.
+
+    Attributes
+    ----------
+    estimate : Inference, Modes, ndarray or None
+        The best that was found, though it failed its check: a result from `infer`, `Modes` from
+        `mode` and `modes`, or the draws from `sample`.
+    """
+
+    def __init__(self, message: str, estimate: Any = None) -> None:
+        super().__init__(message)
+        self.estimate = estimate

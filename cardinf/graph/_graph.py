@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .. import _checks
 from .._distribution import RngLike
+from .._kernels.numerics.random import key_from
 from .._potentials import PotentialLike
 from .._runtime.floats import ignoring_float_errors
-from ._errors import ConvergenceWarning
-from ._model.beliefs import Progress, Ranking
+from ._errors import ConvergenceWarning, IntractableError
+from ._model.beliefs import Decoding, Progress, Ranking
 from ._model.block import Block, Handle
 from ._model.counts import Count
 from ._model.edges import Edges
@@ -26,7 +27,15 @@ from ._model.tables import Tables
 from ._model.unary import Binary, Categorical
 from ._model.variables import Variables
 from ._modes import Modes
-from ._options import Method, Options, Stopping, check_count, check_method, check_stopping
+from ._options import (
+    MODE_STOPPING,
+    Method,
+    Options,
+    check_count,
+    check_method,
+    check_positive,
+    check_stopping,
+)
 from ._planner import Planner, require_feasible
 from ._printed_plan import Plan
 from ._result import Inference
@@ -40,7 +49,7 @@ class FactorGraph:
 
     Each connected component is solved exactly if, given the evidence, it is thin enough: chains,
     trees, narrow grids and most Bayesian networks are, also with a few count factors of any size.
-    A wider one is refused, unless a query asks for ``method="approximate"``.
+    A wider one gets an estimate that has passed a check, or a mode that is proved, or is refused.
 
     Each state has one *value*, in evidence, in results and in a count's sum. It is the state's
     label if the variable's labels are whole numbers, and otherwise its index. A pandas Series or
@@ -210,6 +219,9 @@ class FactorGraph:
         *,
         parameters: Mapping[Handle, Any] | None = None,
         method: Method = "auto",
+        atol: float = 0.05,
+        effort: float = 1.0,
+        rng: RngLike = None,
         max_iter: int = 1000,
         tol: float = 1e-6,
         damping: float | None = None,
@@ -226,11 +238,18 @@ class FactorGraph:
             query. Axes in front of those of the handle's belief give a batch. All batch axes
             broadcast, and lead every result.
         method : {"auto", "exact", "approximate"}
-            "auto" is exact if each component takes up to about ten seconds and 2 GB, and otherwise
-            raises. "exact" takes as long as it needs. "approximate" treats every loop by belief
-            propagation, which is quick and unchecked.
+            "auto" is exact if each component takes up to about ten seconds and 2 GB. A wider one
+            gets a Monte Carlo estimate that has passed a check, or else raises. "exact" takes as
+            long as it needs. "approximate" is belief propagation, which is quick and unchecked.
+        atol : float
+            An estimate has every probability within this of the truth, and log Z within four times
+            as much, with about 99% confidence.
+        effort : float
+            Scales the work that "auto" and searches may spend. It counts operations, not time.
+        rng : numpy.random.Generator, seed or None
+            Seeds an estimate. By default the seed is fixed, so a call repeats itself.
         max_iter : int
-            The most sweeps over approximate components. Past it, a `ConvergenceWarning` is issued.
+            The most sweeps of belief propagation. Past it, a `ConvergenceWarning` is issued.
         tol : float
             They stop when no message would move by more than this, in log-odds.
         damping : float in [0, 1), optional
@@ -245,14 +264,17 @@ class FactorGraph:
         InfeasibleError
             If no state is allowed. Under "approximate" that can go unnoticed.
         IntractableError
-            If the answer is out of the method's reach.
+            If the answer is out of the method's reach. It carries the best `estimate`.
         """
-        options, planner = Options(check_stopping(max_iter, tol, damping)), self._planner
+        options = _options(atol, effort, stopping=check_stopping(max_iter, tol, damping))
+        if rng is not None:
+            options = options._replace(seed=int(key_from(_checks.check_rng(rng))))
+        planner = self._planner
         problem = Problem(planner.layout, evidence, parameters)
         solve = functools.partial(planner.infer, method=check_method(method), options=options)
         require_feasible(problem, (solution := solve(problem)).beliefs)
         _warn_unless_converged(solution.beliefs.progress, "the marginals and log Z may be far off")
-        return Inference(solution, solve)
+        return Inference(solution, solve, options.atol)
 
     @ignoring_float_errors
     def mode(
@@ -261,6 +283,7 @@ class FactorGraph:
         *,
         parameters: Mapping[Handle, Any] | None = None,
         method: Method = "auto",
+        effort: float = 1.0,
         max_iter: int = 500,
         tol: float = 1e-4,
         damping: float | None = None,
@@ -268,12 +291,12 @@ class FactorGraph:
     ) -> NDArray[Any]:
         """A most probable state, as a value for each of `variables`.
 
-        It is proved best, on thin components and on those with only attractive edges. Under
-        ``method="approximate"`` it is the best that a search finds, and keeps the hard constraints.
+        It is proved best. Under ``method="approximate"`` it is the best that a search finds, and
+        keeps the hard constraints; `modes` also tells how far it may fall short.
 
         Parameters
         ----------
-        evidence, parameters, method, max_iter, tol, damping
+        evidence, parameters, method, effort, max_iter, tol, damping
             As for `infer`.
         dtype : dtype, optional
             Of the result; int64 by default.
@@ -287,13 +310,16 @@ class FactorGraph:
         InfeasibleError
             If it is proved that no state is allowed.
         SearchError
-            If "approximate" found none.
+            If none was found, though one may exist.
         IntractableError
             If the answer is out of the method's reach.
         """
-        options, planner = Options(check_stopping(max_iter, tol, damping)), self._planner
+        stopping, planner = check_stopping(max_iter, tol, damping), self._planner
         dtype, problem = self._check_dtype(dtype), Problem(planner.layout, evidence, parameters)
+        options = _options(effort=effort, stopping=stopping, needs_bound=False)
         found = planner.decode(problem, check_method(method), options, 1, dtype.itemsize)
+        if found.doubts and method != "approximate":
+            raise IntractableError(found.doubts[0], self._modes_of(problem, found))
         _warn_unless_converged(found.progress, "the state is allowed, but a better one may exist")
         return self._names.values_of(found.states[:, :, 0], dtype).reshape(
             *problem.shape, planner.layout.n_variables
@@ -308,6 +334,7 @@ class FactorGraph:
         over: Iterable[Hashable] | None = None,
         parameters: Mapping[Handle, Any] | None = None,
         method: Method = "auto",
+        effort: float = 1.0,
     ) -> Modes:
         """The k most probable states, of all the variables or of some.
 
@@ -323,8 +350,9 @@ class FactorGraph:
         parameters
             As for `infer`.
         method : {"auto", "exact", "approximate"}
-            As for `mode`. "approximate" searches only for one state of all the variables, and
-            is otherwise as "auto".
+            As for `mode`. With `over` there is no search, so a wide component raises.
+        effort
+            As for `infer`.
 
         Returns
         -------
@@ -336,24 +364,21 @@ class FactorGraph:
             As for `mode`.
         """
         k, method, planner = check_count(k, "k"), check_method(method), self._planner
-        problem, everything = (
-            Problem(planner.layout, evidence, parameters),
-            np.arange(planner.layout.n_variables),
-        )
+        options = _options(effort=effort, stopping=MODE_STOPPING)
+        problem = Problem(planner.layout, evidence, parameters)
         require_order(over)
-        own = None if over is None else self._names.scope(over)
-        if k == 1 and own is None:
-            found = planner.decode(problem, method, Options(Stopping(500, 1e-4)), 1, 8)
-            states = found.states[:, :, 0].astype(np.int32)
-            scores = problem.log_score(states.reshape(*problem.shape, everything.size)).reshape(
-                -1, 1
-            )
-            rankings = [*map(Ranking, [everything] * len(states), scores, states[:, None])]
-            return Modes(self._names, rankings, everything, problem.shape, exact=found.is_exact)
-        rankings = planner.rank(problem, "exact" if method == "exact" else "auto", k, own)
-        return Modes(
-            self._names, rankings, everything if own is None else own, problem.shape, exact=True
-        )
+        if k == 1 and over is None:
+            found = planner.decode(problem, method, options, 1, 8)
+            modes, doubts = self._modes_of(problem, found), found.doubts
+        else:
+            own = None if over is None else self._names.scope(over)
+            rankings = planner.rank(problem, method, options.effort, k, own)
+            own = np.arange(planner.layout.n_variables) if own is None else own
+            modes = Modes(self._names, rankings, own, problem.shape)
+            doubts = [doubt for ranking in rankings for doubt in ranking.doubts]
+        if doubts and method != "approximate":
+            raise IntractableError(doubts[0], modes)
+        return modes
 
     @ignoring_float_errors
     def sample(
@@ -363,25 +388,28 @@ class FactorGraph:
         *,
         parameters: Mapping[Handle, Any] | None = None,
         method: Method = "auto",
+        atol: float = 0.05,
+        effort: float = 1.0,
         rng: RngLike = None,
         sweeps: int | None = None,
         dtype: DTypeLike | None = None,
     ) -> NDArray[Any]:
         """Draw states of shape ``shape + batch axes + (len(variables),)``.
 
-        Draws are exact and independent. Under ``method="approximate"`` they come from several
-        Markov chains, with a `ConvergenceWarning` if those do not appear to mix.
+        Draws are exact and independent wherever `infer` is exact. On a wider component they are
+        nearly independent, keep the hard constraints, and come from a sampler that has passed a
+        check. Under ``method="approximate"`` the check is rough, and only warns.
 
         Parameters
         ----------
         shape : int or tuple of int
             How many draws.
-        evidence, parameters, method
+        evidence, parameters, method, atol, effort
             As for `infer`.
         rng : numpy.random.Generator, seed or None
         sweeps : int, optional
-            Between a chain's draws; a sweep tries one move for each variable. By default there
-            are enough to make successive draws nearly independent.
+            Between the draws, if Markov chains make them; a sweep visits every variable. By default
+            there are enough to make successive draws nearly independent.
         dtype : dtype, optional
             Of the result; int64 by default.
 
@@ -396,18 +424,21 @@ class FactorGraph:
         """
         shape, dtype, planner = _checks.check_shape(shape), self._check_dtype(dtype), self._planner
         sweeps = None if sweeps is None else check_count(sweeps, "sweeps")
-        options = Options(rng=_checks.check_rng(rng), sweeps=sweeps)
+        options = _options(atol, effort, rng=_checks.check_rng(rng), sweeps=sweeps)
         problem, n_draws = Problem(planner.layout, evidence, parameters), math.prod(shape)
         found = planner.decode(problem, check_method(method), options, n_draws, dtype.itemsize)
-        if not found.has_mixed:
+        draws = self._names.values_of(found.states.transpose(2, 0, 1), dtype)
+        draws = draws.reshape(*shape, *problem.shape, planner.layout.n_variables)
+        if found.doubts and method != "approximate":
+            raise IntractableError(found.doubts[0], draws)
+        if found.doubts:
             warnings.warn(
-                "the Markov chains did not mix, so the draws may not follow the distribution; "
-                "pass a large sweeps=, or weaken the couplings",
+                "the samplers did not mix, so the draws may not follow the distribution; raise "
+                "effort, or weaken the couplings",
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        draws = self._names.values_of(found.states.transpose(2, 0, 1), dtype)
-        return draws.reshape(*shape, *problem.shape, planner.layout.n_variables)
+        return draws
 
     @ignoring_float_errors
     def plan(
@@ -415,12 +446,13 @@ class FactorGraph:
         evidence: Mapping[Any, Any] | None = None,
         *,
         parameters: Mapping[Handle, Any] | None = None,
+        effort: float = 1.0,
     ) -> Plan:
         """What `infer` would do by default: each component's method, width, work and memory.
 
         Parameters
         ----------
-        evidence, parameters
+        evidence, parameters, effort
             As for `infer`.
 
         Returns
@@ -428,8 +460,8 @@ class FactorGraph:
         Plan
             It prints as a table.
         """
-        planner = self._planner
-        return Plan(self._names, planner.stages(Problem(planner.layout, evidence, parameters)))
+        problem = Problem(self._planner.layout, evidence, parameters)
+        return Plan(self._names, self._planner.stages(problem, check_positive(effort, "effort")))
 
     @ignoring_float_errors
     def is_exact(
@@ -437,23 +469,24 @@ class FactorGraph:
         evidence: Mapping[Any, Any] | None = None,
         *,
         parameters: Mapping[Handle, Any] | None = None,
+        effort: float = 1.0,
     ) -> bool:
-        """Whether `infer` would be exact by default, and not raise `IntractableError`.
+        """Whether `infer` would be exact by default, and need no estimate.
 
         This plans the work. It runs only the components with a large count, since their cost
         depends on whether the linear method passes its own check.
 
         Parameters
         ----------
-        evidence, parameters
+        evidence, parameters, effort
             As for `infer`.
 
         Returns
         -------
         bool
         """
-        planner = self._planner
-        return planner.is_exact(Problem(planner.layout, evidence, parameters))
+        problem = Problem(self._planner.layout, evidence, parameters)
+        return self._planner.is_exact(problem, check_positive(effort, "effort"))
 
     @ignoring_float_errors
     def log_score(
@@ -575,10 +608,23 @@ class FactorGraph:
             self._cached_planner = Planner(Layout(self._names, self._blocks))
         return self._cached_planner
 
+    def _modes_of(self, problem: Problem, found: Decoding) -> Modes:
+        states, own = found.states[:, :, 0].astype(np.int32), np.arange(problem.layout.n_variables)
+        scores = problem.log_score(states.reshape(*problem.shape, own.size)).reshape(-1, 1)
+        rows = zip(scores, states[:, None], found.gaps, strict=True)
+        rankings = [Ranking(own, *row, tuple(found.doubts[:1])) for row in rows]
+        return Modes(self._names, rankings, own, problem.shape)
+
     def _check_dtype(self, dtype: DTypeLike | None) -> np.dtype[Any]:
         checked = _checks.check_state_dtype(dtype, np.int64)
         self._names.require_dtype_holds_values(checked)
         return checked
+
+
+def _options(atol: Any = 1.0, effort: Any = 1.0, **checked: Any) -> Options:
+    return Options(
+        atol=check_positive(atol, "atol"), effort=check_positive(effort, "effort"), **checked
+    )
 
 
 def _warn_unless_converged(progress: Progress, consequence: str) -> None:

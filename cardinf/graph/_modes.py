@@ -34,19 +34,18 @@ class Modes:
         rankings: list[Ranking],
         over: Integers,
         shape: Shape,
-        *,
-        exact: bool,
     ) -> None:
         k = max((ranking.scores.size for ranking in rankings), default=1)
         states = np.zeros((k, len(rankings), names.size), np.int32)
         scores = np.full((k, len(rankings)), -np.inf)
-        for row, (variables, own_scores, own) in enumerate(rankings):
+        for row, (variables, own_scores, own, *_) in enumerate(rankings):
             states[:, row, variables] = own[0]
             states[: len(own), row, variables], scores[: len(own), row] = own, own_scores
         values = names.values_of(states, np.dtype(np.int64))[..., over]
-        self.states, self.exact = values.reshape(k, *shape, over.size), exact
+        self.states = values.reshape(k, *shape, over.size)
+        self.exact = not any(ranking.doubts for ranking in rankings)
         self.log_scores = scores.reshape(k, *shape)
-        self.bound: Any = self.log_scores[0] + (0.0 if exact else np.inf)
+        self.bound: Any = self.log_scores[0] + np.reshape([each.gap for each in rankings], shape)
 
     def __repr__(self) -> str:
-        return f"<Modes: log_scores={self.log_scores}, exact={self.exact}>"
+        return f"<Modes: log_scores={self.log_scores}, bound={self.bound}, exact={self.exact}>"

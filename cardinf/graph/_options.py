@@ -18,12 +18,20 @@ class Stopping(NamedTuple):
     damping: float | None = None
 
 
+MODE_STOPPING = Stopping(max_iter=500, tol=1e-4)
+
+
 class Options(NamedTuple):
     """What a query tells its solvers. Without `rng`, to decode is to find the best state."""
 
     stopping: Stopping = Stopping()
     rng: np.random.Generator | None = None
     sweeps: int | None = None
+    atol: float = 0.05
+    effort: float = 1.0
+    needs_bound: bool = True  # on the best score, if the search for a mode is not to prove it
+    seed: int = 0  # of an estimate
+    n_estimated: int = 1  # components, which share the tolerance
 
     def key(self) -> np.uint64:
         """A fresh key for the kernels' random streams."""
@@ -43,6 +51,13 @@ def check_count(value: Any, name: str) -> int:
     if not hasattr(value, "__index__") or operator.index(value) < 1:
         raise ValueError(f"{name} must be an integer from 1 up, not {value!r}")
     return operator.index(value)
+
+
+def check_positive(value: Any, name: str) -> float:
+    """A finite number above 0."""
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
+        raise ValueError(f"{name} must be a finite number above 0, not {value!r}")
+    return float(value)
 
 
 def check_stopping(max_iter: Any, tol: Any, damping: Any) -> Stopping:

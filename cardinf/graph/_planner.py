@@ -10,7 +10,6 @@ from .._checks import InfeasibleError
 from .._kernels.numerics.arrays import Flags, Floats, Integers
 from .._runtime.lazy import lazy
 from .._runtime.memory import require_memory
-from ._approximate.propagation import Loopy
 from ._choice.component import refusal
 from ._choice.stages import Facts, Request, Stage
 from ._choice.whole import stages_for
@@ -27,16 +26,25 @@ from ._plan.windows import unlumped, windows_of
 
 _PLANS_KEPT = 4
 
+_Answer = TypeVar("_Answer")
 _Found = TypeVar("_Found", bound=Findings)
 
 
 class _Plan(NamedTuple):
+    request: Request
     stages: list[Stage]
     suits: Callable[[Problem], bool]
 
     @property
     def solvers(self) -> list[Solver]:
         return [stage.solver for stage in self.stages if stage.solver]
+
+    @property
+    def is_exact(self) -> bool:
+        return all(stage.is_exact for stage in self.stages)
+
+    def sharing(self, options: Options) -> Options:
+        return options._replace(n_estimated=sum(not stage.is_exact for stage in self.stages))
 
     @property
     def work(self) -> float:
@@ -53,34 +61,40 @@ class Planner:
     def __reduce__(self) -> tuple[type["Planner"], tuple[Layout]]:
         return Planner, (self.layout,)  # a result is pickled without the plans
 
-    def stages(self, problem: Problem) -> list[Stage]:
-        """What `infer` would do by default. Those that are out of reach have no solver."""
+    def stages(self, problem: Problem, effort: float) -> list[Stage]:
+        """What `infer` would do by default."""
         problem = masks.read(problem).problem
-        return self._plan(problem, _request(problem, "auto", "sums"), raises=False).stages
+        return self._plan(problem, _request(problem, "auto", "sums", effort)).stages
 
-    def is_exact(self, problem: Problem) -> bool:
-        """Whether "auto" would answer `infer`. A stage whose cost depends on the numbers is run."""
+    def is_exact(self, problem: Problem, effort: float) -> bool:
+        """Whether `infer` would be by default. A stage whose cost depends on the numbers is run."""
         problem = masks.read(problem).problem
-        try:
-            for stage in self._plan(problem, _request(problem, "auto", "sums")).stages:
+
+        def run(plan: _Plan) -> bool:
+            for stage in plan.stages if plan.is_exact else ():
                 if isinstance(stage.solver, Forest):
                     stage.solver.require_tractable(problem)
                 elif stage.solver and stage.may_fall_back:
-                    stage.solver.infer(
-                        problem, Beliefs(problem.n_rows, problem.parameters), Options()
-                    )
+                    beliefs = Beliefs(problem.n_rows, problem.parameters)
+                    stage.solver.infer(problem, beliefs, Options())
+            return plan.is_exact
+
+        try:
+            return self._run(problem, _request(problem, "auto", "sums", effort), run)
         except IntractableError:
             return False
-        return True
 
     def infer(self, problem: Problem, method: Method, options: Options) -> Solution:
         """log Z and its gradient. Rows with no allowed state are only noted."""
 
         def run(problem: Problem) -> Beliefs:
-            request = _request(problem, method, "sums")
-            beliefs = self._infer(problem, plan := self._plan(problem, request), options)
+            request = _request(problem, method, "sums", options.effort)
+            return self._run(problem, request, functools.partial(with_lumped, problem))
+
+        def with_lumped(problem: Problem, plan: _Plan) -> Beliefs:
+            beliefs = self._infer(problem, plan, options)
             if lumped := [stage.lumped for stage in plan.stages if stage.lumped.size]:
-                solve = functools.partial(self._unlumped, problem, request, plan.work)
+                solve = functools.partial(self._unlumped, problem, plan.request, plan.work)
                 beliefs.deferred.append(_LumpedBeliefs(np.concatenate(lumped), solve, problem))
             return beliefs
 
@@ -88,13 +102,12 @@ class Planner:
             log_z = (beliefs := _blaming_masks(run, reading, problem)).log_partition
             log_z[list(beliefs.infeasible)] = -np.inf
             reading.require_unrivalled(log_z)
-            beliefs.log_partition = log_z + reading.offsets
-            if np.isinf(beliefs.log_partition[log_z > -np.inf]).any():
+            if np.isinf((log_z + reading.offsets)[log_z > -np.inf]).any():
                 raise ValueError(
                     "log Z is beyond the range of a float; use -inf to forbid states, and scale "
                     "down the other terms"
                 )
-            return Solution(reading.problem, beliefs, log_z)
+            return Solution(reading.problem, beliefs, reading.offsets)
 
         return masks.solve(problem, solve)
 
@@ -108,12 +121,14 @@ class Planner:
         require_memory(n_bytes, "the sample", "draw fewer at a time")
 
         def run(problem: Problem) -> Decoding:
+            request = _request(problem, method, "sums" if options.rng else "mode", options.effort)
+            return self._run(problem, request, functools.partial(follow, problem))
+
+        def follow(problem: Problem, plan: _Plan) -> Decoding:
             decoding = Decoding(np.zeros(shape, dtype))
-            request = _request(problem, method, "mode" if options.rng is None else "sums")
-            for solver in self._plan(problem, request).solvers:
+            for solver in plan.solvers:
                 if not decoding.infeasible:
-                    solver.decode(problem, decoding, options)
-                    decoding.is_exact &= not isinstance(solver, Loopy)
+                    solver.decode(problem, decoding, plan.sharing(options))
             return decoding
 
         def solve(reading: masks.Reading) -> Decoding:
@@ -126,7 +141,7 @@ class Planner:
         return masks.solve(problem, solve)
 
     def rank(
-        self, problem: Problem, method: Method, k: int, over: Integers | None
+        self, problem: Problem, method: Method, effort: float, k: int, over: Integers | None
     ) -> list[Ranking]:
         """For each row, the k best states of some variables, with the others summed out."""
         n, sizes = self.layout.n_variables, self.layout.states.sizes
@@ -136,16 +151,15 @@ class Planner:
 
         def rank(problem: Problem, row: int) -> Ranking:
             ranking = Ranking(np.zeros(0, np.int64), np.zeros(1), np.zeros((1, 0), np.int32))
-            for solver in self._plan(
-                problem, _request(problem, method, "ranking", is_maximised)
-            ).solvers:
+            request = _request(problem, method, "ranking", effort, is_maximised)
+            for solver in self._plan(problem, request).solvers:
                 ranking = ranking.times(cast(Ranker, solver).rank(problem.only(row), k), k)
             return ranking
 
         def solve(reading: masks.Reading) -> list[Ranking]:
             found = [rank(reading.problem, row) for row in range(problem.n_rows)]
             if not all(ranking.scores.size for ranking in found):
-                self.decode(problem, method, Options(), 1, 1)  # whose error says why
+                self.decode(problem, method, Options(effort=effort), 1, 1)  # whose error says why
                 raise masks.PaidMaskError
             # As with -inf, states that pay a mask are left out, unless they could rank higher.
             reading.require_unrivalled(np.array([ranking.scores[-1] for ranking in found]))
@@ -154,30 +168,38 @@ class Planner:
 
         return masks.solve(problem, solve)
 
-    def _plan(self, problem: Problem, request: Request, *, raises: bool = True) -> _Plan:
+    def _run(self, problem: Problem, request: Request, run: Callable[[_Plan], _Answer]) -> _Answer:
+        """If a large count proves too hard for its linear method, plan again without that."""
+        plan = self._plan(problem, request)
+        try:
+            return run(plan)
+        except IntractableError:
+            if request.method == "exact" or not any(stage.may_fall_back for stage in plan.stages):
+                raise
+        return run(self._plan(problem, request._replace(may_tilt=False)))
+
+    def _plan(self, problem: Problem, request: Request) -> _Plan:
         if not problem.n_rows:
-            return _Plan([], lambda _: True)
-        arrays = request.windows, np.packbits(problem.is_free), request.is_maximised
-        key = (*request[:3], *(x if x is None else x.tobytes() for x in arrays))
+            return _Plan(request, [], lambda _: True)
+        parts = *request, np.packbits(problem.is_free)
+        key = tuple(x.tobytes() if isinstance(x, np.ndarray) else x for x in parts)
         if (plan := self._plans.get(key)) is None or not plan.suits(problem):
             facts, stages = Facts(problem), []
             for stage in stages_for(problem, request, facts):
-                if raises and not stage.solver:
+                if not stage.solver:
                     raise refusal(self.layout, stage, request.method)
                 stages.append(stage)
-            plan = _Plan(stages, facts.as_test())
-        if all(stage.solver for stage in plan.stages):
-            # The dict is replaced whole, and so needs no lock that a fork could leave held.
-            others = [item for item in self._plans.items() if item[0] != key]
-            self._plans = dict([*others, (key, plan)][-_PLANS_KEPT:])
+            plan = _Plan(request, stages, facts.as_test())
+        # The dict is replaced whole, and so needs no lock that a fork could leave held.
+        others = [item for item in self._plans.items() if item[0] != key]
+        self._plans = dict([*others, (key, plan)][-_PLANS_KEPT:])
         return plan
 
     def _infer(self, problem: Problem, plan: _Plan, options: Options) -> Beliefs:
         beliefs = Beliefs(problem.n_rows, problem.parameters)
         for solver in plan.solvers:
             if len(beliefs.infeasible) < problem.n_rows:
-                solver.infer(problem, beliefs, options)
-            beliefs.is_exact &= not isinstance(solver, Loopy)
+                solver.infer(problem, beliefs, plan.sharing(options))
         factors = self.layout.factors  # a fallback may have written beliefs that are deferred
         for a in (a for stage in plan.stages if stage.may_fall_back for a in stage.lumped):
             size = self.layout.totals[a - factors.first_count] + 1
@@ -189,14 +211,12 @@ class Planner:
     ) -> Beliefs | None:
         """Solve again with these counts' totals kept apart, unless they are cheaper one by one."""
         own = counts - self.layout.factors.first_count
-        request = request._replace(windows=unlumped(request.windows, self.layout.totals, own))
-        if counts.size == 1:
-            method: Method = "exact" if request.method == "auto" else request.method
-            return self._infer(
-                problem, self._plan(problem, request._replace(method=method)), Options()
-            )
-        plan = self._plan(problem, request, raises=False)
-        is_cheap = len(plan.solvers) == len(plan.stages) and plan.work <= counts.size * (work + 1e6)
+        windows = unlumped(request.windows, self.layout.totals, own)
+        request = request._replace(windows=windows, counts=counts)
+        if counts.size == 1 and request.method == "auto":
+            request = request._replace(method="exact")
+        plan = self._plan(problem, request)
+        is_cheap = counts.size == 1 or (plan.is_exact and plan.work <= counts.size * (work + 1e6))
         return self._infer(problem, plan, Options()) if is_cheap else None
 
 
@@ -225,9 +245,10 @@ def _request(
     problem: Problem,
     method: Method,
     query: Literal["sums", "mode", "ranking"],
+    effort: float,
     is_maximised: Flags | None = None,
 ) -> Request:
-    return Request(method, query, problem.n_rows > 1, windows_of(problem), is_maximised)
+    return Request(method, query, effort, problem.n_rows > 1, windows_of(problem), is_maximised)
 
 
 def _blaming_masks(

@@ -18,16 +18,17 @@ class Plan:
     Attributes
     ----------
     exact : bool
-        Whether every component is within the default's reach. `FactorGraph.is_exact` also runs the
-        check on a large count.
+        Whether no component needs an estimate. `FactorGraph.is_exact` also runs the check on a
+        large count.
     work : float
-        The estimated operations, each of about a nanosecond.
+        The estimated operations, each of about a nanosecond. An estimate stops as soon as it has
+        passed its check, mostly long before the work shown.
     memory : float
         The estimated bytes that the largest line needs.
     """
 
     def __init__(self, names: Variables, stages: list[Stage]) -> None:
-        self.exact = all(stage.solver for stage in stages)
+        self.exact = all(stage.is_exact for stage in stages)
         self.work = float(sum(stage.work for stage in stages))
         self.memory = float(max((stage.n_bytes for stage in stages), default=0))
         stages = sorted(stages, key=lambda stage: -stage.work)
@@ -41,19 +42,12 @@ class Plan:
             for method, *numbers, name in self._lines
         ]
         more = [f"and {self._n_more:,} more"] * bool(self._n_more)
-        return "\n".join(
-            [
-                *lines,
-                *more,
-                "within the default's reach" if self.exact else "too wide for the default",
-            ]
-        )
+        return "\n".join([*lines, *more, "exact" if self.exact else "estimated, and checked"])
 
 
 def _line(names: Variables, stage: Stage) -> tuple[str, ...]:
-    costs = "?", "?", "?"
-    if stage.work < math.inf:
-        costs = f"{stage.width:.1f}", f"{stage.work:.0e}", _size(stage.n_bytes)
+    width = f"{stage.width:.1f}" if stage.width < math.inf else "?"
+    costs = width, f"{stage.work:.0e}", _size(stage.n_bytes)
     return (
         stage.method,
         f"{stage.n_components:,}",

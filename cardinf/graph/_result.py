@@ -1,5 +1,6 @@
 """The result of inference."""
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
@@ -10,6 +11,8 @@ from .._kernels.numerics.arrays import Floats, Integers
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.lazy import lazy
 from .._runtime.memory import require_memory
+from ._errors import IntractableError
+from ._model.beliefs import Beliefs
 from ._model.block import Handle
 from ._model.layout import Layout
 from ._model.names import require_order
@@ -59,32 +62,44 @@ class Inference:
     marginals : mapping
         By name: P(variable = 1) for a binary variable, and the probability of each state for a
         categorical one.
-    log_partition : float or ndarray
-        log Z, over the states that agree with the evidence, the observed variables' logits
-        included. Unless `exact`, it is the Bethe estimate.
     exact : bool
         Whether every result is exact up to rounding.
     converged : bool
-        Whether the messages settled, in every row. That does not make approximate results accurate.
+        Whether any belief propagation settled, in every row. That does not make it accurate.
     n_iter : int
-        The most sweeps that a row took; 1 if `exact`.
+        The most sweeps of propagation that a row took; 1 if there was none.
     residual : float
-        The largest change of a message in the last sweep, before damping; 0 if `exact`.
+        The largest change of a message in its last sweep, before damping; 0 if there was none.
     """
 
-    def __init__(self, solution: Solution, solve: Callable[[Problem], Solution]) -> None:
-        (problem, beliefs, _), self._solution, self._solve = solution, solution, solve
-        self._layout, self._beliefs, self._shape = layout, _, shape = (
-            problem.layout,
-            beliefs,
-            problem.shape,
-        )
+    def __init__(
+        self, solution: Solution, solve: Callable[[Problem], Solution], atol: float | None
+    ) -> None:
+        """Without `atol` the result has been refused already, and refuses nothing more."""
+        self._solution, self._solve, self._atol = solution, solve, atol
+        self._layout, self._beliefs = layout, beliefs = solution.problem.layout, solution.beliefs
+        self._shape = shape = solution.problem.shape
+        self._require_no(beliefs.doubts)
         self._of_logits = beliefs.logits.reshape(*shape, beliefs.logits.shape[1])
-        log_z = beliefs.log_partition
-        self.log_partition: Any = log_z.reshape(shape) if shape else float(log_z[0])
         self.exact = beliefs.is_exact
         self.converged, self.n_iter, self.residual = beliefs.progress
         self.marginals: Mapping[Hashable, Any] = _Marginals(layout, self._of_logits)
+
+    @lazy
+    @ignoring_float_errors
+    def log_partition(self) -> Any:
+        """log Z, over the states that agree with the evidence, their logits included.
+
+        An estimate may need more work than the probabilities did. That is done when it is first
+        read, and can raise `IntractableError`. Under "approximate" it is the Bethe estimate.
+        """
+        return self._shaped(self._log_partition[0] + self._solution.offsets)
+
+    @lazy
+    @ignoring_float_errors
+    def log_partition_stderr(self) -> Any:
+        """The standard error of `log_partition`: 0 if it is exact, and NaN if it is unchecked."""
+        return self._shaped(self._log_partition[1])
 
     @lazy
     def marginals_array(self) -> Floats:
@@ -99,6 +114,16 @@ class Inference:
     @lazy
     def probabilities(self) -> Floats:
         """The probability of each state, as (..., variables, most states), padded with zeros."""
+        return self._by_state(self._beliefs, lambda on: 1 - on)
+
+    @lazy
+    def stderr(self) -> Floats:
+        """The standard errors of `probabilities`: 0 where exact, and NaN if they are unchecked."""
+        errors = copy.copy(self._beliefs)
+        errors.logits = errors.stderr
+        return self._by_state(errors, lambda on: on) + (0 if errors.is_checked else np.nan)
+
+    def _by_state(self, beliefs: Beliefs, of_off: Callable[[Floats], Floats]) -> Floats:
         blocks = [
             (block, self._layout.places[handle])
             for handle, block in self._layout.blocks.items()
@@ -110,10 +135,10 @@ class Inference:
         require_memory(8 * shape[0] * shape[1] * width, "probabilities", "use marginals instead")
         out = np.zeros(shape)
         for block, place in blocks:
-            belief, first = block.belief(self._beliefs, place), block.members.flat[0]
+            belief, first = block.belief(beliefs, place), block.members.flat[0]
             own = out[:, first : first + block.members.size]
             if isinstance(block, Binary):
-                own[..., 0], own[..., 1] = 1 - belief, belief
+                own[..., 0], own[..., 1] = of_off(belief), belief
             else:
                 own[..., : block.shape[-1]] = belief.reshape(*own.shape[:2], block.shape[-1])
         return out.reshape(*self._shape, *shape[1:])
@@ -141,8 +166,17 @@ class Inference:
     @lazy
     @ignoring_float_errors
     def entropy(self) -> Any:
-        """Of the distribution given the evidence, in nats. Unless `exact`, the Bethe estimate."""
-        return self._solution.entropy().reshape(self._shape)[()]
+        """Of the distribution given the evidence, in nats.
+
+        An estimate is within 8·atol, plus atol of its size. Under "approximate" it is Bethe's.
+        """
+        entropy, atol = self._solution.entropy(), self._atol or math.inf
+        margins = 3 * np.sqrt(self._log_partition[1] ** 2 + self._beliefs.score_variances)
+        if (margins > atol * (8 + entropy)).any():
+            self._require_no(
+                [f"could estimate the entropy only to within {margins.max():.2g}; lower atol"]
+            )
+        return self._shaped(entropy)
 
     @ignoring_float_errors
     def joint(self, names: Iterable[Hashable]) -> Floats:
@@ -186,8 +220,9 @@ class Inference:
                 np.zeros((*law.shape, self._layout.states.sizes[v])),
             )
             for given in np.split(states, range(step, len(states), step)):
-                logits = self._solve(problem.given(variables[:n], given)).beliefs.logits
-                following[*given.T] = law[*given.T][:, None] * self._chances(logits, v)
+                beliefs = self._solve(problem.given(variables[:n], given)).beliefs
+                self._require_no(beliefs.doubts)
+                following[*given.T] = law[*given.T][:, None] * self._chances(beliefs.logits, v)
             law = following
         return np.asarray(law)
 
@@ -196,8 +231,23 @@ class Inference:
             return np.stack([1 - logits[:, v], logits[:, v]], axis=1)
         return logits[:, slot : slot + self._layout.states.sizes[v]]
 
+    @property
+    def _log_partition(self) -> tuple[Floats, Floats]:
+        log_z, stderr, doubts = self._solution.log_partition
+        self._require_no(doubts)
+        return log_z, stderr
+
+    def _require_no(self, doubts: list[str]) -> None:
+        if doubts and self._atol is not None:
+            raise IntractableError(doubts[0], Inference(self._solution, self._solve, None))
+
+    def _shaped(self, rows: Floats) -> Any:
+        return rows.reshape(self._shape) if self._shape else float(rows[0])
+
     def __repr__(self) -> str:
-        return (
-            f"<Inference over {len(self.marginals)} variables: log_partition={self.log_partition}, "
-            f"exact={self.exact}, converged={self.converged}, n_iter={self.n_iter}>"
-        )
+        if self.exact or not self._beliefs.is_checked:
+            details = f"log_partition={self.log_partition}, exact={self.exact}, "
+            details += f"converged={self.converged}, n_iter={self.n_iter}"
+        else:
+            details = f"estimated, with standard errors up to {self._beliefs.stderr.max():.2g}"
+        return f"<Inference over {len(self.marginals)} variables: {details}>"

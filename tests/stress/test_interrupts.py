@@ -47,6 +47,10 @@ def long_markov_chains(size):
     make_graph(8).sample(100, method="approximate", rng=0, sweeps=10**7 if size else None)
 
 
+def long_estimate(size):
+    _lattice((30, 30)).infer(atol=1e-5 if size else 0.5, effort=1000 if size else 0.05)
+
+
 def _lattice(shape):
     """Its couplings have both signs, or a minimum cut would find the mode at once."""
     ids, rng = np.arange(np.prod(shape)).reshape(shape), np.random.default_rng(0)

@@ -169,6 +169,11 @@ def load_native(array: Any, index: int) -> Any:
     return array.ravel()[_span(array, index)].astype(_precision(array))
 
 
+def gather(array: Any, indices: Any) -> Any:
+    _span(array, indices.min(), 1)
+    return array.ravel()[indices.astype(int)].astype(float)
+
+
 def store(array: Any, index: int, vector: Any) -> None:
     flat = array.ravel()
     flat[overwriting(flat, _span(array, index))] = vector

@@ -61,6 +61,24 @@ def load_native(_: Any, array: Any, index: Any) -> Definition | None:
 
 
 @primitive
+def gather(_: Any, array: Any, indices: Any) -> Definition | None:
+    """The float64 or int64 numbers at a vector of flat indices, which are held as floats."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        places = builder.fptosi(values[1], ir.VectorType(INT64, WIDTH))
+        vector = ir.Constant(ir.VectorType(context.get_data_type(array.dtype), WIDTH), ir.Undefined)
+        for lane in map(INT64, range(WIDTH)):
+            at = _address(
+                context, builder, array, values[0], builder.extract_element(places, lane), 1
+            )
+            element = builder.load(builder.bitcast(at, vector.type.element.as_pointer()))
+            vector = builder.insert_element(vector, element, lane)
+        return resize(builder, vector, LANES.llvm)
+
+    return (LANES(array, indices), lower) if array.layout == "C" else None
+
+
+@primitive
 def store(_: Any, array: Any, index: Any, vector: Any) -> Definition | None:
     """Write a vector at a flat index of a contiguous float32 or float64 array."""
 

@@ -20,24 +20,30 @@ from .stages import Request, Stage, contracting
 # For one component and one row. A large model earns more for each number that it holds.
 BUDGET, _QUICK_BUDGET, _MOST_WORK, _WORK_PER_ENTRY = 1e10, 2e9, 1e14, 500
 _BYTES, _BYTES_PER_ENTRY, _MEMORY_SHARE, _ALWAYS_FITS = 1.8e9, 1024, 0.75, 1e8
-_PLANNING, _PATIENT_PLANNING = 3e9, 3e10
+_PLANNING, _QUICK_PLANNING, _PATIENT_PLANNING = 3e9, 5e8, 3e10
 _LARGE_COUNT_BITS = 22  # a count whose variables have no more states is also tried as a table
 
 
-def limits_for(method: Method, n_entries: float) -> Limits:
+def limits_for(request: Request, n_entries: float) -> Limits:
     """What a query may spend on a component whose factors hold so many numbers."""
-    work = {"auto": BUDGET, "exact": _MOST_WORK, "approximate": _QUICK_BUDGET}[method]
-    planning = _PATIENT_PLANNING if method == "exact" else _PLANNING
+    is_quick = request.method == "approximate" and request.query != "ranking"
+    work = request.effort * ((_QUICK_BUDGET if is_quick else BUDGET) + _WORK_PER_ENTRY * n_entries)
+    planning = request.effort * (_QUICK_PLANNING if is_quick else _PLANNING)
+    if request.method == "exact":
+        work, planning = _MOST_WORK, _PATIENT_PLANNING
     n_bytes = _BYTES + _BYTES_PER_ENTRY * n_entries
-    return Limits(work + _WORK_PER_ENTRY * n_entries, n_bytes, planning)
+    return Limits(work, n_bytes, planning)
 
 
 def refusal(layout: Layout, stage: Stage, method: Method) -> IntractableError:
     """The error for a stage without a solver."""
-    cure = "observe some of them, or remove factors that close loops"
+    cure = (
+        'observe some of them, or remove factors that close loops; or pass method="auto" for an '
+        "estimate that is checked"
+    )
     if method != "exact":
         need = "more than the ten seconds or 2 GB that the default allows"
-        cure = 'pass method="exact" to allow all the time that it needs'
+        cure = 'raise effort, or pass method="exact" to allow all the time that it needs'
     elif stage.work > _MOST_WORK:
         amount = (
             f"about {stage.work:.0e}" if stage.work < math.inf else f"far over {_MOST_WORK:.0e}"
@@ -48,8 +54,7 @@ def refusal(layout: Layout, stage: Stage, method: Method) -> IntractableError:
         need = f"{own:.3g} GiB of memory, on a machine with {most:.3g}"
     return IntractableError(
         f"an exact answer for the {stage.variables.size:,} variables joined to "
-        f"{layout.names.name_of(stage.variables[0])} would take {need}; {cure}; or pass "
-        f'method="approximate" for a quick approximation, which is unchecked and can be far off'
+        f"{layout.names.name_of(stage.variables[0])} would take {need}; {cure}"
     )
 
 

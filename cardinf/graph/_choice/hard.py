@@ -3,6 +3,8 @@
 import functools
 import math
 
+import numpy as np
+
 from ..._kernels.numerics.arrays import Flags
 from .._exact.contraction import Contraction
 from .._exact.trellis import schedule_of
@@ -20,6 +22,7 @@ from .tilting import tilted
 _WORTH_SIMPLIFYING, _WORTH_REPLANNING = 1e7, 1e8  # the latter for each query's evidence
 _ANNEALING_GAIN = 8  # what another method has to save over the best order, to spare the search
 _QUICK_PRUNING = 3e8  # barren variables are tried first if they leave no more work
+_MANY_VARIABLES, _TIGHT = 5000, 100  # among so many, only a count with less room leaves few states
 
 
 def stages_for(component: Component, facts: Facts) -> list[Stage]:
@@ -28,7 +31,8 @@ def stages_for(component: Component, facts: Facts) -> list[Stage]:
     implied = facts.read(find) if component.counts.size > 1 and facts.peek(find) else ()
     if implied:
         component = component.without([], [each.factor for each in implied])
-    stage = None if component.request.query == "ranking" else tilted(component, facts)
+    may_tilt = component.request.may_tilt and component.request.query != "ranking"
+    stage = tilted(component, facts) if may_tilt else None
     none = component.share.variables[:0]
     return [
         *([stage] if stage else _contracted(component, facts)),
@@ -67,7 +71,9 @@ def _has_hard_counts(component: Component) -> bool:
     own = component.counts - component.layout.factors.first_count
     windows, totals = component.request.windows[own], component.layout.totals[own]
     is_capped = (windows[:, HIGH] < totals) & (windows[:, IS_OPEN] == 0)
-    return bool((is_capped | (windows[:, LOW] > 0)).any())
+    room = np.minimum(np.where(is_capped, windows[:, HIGH], totals), totals - windows[:, LOW])
+    is_large = component.share.variables.size > _MANY_VARIABLES
+    return bool((room < np.minimum(totals, _TIGHT if is_large else totals)).any())
 
 
 def _listed(component: Component, facts: Facts, zeros: Flags, most_work: float) -> Stage | None:
@@ -75,7 +81,11 @@ def _listed(component: Component, facts: Facts, zeros: Flags, most_work: float) 
     network, limits = component.network(largest_table=1, nests=False), component.limits
     if not facts.read(_has_plain_edges):
         return None
-    if not (found := find_trellis(network, zeros, min(most_work, BUDGET), limits.n_bytes)):
+    if not (
+        found := find_trellis(
+            network, zeros, min(most_work, BUDGET * component.request.effort), limits.n_bytes
+        )
+    ):
         return None
     solver = Contraction(schedule_of(network, found))
     costs = math.log2(max(step.n_states for step in found.steps)), found.work, found.n_bytes

@@ -26,9 +26,12 @@ class Request(NamedTuple):
 
     method: Method
     query: Literal["sums", "mode", "ranking"]
+    effort: float
     is_batch: bool
     windows: Integers
     is_maximised: Flags | None = None  # in a ranking that sums the other variables out
+    may_tilt: bool = True
+    counts: Integers | None = None  # if given, only the components that hold them are wanted
 
 
 class Facts:
@@ -71,6 +74,7 @@ class Stage(NamedTuple):
     n_components: int = 1
     lumped: Integers = _NO_COUNTS  # the counts whose beliefs it leaves out
     may_fall_back: bool = False  # to a method whose cost is not known yet
+    is_exact: bool = True
 
 
 def lumped_in(network: Network) -> Integers:

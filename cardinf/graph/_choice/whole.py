@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._kernels.numerics.arrays import Flags, Floats
-from .._approximate.propagation import Loopy
 from .._exact.constants import Constants
 from .._exact.cut import Cut
 from .._exact.forest.solver import Forest
@@ -16,6 +15,7 @@ from .._plan.network import Network
 from .._plan.search import Candidate, Orders, with_memory
 from .._simplify.components import NO_COMPONENT, Components, Share
 from .._simplify.domains import zeros_of
+from .._wide.solver import Wide
 from . import hard
 from .component import Component, limits_for
 from .stages import Facts, Request, Stage, contracting
@@ -27,6 +27,7 @@ _ENOUGH = (3e4, 300.0), (1e6, 2000.0)
 _MANY_LINKS, _FEW_COMPONENTS = 10_000, 3
 _FOREST_ROW_WORK = 3e5  # a forest takes the rows of a batch one by one, in Python
 _LINK_WORK, _LINK_BYTES = 100.0, 100.0  # of the solvers that pass messages or flow
+_ESTIMATE_BYTES = 300.0  # for each number in the factors
 
 
 def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Stage]:
@@ -36,9 +37,11 @@ def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Sta
     if (fixed := Share(np.flatnonzero(~problem.is_free), own)).variables.size or own.size:
         yield Stage(Constants(fixed), "fixed", fixed.variables, n_components=0)
     is_left, n_entries = np.ones(len(components), np.bool_), _n_entries(components)
+    if request.counts is not None:
+        is_left = components.holding(request.counts)
     is_plain = ~components.holding(~problem.layout.is_plain) & (request.query != "ranking")
     is_forest = ~components.has_loop & components.holding(components.counts) & is_plain
-    is_loopy = components.has_loop & (request.method == "approximate")
+    is_loopy = components.has_loop & (request.method == "approximate" and request.query == "sums")
     counts = np.arange(problem.layout.factors.first_count, components.of_factor.size)
     is_alone = components.holding(
         wide_counts(components, counts, request.windows) if request.is_maximised is None else counts
@@ -60,22 +63,29 @@ def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Sta
         costs = 0.0, _LINK_WORK * n_links, _LINK_BYTES * n_links
         return Stage(solver, method, components.share(is_own).variables, *costs, int(is_own.sum()))
 
+    def wide(share: Share) -> Wide:
+        return Wide(components, share, request.windows, request.method, request.effort)
+
     if (is_forest := is_forest & is_left).any():
         yield passing(Forest(components, components.share(is_forest)), "tree of counts", is_forest)
         is_left &= ~is_forest
-    if request.query == "mode" and (is_left & ~is_loopy).any():
-        cut = Cut(components, components.share(is_left & ~is_loopy))
+    if request.query == "mode" and is_left.any():
+        cut = Cut(components, components.share(is_left))
         if (is_cut := facts.read(cut.attractive_components)).any():
-            yield passing(Cut(components, components.share(is_cut)), "minimum cut", is_cut)
+            yield passing(wide(components.share(is_cut)), "minimum cut", is_cut)
             is_left &= ~is_cut
     for number, share in components.shares(is_left & ~is_loopy):
-        own_limits = limits_for(request.method, n_entries[number])
-        stages = hard.stages_for(Component(components, share, request, own_limits), facts)
-        if stages[0].solver or request.method != "approximate":
-            is_left[number] = False
+        component = Component(components, share, request, limits_for(request, n_entries[number]))
+        stages, is_left[number] = hard.stages_for(component, facts), False
+        if stages[0].solver or request.method == "exact" or request.is_maximised is not None:
             yield from stages
+        else:
+            solver = wide(share)
+            costs = stages[0].width, solver.budget, _ESTIMATE_BYTES * n_entries[number]
+            yield Stage(solver, "estimate", share.variables, *costs, is_exact=False)
     if is_left.any():
-        yield passing(Loopy(components, components.share(is_left)), "belief propagation", is_left)
+        stage = passing(wide(components.share(is_left)), "belief propagation", is_left)
+        yield stage._replace(is_exact=False)
 
 
 def _together(

@@ -13,9 +13,7 @@ from ..._checks import InfeasibleError
 from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._runtime.compiler import inline, kernel
 from .._model.arrays import FREE, Factors, States, entry_of, logit_of, step_at, value_at
-from .._model.beliefs import Decoding
 from .._model.problem import Problem, Row
-from .._options import Options
 from .._simplify.components import Components, Share
 from .flow import minimum_cut
 
@@ -47,17 +45,6 @@ class Cut:
         for row in range(n_rows):
             is_attractive &= self._attractive(problem.row(row))
         return is_attractive
-
-    def infer(self, *_: object) -> None:
-        """Only plans for the mode have a cut."""
-        raise NotImplementedError
-
-    def decode(self, problem: Problem, decoding: Decoding, _: Options) -> None:
-        """Write the mode of components that are all attractive."""
-        own = self._share.variables
-        for row, states in enumerate(decoding.states):
-            with decoding.solving(row):
-                states[own, 0] = self.fix(problem.row(row)).states[own]
 
     def fix(self, row: Row) -> Row:
         """The row, with the variables of its attractive components fixed at their mode."""

@@ -1,4 +1,4 @@
-"""A bar for long exact runs."""
+"""A bar for long runs."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -18,11 +18,11 @@ def ignore(_: float) -> None:
 
 
 @contextlib.contextmanager
-def progress(work: float) -> Iterator[Advance]:
+def progress(work: float, title: str = "Exact inference") -> Iterator[Advance]:
     """Give a function that takes the work just done. Only a terminal shows it."""
     if work < _LEAST_WORK:
         yield ignore
         return
     options = {"disable": None, "delay": _DELAY, "leave": False, "bar_format": _FORMAT}
-    with Bar("Exact inference", work, **options) as bar:
+    with Bar(title, work, **options) as bar:
         yield bar.advance

@@ -122,6 +122,14 @@ class Propagation:
         """Add the totals up afresh."""
         links.refresh(self.receivers, self.logits, self.messages)
 
+    def without_counts(self) -> Floats:
+        """The totals, less the messages from count factors."""
+        factors, sent = self.row.factors, self.messages.sent.copy()
+        sent[: (first := factors.starts[factors.first_count])] = 0.0
+        if self._places.size:
+            sent[self._places[0] : self._places[first]] = 0.0
+        return self.messages.totals - np.bincount(self.receivers, sent, self.logits.size)
+
     def log_odds(self) -> Floats:
         """The totals, with those of a categorical variable relative to its likeliest state."""
         return self._normalised(maximise=True)[0]

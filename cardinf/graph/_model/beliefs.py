@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._checks import InfeasibleError
 from ..._kernels.numerics.arrays import Floats, Integers
+from ..._runtime.lazy import lazy
 from ..._runtime.memory import require_memory
 from .arrays import Parameters, stretches
 
@@ -34,6 +35,8 @@ class Ranking(NamedTuple):
     variables: Integers
     scores: Floats
     states: Integers  # (states, variables)
+    gap: float = 0.0  # by which the best may fall short
+    doubts: tuple[str, ...] = ()  # as in `Findings`
 
     def times(self, other: "Ranking", k: int) -> "Ranking":
         """The k best pairs of states, for variables that are independent of these."""
@@ -44,7 +47,17 @@ class Ranking(NamedTuple):
         )
         best = np.argsort(-(scores := self.scores[own] + other.scores[theirs]), kind="stable")[:k]
         states = np.concatenate([self.states[own[best]], other.states[theirs[best]]], axis=1)
-        return Ranking(np.append(self.variables, other.variables), scores[best], states)
+        doubts = self.gap + other.gap, self.doubts + other.doubts
+        return Ranking(np.append(self.variables, other.variables), scores[best], states, *doubts)
+
+
+class Correction(NamedTuple):
+    """What an estimate adds to one row's log Z, beyond the lower bound that stood in for it."""
+
+    row: int
+    gain: float
+    variance: float
+    doubts: list[str]
 
 
 class Findings:
@@ -54,12 +67,12 @@ class Findings:
     ----------
     infeasible : for each row that is proved to allow no state, the reason
     progress : of the slowest row
-    is_exact : unless some component was approximated
+    doubts : for each estimate that failed its check, or mode that was not proved, a message
     """
 
     def __init__(self) -> None:
         self.infeasible: dict[int, str] = {}
-        self.progress, self.is_exact = Progress(), True
+        self.progress, self.doubts = Progress(), list[str]()
 
     @contextlib.contextmanager
     def solving(self, row: int) -> Iterator[None]:
@@ -72,7 +85,6 @@ class Findings:
     def take_in(self, row: int, one: "Findings") -> None:
         """Take in what was found about one row alone."""
         self.note(one.progress)
-        self.is_exact &= one.is_exact
         if one.infeasible:
             self.infeasible[row] = one.infeasible[0]
 
@@ -93,6 +105,9 @@ class Beliefs(Findings):
     log_partition : the sum over the components
     logits, values : the gradient in the arrays of `Parameters` that have these names
     deferred : for the beliefs of factors that are worked out only if asked for
+    is_exact, is_checked : unless some component was estimated; unless by belief propagation
+    score_variances : of the estimates of the expected score
+    corrections, pending : those to log Z that are known, and those that wait until it is read
     """
 
     def __init__(self, n_rows: int, parameters: Parameters) -> None:
@@ -100,8 +115,17 @@ class Beliefs(Findings):
         n_logits, n_values = parameters.logits.shape[1], parameters.values.shape[1]
         require_memory(8 * n_rows * (n_logits + n_values), "the beliefs")
         self.log_partition = np.zeros(n_rows)
-        self.logits, self.values = np.zeros((n_rows, n_logits)), np.zeros((n_rows, n_values))
+        self.logits: Floats = np.zeros((n_rows, n_logits))
+        self.values: Floats = np.zeros((n_rows, n_values))
         self.deferred: list[Deferred] = []
+        self.is_exact, self.is_checked, self.score_variances = True, True, np.zeros(n_rows)
+        self.corrections: list[Correction] = []
+        self.pending: list[Callable[[], Correction]] = []
+
+    @lazy
+    def stderr(self) -> Floats:
+        """Of `logits`."""
+        return np.zeros_like(self.logits)
 
     def only(self, row: int) -> "Beliefs":
         """A view of one row's arrays, with findings of its own."""
@@ -135,9 +159,9 @@ class Decoding(Findings):
     Attributes
     ----------
     states : (rows, variables, draws), as bytes unless a variable has over 256 states
-    has_mixed : whether any Markov chains appear to have
+    gaps : for each row, by how much the best state may fall short
     """
 
     def __init__(self, states: Integers) -> None:
         super().__init__()
-        self.states, self.has_mixed = states, True
+        self.states, self.gaps = states, np.zeros(len(states))

@@ -46,6 +46,10 @@ def totals_of(scores: Floats, *, is_max: bool) -> Floats:
 def barren_variables(problem: Problem, share: Share, *, is_max: bool) -> tuple[Barren, ...]:
     """Children first. For the mode, it is the best score that has to be constant."""
     layout, is_free = problem.layout, problem.parameters.states[0] == FREE
+    starts, members, *_ = layout.factors
+    in_tables = np.bincount(members[: starts[layout.factors.first_count]], minlength=is_free.size)
+    if not (in_tables[share.variables] == 1).any():
+        return ()
     factors_of: dict[int, set[int]] = {v: set() for v in share.variables.tolist()}
     for a in share.factors.tolist():
         for v in layout.scope(a)[is_free[layout.scope(a)]].tolist():

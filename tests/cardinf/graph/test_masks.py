@@ -6,9 +6,9 @@ from scipy.special import expit
 
 import cardinf as ci
 from cardinf.graph import FactorGraph
-from tests.cardinf.graph.approximate.loops import Mixed, approximating, random_mixed
 from tests.cardinf.graph.comparisons import assert_solved, right_or_refused
 from tests.cardinf.graph.recipes import Call, Recipe
+from tests.cardinf.graph.wide.loops import Mixed, approximating, random_mixed
 from tests.checks import assert_follows, assert_probabilities
 
 LOWEST = np.finfo(float).min

@@ -37,21 +37,20 @@ WIDE = {
 
 
 @pytest.mark.parametrize("name", WIDE)
-def test_a_wide_graph_is_refused_before_anything_is_allocated(name):
+def test_an_exact_answer_for_a_wide_graph_is_refused_before_anything_is_allocated(name):
     g = WIDE[name]().graph()
     assert not g.is_exact()
     assert not g.infer(method="approximate").exact
     tracemalloc.start()
     try:
         for query in g.infer, g.mode, g.sample:
-            with pytest.raises(IntractableError, match=r"\d.*approximation") as caught:
+            with pytest.raises(IntractableError, match=r'\d.*method="auto"') as caught:
                 query(method="exact")
-            with pytest.raises(IntractableError, match=r'method="exact".*method="approximate"'):
-                query()
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()
     assert isinstance(caught.value, ValueError)
+    assert caught.value.estimate is None
 
 
 def test_conditioning_is_not_planned_where_it_saves_no_memory():
@@ -81,7 +80,7 @@ def test_a_wide_part_beside_a_thin_one_is_named():
     g.add_variables(range(9, 69), -0.3)
     g.add_edges(itertools.combinations(range(9, 69), 2), 0.02)
     with pytest.raises(IntractableError, match="the 60 variables joined to 9 "):
-        g.infer()
+        g.infer(method="exact")
     joint, mode = thin.joint(), g.mode()  # a cut proves the wide part's
     assert mode.tolist() == [*joint.states[joint.gaps.argmax()], *[1] * 60]
 
@@ -97,12 +96,14 @@ def rigid(n):
     )
 
 
-def test_a_linear_route_that_fails_its_check_is_foreseen_and_refused():
+def test_a_linear_route_that_fails_its_check_is_foreseen_and_left_to_an_estimate():
     g, count = rigid(1000)
     assert g.plan().exact
     assert not g.is_exact()
-    with pytest.raises(IntractableError, match='method="approximate"'):
+    with pytest.raises(IntractableError, match="coarser unit"):
         g.infer()
+    with pytest.raises(IntractableError, match="could not estimate"):
+        rigid(200)[0].infer(effort=0.002)
     assert g.is_exact(parameters={count: ci.at_most(10)})
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.special import entr, logsumexp
 
 import cardinf as ci
-from cardinf.graph import FactorGraph, IntractableError
+from cardinf.graph import FactorGraph
 from tests.cardinf.graph.models import grid
 from tests.cardinf.graph.recipes import Maker
 from tests.cardinf.graph.trees import FAMILIES
@@ -126,16 +126,6 @@ def test_a_long_chain_with_a_count():
     assert g.log_score(swaps).max() <= found.log_scores[1] + 1e-9
 
 
-@pytest.mark.filterwarnings("ignore::cardinf.graph.ConvergenceWarning")
-def test_a_searched_mode_claims_no_bound():
-    g = grid(np.random.default_rng(0).normal(size=(40, 40)), -0.2).graph()
-    found = g.modes(method="approximate")
-    assert (found.exact, found.bound) == (False, np.inf)
-    assert_logs(found.log_scores, g.log_score(found.states))
-    with pytest.raises(IntractableError):
-        g.modes(2)
-
-
 @pytest.mark.parametrize(
     ("ask", "message"),
     [
@@ -164,11 +154,11 @@ def test_the_plan_names_each_method_and_never_raises():
     header, *lines, verdict = str(plan).splitlines()
     assert header.split()[:6] == ["method", "components", "variables", "width", "work", "memory"]
     assert [line.split("  ")[0] for line in lines] == [
-        "too wide",
+        "estimate",
         "tilted count",
         "contraction",
         "fixed",
     ]
     assert lines[0].endswith("'w0'")
-    assert (plan.exact, verdict) == (False, "too wide for the default")
+    assert (plan.exact, verdict) == (False, "estimated, and checked")
     assert g.plan(dict.fromkeys(wide[5:], 0)).exact

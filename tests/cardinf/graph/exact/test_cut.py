@@ -7,14 +7,16 @@ from scipy.optimize import linprog
 
 import cardinf as ci
 from cardinf.graph import FactorGraph, IntractableError
-from cardinf.graph._approximate import annealing
-from tests.cardinf.graph.approximate.loops import Mixed, approximating
+from cardinf.graph._choice import hard, whole
 from tests.cardinf.graph.comparisons import right_or_refused
+from tests.cardinf.graph.wide.loops import Mixed, approximating
 
 
 @pytest.fixture
 def _no_search(monkeypatch):
-    monkeypatch.delattr(annealing, "fill_in")
+    monkeypatch.setattr(whole, "_ENOUGH", ())
+    monkeypatch.delattr(hard, "stages_for")
+    monkeypatch.delattr("cardinf.graph._wide.solver.Search")
 
 
 def attractive(seed, mask):

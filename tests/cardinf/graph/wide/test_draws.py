@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 import cardinf as ci
-from cardinf.graph import ConvergenceWarning
-from tests.cardinf.graph.approximate.loops import approximating
-from tests.cardinf.graph.approximate.test_loopy import ONE, TWO, normal
+from cardinf.graph import ConvergenceWarning, IntractableError
 from tests.cardinf.graph.models import Model, assignment, grid
+from tests.cardinf.graph.wide.loops import DIFFER, Mixed, approximating, random_mixed
+from tests.cardinf.graph.wide.test_loopy import ONE, TWO, normal
 from tests.checks import assert_follows
 
+pytestmark = pytest.mark.usefixtures("all_wide")
 EQUAL = [[0, -np.inf], [-np.inf, 0]]
 HARD_TO_MOVE_IN = {
     "exactly": lambda: grid(normal(-1, 1, (3, 4)), 0.5, ci.exactly(5), evidence={3: 1}),
@@ -39,13 +40,12 @@ HARD_TO_MOVE_IN = {
 }
 
 
+@pytest.mark.usefixtures("one_method")
 @pytest.mark.parametrize("name", HARD_TO_MOVE_IN)
 def test_draws_follow_the_law(name):
     model = HARD_TO_MOVE_IN[name]()
     joint = model.joint()
-    assert_follows(
-        joint.number(approximating(model).sample(6000, model.evidence, rng=0)), joint.probs
-    )
+    assert_follows(joint.number(model.graph().sample(6000, model.evidence, rng=0)), joint.probs)
 
 
 def test_latin_squares_are_drawn_evenly():
@@ -69,10 +69,15 @@ def test_a_large_assignment_mixes():
     assert np.sum((draws.mean(axis=0) - p) ** 2) / np.sum(p * (1 - p) / 200) < 1.5
 
 
-def test_chains_that_cannot_meet_warn():
-    degrees = np.array([2, 3, 3, 3, 3, 2]) + np.array([0, 1, 1, 1, 1, 0])[:, None]
+def test_samplers_that_cannot_mix_are_refused_or_warn():
+    r = np.random.default_rng(0)
+    pairs = itertools.combinations(range(60), 2)
+    g = Model(np.zeros(60), [("table", p, r.normal(0, 10) * np.eye(2)) for p in pairs]).graph()
     with pytest.warns(ConvergenceWarning, match="did not mix"):
-        approximating(grid(-2.25 * degrees, 4.5)).sample(10, rng=0, sweeps=2)
+        g.sample(10, method="approximate", effort=1e-3, rng=0)
+    with pytest.raises(IntractableError, match="the draws' marginals") as caught:
+        g.sample(10, effort=1e-3, rng=0)
+    assert caught.value.estimate.shape == (10, 60)
 
 
 def test_a_seed_gives_the_same_draws_on_any_threads(threads):
@@ -82,3 +87,23 @@ def test_a_seed_gives_the_same_draws_on_any_threads(threads):
         draws.append(g.sample(50, rng=7))
     np.testing.assert_array_equal(*draws)
     assert not np.array_equal(draws[0], g.sample(50, rng=8))
+
+
+@pytest.mark.parametrize("seed", range(11))
+def test_quick_draws_of_any_variables_follow_the_law(seed):
+    model = random_mixed(seed, forbidden=0.03)
+    draws = approximating(model).sample(4000, model.evidence, rng=0)
+    assert_follows(model.number(draws), model.probs)
+
+
+def test_draws_meet_an_exact_weighted_total():
+    r, weights = np.random.default_rng(0), [13, 7, 20, 6, 27, 14, 1, 19]
+    ring = [("table", [v, (v + 1) % 8], r.normal(0, 0.5, (2, 2))) for v in range(8)]
+    model = Mixed(r.normal(0, 1, 8), [*ring, ("count", range(8), ci.exactly(47), weights, None)])
+    assert_follows(model.number(approximating(model).sample(2000, rng=0)), model.probs)
+
+
+def test_colourings_are_drawn_evenly():
+    """No single change leads from one colouring of a triangle to another."""
+    model = Mixed(np.zeros((3, 3)), [("table", p, DIFFER) for p in [(0, 1), (1, 2), (2, 0)]])
+    assert_follows(model.number(approximating(model).sample(1200, rng=0)), model.probs)

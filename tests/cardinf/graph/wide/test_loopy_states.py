@@ -1,18 +1,14 @@
 """Categorical variables, shared tables and weighted counts in the approximate algorithms."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 import cardinf as ci
 from cardinf.graph import FactorGraph, IntractableError
-from cardinf.graph._approximate import integer_program, search
-from tests.cardinf.graph.approximate.loops import Mixed, approximating, random_mixed
-from tests.checks import assert_follows
+from tests.cardinf.graph.wide.loops import Mixed, approximating, random_mixed
 
+pytestmark = pytest.mark.usefixtures("all_wide")
 unconverged = pytest.mark.filterwarnings("ignore::cardinf.graph.ConvergenceWarning")
-DIFFER = np.where(np.eye(3), -np.inf, 0.0)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -46,60 +42,6 @@ def test_modes_are_found_and_refusals_are_true(seed):
     r = g.infer(model.evidence)
     assert np.isfinite(r.log_partition)
     np.testing.assert_allclose(r.probabilities.sum(axis=1), 1)
-
-
-@pytest.mark.parametrize("seed", range(11))
-def test_draws_follow_the_law(seed):
-    model = random_mixed(seed, forbidden=0.03)
-    draws = approximating(model).sample(4000, model.evidence, rng=0)
-    assert_follows(model.number(draws), model.probs)
-
-
-def test_draws_meet_an_exact_weighted_total():
-    r, weights = np.random.default_rng(0), [13, 7, 20, 6, 27, 14, 1, 19]
-    ring = [("table", [v, (v + 1) % 8], r.normal(0, 0.5, (2, 2))) for v in range(8)]
-    model = Mixed(r.normal(0, 1, 8), [*ring, ("count", range(8), ci.exactly(47), weights, None)])
-    assert_follows(model.number(approximating(model).sample(2000, rng=0)), model.probs)
-
-
-def test_colourings_are_drawn_evenly():
-    """No single change leads from one colouring of a triangle to another."""
-    model = Mixed(np.zeros((3, 3)), [("table", p, DIFFER) for p in [(0, 1), (1, 2), (2, 0)]])
-    assert_follows(model.number(approximating(model).sample(1200, rng=0)), model.probs)
-
-
-@pytest.mark.parametrize("seed", range(15))
-@unconverged
-def test_the_integer_program_finds_an_allowed_state_or_proves_that_there_is_none(seed, monkeypatch):
-    monkeypatch.setattr(search, "repair", lambda *_: False)
-    model = random_mixed(seed, forbidden=0.15)
-    g = approximating(model)
-    if model.gaps.max() == -np.inf:
-        with pytest.raises(ci.InfeasibleError):
-            g.sample(evidence=model.evidence, rng=0)
-    else:
-        draws = g.sample(4, model.evidence, rng=0, sweeps=1)
-        assert np.isfinite(model.gaps[model.number(draws)]).all()
-
-
-@pytest.mark.slow
-@unconverged
-def test_a_long_integer_program_gives_the_same_answers_from_its_own_process(monkeypatch):
-    monkeypatch.setattr(search, "repair", lambda *_: False)
-    monkeypatch.setattr(integer_program, "_MOST_TERMS_HERE", 0)
-    triangle, clique = (
-        Mixed(np.zeros((n, 3)), [("table", p, DIFFER) for p in itertools.combinations(range(n), 2)])
-        for n in (3, 4)
-    )
-    assert sorted(approximating(triangle).mode()) == [0, 1, 2]
-    with pytest.raises(ci.InfeasibleError):
-        approximating(clique).mode()
-
-
-def test_four_variables_cannot_differ_in_three_states():
-    pairs = itertools.combinations(range(4), 2)
-    with pytest.raises(ci.InfeasibleError):
-        approximating(Mixed(np.zeros((4, 3)), [("table", p, DIFFER) for p in pairs])).mode()
 
 
 def test_a_shared_table_and_a_batch_act_as_separate_graphs():

@@ -150,3 +150,6 @@ def random_mixed(seed, scale=0.5, forbidden=0.0, mask=-np.inf):
     if r.random() < 0.4:
         model.evidence = {0: int(r.integers(model.sizes[0]))}
     return model
+
+
+DIFFER = np.where(np.eye(3), -np.inf, 0.0)

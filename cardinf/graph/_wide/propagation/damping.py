@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
-from ..._kernels.numerics.arrays import Floats
-from .._messages.links import CERTAIN
-from .._messages.passing import Propagation
+from ...._kernels.numerics.arrays import Floats
+from ..._messages.links import CERTAIN
+from ..._messages.passing import Propagation
 
 _SPELL = 5  # sweeps between jumps
 _SLOW = 0.3  # a spell leaves more than this share of the residual

@@ -1,4 +1,4 @@
-"""Belief propagation and the search for a mode, on graphs with loops."""
+"""Belief propagation on graphs with loops."""
 
 import itertools
 import warnings
@@ -6,14 +6,13 @@ import warnings
 import numpy as np
 import pytest
 from hypothesis import given
-from scipy.optimize import linear_sum_assignment
 
 import cardinf as ci
-from cardinf.graph import ConvergenceWarning, SearchError
-from cardinf.graph._approximate import integer_program, search
-from tests.cardinf.graph.approximate.loops import approximating
+from cardinf.graph import ConvergenceWarning
 from tests.cardinf.graph.models import Model, assignment, grid, tangles
+from tests.cardinf.graph.wide.loops import approximating
 
+pytestmark = pytest.mark.usefixtures("all_wide")
 ONE, TWO = ci.exactly(1), ci.exactly(2)
 
 
@@ -168,7 +167,7 @@ def test_running_out_of_iterations_warns():
         r = g.infer(max_iter=2)
     assert (r.converged, r.n_iter) == (False, 2)
     with pytest.warns(ConvergenceWarning, match="a better one"):
-        assert g.mode(max_iter=1).sum() == 4
+        assert g.mode(max_iter=1, effort=1e-4).sum() == 4
 
 
 @given(tangles())
@@ -202,45 +201,3 @@ def test_propagation_names_a_contradiction():
     g = approximating(assignment(np.zeros((4, 4)), ONE, ONE))
     with pytest.raises(ci.InfeasibleError, match=r"over \[0, 1, 2, 3\]"):
         g.infer({0: 1, 1: 1})
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_mode_of_an_assignment_is_the_best_matching(seed):
-    logits = normal(0, 3, (25, 25), seed)
-    logits[normal(0, 1, (25, 25), seed + 9) > 1] = -np.inf
-    best = np.zeros((25, 25))
-    best[linear_sum_assignment(logits, maximize=True)] = 1
-    np.testing.assert_array_equal(approximating(assignment(logits, ONE, ONE)).mode(), best.ravel())
-
-
-def test_ties_still_give_an_allowed_state():
-    state = approximating(assignment(np.zeros((40, 60)), ci.exactly(3), TWO)).mode().reshape(40, 60)
-    assert set(state.sum(axis=1)) == {3}
-    assert set(state.sum(axis=0)) == {2}
-
-
-@pytest.mark.filterwarnings("ignore::cardinf.graph.ConvergenceWarning")
-@pytest.mark.parametrize("weight", [0.5, 2.0])
-@pytest.mark.parametrize("seed", range(3))
-def test_annealing_finds_the_mode_that_propagation_misses(seed, weight):
-    model = grid(normal(-2 * weight, 1, (4, 4), seed), weight, ci.exactly(5))
-    joint = model.joint()
-    assert joint.gaps[joint.number(approximating(model).mode())] == 0
-
-
-def test_the_solver_takes_over_from_local_search(monkeypatch):
-    monkeypatch.setattr(search, "_LEAST_BUDGET", 0)
-    monkeypatch.setattr(search, "_BUDGET_PER_LINK", 0)
-    model = assignment(np.zeros((4, 4)), TWO, np.array([0, -np.inf, 0, -np.inf, 0]))
-    model.factors.append(("table", [0, 5], [[-np.inf, 0], [0, -np.inf]]))
-    joint = model.joint()
-    assert joint.gaps[joint.number(approximating(model).mode())] == 0
-
-
-def test_impossible_quotas_are_proved_so_or_reported_as_not_found(monkeypatch):
-    g = approximating(assignment(np.zeros((4, 4)), ONE, TWO))
-    with pytest.raises(ci.InfeasibleError):
-        g.mode()
-    monkeypatch.setattr(integer_program, "_MOST_TERMS", 0)
-    with pytest.raises(SearchError, match="found no state"):
-        g.mode()

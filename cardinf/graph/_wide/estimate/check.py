@@ -1,0 +1,172 @@
+"""Pooling independent runs, and judging whether they support a tolerance.
+
+A standard error means little while runs are still far apart, since the mass may then lie where
+few of them went. So the runs must first agree roughly, however loose the tolerance is.
+"""
+
+import math
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from ...._kernels.numerics.arrays import Floats
+from ...._runtime.compiler import kernel
+from ...._runtime.lazy import lazy
+from ..model import Model, is_concave
+from .tallies import N_RUNS, Tallies
+
+Aim: TypeAlias = Literal["probabilities", "log_partition", "draws", "rough draws"]
+
+_RISK = 0.01
+_DISCORD = 0.25  # the most variance between runs, as a share of that of single draws
+_LOG_Z_SPREAD = 0.5  # the most that runs' estimates of log Z may deviate, to weigh the runs
+_LOG_Z_CAUTION = 1.25  # since its errors are skewed, and the work stops when they look small
+_ROUGH_DRAWS = 3  # independent ones that each run should be worth, for a typical variable
+_ISOTROPIC = 1.6  # the largest eigenvalue of mere noise, over the median
+
+
+class Goal(NamedTuple):
+    """What is to be within which tolerance. Several components share the risk and log Z's error."""
+
+    aim: Aim
+    atol: float
+    n_components: int = 1
+
+    @property
+    def risk(self) -> float:
+        """Of missing the tolerance."""
+        return _RISK / self.n_components
+
+    @property
+    def n_errors(self) -> float:
+        """The standard errors that one number's tolerance must span."""
+        return float(special.stdtrit(N_RUNS - 1, 1 - self.risk / 2))
+
+
+class Estimate:
+    """What the runs say together.
+
+    Attributes
+    ----------
+    means, stderr : for each cell. Those of a shared table are sums over its factors
+    discord : the largest variance between the runs, as a share of that of single draws
+    n_effective : about how many independent draws would be as good, for a typical variable
+    log_partition, log_partition_stderr : NaN unless the runs estimated it
+    """
+
+    def __init__(
+        self, model: Model, tallies: Tallies, log_zs: Floats | None, *, are_unbiased: bool
+    ) -> None:
+        """The runs' estimates of log Z are averaged as logs, unless they are unbiased for Z."""
+        self._model, self._tallies, n = model, tallies, model.logits.size
+        weights = np.exp(tallies.log_weights - tallies.log_weights.max())
+        self._weights = weights = weights / weights.sum()
+        self._scales = np.where(tallies.totals > 0, 1 / tallies.totals, 0)
+        self.means, variances = np.zeros((2, model.n_cells))
+        _pool(
+            tallies.sums, self._scales, weights.reshape(self._scales.shape), self.means, variances
+        )
+        uses = np.repeat(np.bincount(model.tables), np.diff(model.table_starts))
+        chances = np.append(self.means[:n], self.means[n:] / uses)
+        variances[n:] /= uses**2
+        of_draws = np.maximum(chances * (1 - chances), 0)
+        self.discord = float(N_RUNS * (variances / (of_draws + 1e-5)).max())
+        self.discord = self.discord if weights.all() or are_unbiased else max(1, self.discord)
+        typical = (of_draws[:n].sum() + 1e-9) / (variances[:n].sum() + 1e-9 / tallies.n_draws)
+        self.n_effective = float(min(typical, tallies.n_draws))
+        # A state that no run has seen may still have about the chance of one effective draw.
+        is_open = (model.logits > -np.inf) & np.repeat(model.n_allowed() > 1, model.sizes)
+        variances[:n] = is_open * (variances[:n] + self.n_effective**-2)
+        self.stderr, self._spread, self._are_unbiased = np.sqrt(variances), 0.0, are_unbiased
+        self.log_partition = self.log_partition_stderr = math.nan
+        if log_zs is not None:
+            gaps = np.maximum(log_zs - log_zs.max(), -100)
+            mean = np.exp(gaps).mean() if are_unbiased else np.exp(gaps.mean())
+            errors = np.exp(gaps) / mean if are_unbiased else gaps
+            self.log_partition, self._spread = log_zs.max() + math.log(mean), gaps.std(ddof=1)
+            self.log_partition_stderr = errors.std(ddof=1) / N_RUNS**0.5
+
+    @property
+    def roughness(self) -> float:
+        """About how many times the work the runs need to agree roughly."""
+        return max(self.discord / _DISCORD, min(self._spread / _LOG_Z_SPREAD, 10) ** 2)
+
+    def shortfall(self, goal: Goal) -> float:
+        """About how many times the work the goal needs. At most 1 means that it is met."""
+        rough = self.roughness
+        if goal.aim == "log_partition":
+            span = (
+                _LOG_Z_CAUTION * goal.n_errors * self.log_partition_stderr * goal.n_components**0.5
+            )
+            if self._are_unbiased:  # early variables may have few ancestors, at no cost to log Z
+                rough = min(self._spread / _LOG_Z_SPREAD, 10) ** 2
+            return max(rough, (span / (4 * goal.atol)) ** 2) if span >= 0 else math.inf
+        if goal.aim == "rough draws":
+            return max(_ROUGH_DRAWS * N_RUNS / self.n_effective, self._spread**2 / 2)
+        shortfall = max(rough, (self.margin(goal) / goal.atol) ** 2)
+        return rough if goal.aim == "draws" and shortfall > 1 and self._is_isotropic else shortfall
+
+    def contradicts(self, other: "Estimate", atol: float) -> bool:
+        """Whether the two differ by more than chance, and by enough to matter."""
+        n = self._model.logits.size
+        gaps = abs(self.means[:n] - other.means[:n]) - 4 * np.hypot(self.stderr, other.stderr)[:n]
+        of_log_z = abs(self.log_partition - other.log_partition)
+        of_log_z -= 4 * math.hypot(self.log_partition_stderr, other.log_partition_stderr)
+        return bool(gaps.max() > atol / 4 or of_log_z > atol)
+
+    @lazy
+    def is_split(self) -> bool:
+        """Whether the runs keep to different peaks of some count's potential."""
+        for origin, potential in self._model.potentials():
+            if not is_concave(potential):
+                cells = slice(start := self._model.logits.size + origin, start + potential.size)
+                totals = np.arange(potential.size, dtype=np.float64)
+                totals -= self.means[cells] @ totals
+                means = np.einsum("gcr,c", self._tallies.sums[:, cells], totals) * self._scales
+                between = self._weights @ means.ravel() ** 2
+                if between > _DISCORD * (self.means[cells] @ totals**2) or not self._weights.all():
+                    return True
+        return False
+
+    def margin(self, goal: Goal) -> float:
+        """Within which all the probabilities lie together, by the union bound."""
+        largest = self.stderr.max()
+        counts, ends = np.histogram(self.stderr, 200, (0, largest + 1e-300))
+        margins = largest * np.linspace(goal.n_errors, 9, 200)
+        risks = 2 * special.ndtr(-margins[:, None] / ends[1:]) @ counts
+        return float(margins[min(np.count_nonzero(risks > goal.risk), margins.size - 1)])
+
+    @lazy
+    def score_stderr(self) -> float:
+        """Of the expected score."""
+        terms = np.nan_to_num(np.append(self._model.logits, self._model.values), neginf=0.0)
+        scores = np.ravel(np.einsum("gcr,c", self._tallies.sums, terms) * self._scales)
+        gaps = scores - (self._weights * scores).sum()
+        return math.sqrt(((self._weights * gaps) ** 2).sum() * N_RUNS / (N_RUNS - 1))
+
+    @lazy
+    def _is_isotropic(self) -> bool:
+        """Whether the runs differ as independent noise in very many variables would.
+
+        Then no group of variables is stuck together, and draws need no exact marginals as proof.
+        """
+        n = self._model.logits.size
+        gaps = self._tallies.sums[:, :n] * self._scales[:, None] - self.means[:n, None]
+        gaps = gaps.transpose(0, 2, 1).reshape(N_RUNS, n) * np.sqrt(self._weights)[:, None]
+        sizes = np.linalg.eigvalsh(np.einsum("ik,jk", gaps, gaps))
+        return bool(sizes[-1] < _ISOTROPIC * np.median(sizes))
+
+
+@kernel
+def _pool(sums: Floats, scales: Floats, weights: Floats, means: Floats, variances: Floats) -> None:
+    """Write the weighted mean of the runs, and the variance of that."""
+    for cell in range(means.size):
+        mean = variance = 0.0
+        for g in range(len(sums)):
+            for r in range(sums.shape[2]):
+                mean += weights[g, r] * scales[g, r] * sums[g, cell, r]
+        for g in range(len(sums)):
+            for r in range(sums.shape[2] if mean else 0):
+                variance += (weights[g, r] * (scales[g, r] * sums[g, cell, r] - mean)) ** 2
+        means[cell], variances[cell] = mean, variance * N_RUNS / (N_RUNS - 1)

@@ -1,0 +1,141 @@
+"""Runs of Markov chains, plain or tempered. They are tuned, and started over, until they agree."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ...._kernels.numerics.arrays import Floats, Integers
+from ...._runtime.lazy import lazy
+from ...._runtime.simd import WIDTH
+from ...._runtime.threads import run_blocks
+from ..._exact.progress import Advance
+from ..model import Model
+from ..sampling.chains import Chains
+from .check import Estimate, Goal
+from .importance import Importance
+from .tallies import N_RUNS, Tallies
+
+_FIRST_SWEEPS, _N_TUNINGS, _N_PARTS = 48, 6, 8
+_DRAWS_PER_RUN = 0.6  # over atol², in one step; more would add little
+_NEARLY_MIXED = 2.0  # the roughness from which the runs go on, and no longer start over
+_MOST_ROUNDS = 20  # of drawing again in place of states with a broken factor
+
+
+class Tempering:
+    """One of the methods in a race.
+
+    Attributes
+    ----------
+    work, estimate : as in `Importance`
+    least_log_partition : what log Z must reach, to hold the peak that any of the runs is in
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        make: Callable[[], Chains],
+        goal: Goal,
+        base: Importance | None,
+        first_cost: float = 0.0,
+    ) -> None:
+        """`base` estimates log Z at the power 0, if hard constraints make that hard to count."""
+        self._model, self._make, self._goal, self._base = model, make, goal, base
+        self._first_cost, self._n_sweeps, self._has_mixed = first_cost, 0, False
+        self.work, self.least_log_partition = 0.0, -math.inf
+        self.estimate: Estimate | None = None
+
+    @lazy
+    def _chains(self) -> Chains:
+        return self._make()
+
+    @property
+    def name(self) -> str:
+        """For messages."""
+        return "tempered chains" if self._chains.betas.size > 1 else "Markov chains"
+
+    def can_reach(self, goal: Goal) -> bool:
+        """Plain chains say nothing of log Z."""
+        return goal.aim != "log_partition" or not self.work or self._chains.betas.size > 1
+
+    def cost(self, growth: float) -> float:
+        """Of `advance`."""
+        if not self.work:
+            return self._first_cost * max(1, growth / 4)
+        n_sweeps = (growth - 1 if self._has_mixed else 1.5 * growth) * self._n_sweeps
+        return 1.3 * n_sweeps * self._chains.sweep_work
+
+    def advance(self, growth: float, report: Advance) -> None:
+        """Multiply the sweeps that the estimate rests on."""
+        chains, n_sweeps = self._chains, max(_FIRST_SWEEPS, int(growth * self._n_sweeps))
+        if self.estimate:
+            chains.focus(self._model.maxima(self.estimate.stderr[: self._model.logits.size]) ** 2)
+        if not self._has_mixed:
+            self._warm_up(n_sweeps // (2 * _N_TUNINGS), report)
+        n_sweeps, tallies = -(-(n_sweeps - self._n_sweeps) // _N_PARTS), self._tallies
+        spacing = max(
+            _N_PARTS * n_sweeps * self._goal.atol**2 / _DRAWS_PER_RUN,
+            N_RUNS * tallies.draw_work / chains.sweep_work,
+        )
+        n_draws = math.ceil(n_sweeps / max(1, spacing))
+        spacing, masses = -(-n_sweeps // n_draws), []
+        for _ in range(_N_PARTS):
+            for states, scores in chains.draw(n_draws, spacing, report):
+                self._add(states, spacing * (scores > -np.inf).astype(np.float64))
+            masses.append(chains.peak_masses())
+        self._n_sweeps += _N_PARTS * n_draws * spacing
+        self.work += _N_PARTS * n_draws * (spacing * chains.sweep_work + N_RUNS * tallies.draw_work)
+        known = np.ma.masked_invalid(masses)
+        least = known.mean(axis=0) - 2 * known.std(axis=0, ddof=1)
+        self.least_log_partition = np.ma.filled(least, -np.inf)[known.count(axis=0) > 3].max(
+            initial=-np.inf
+        )
+        if tallies.n_draws:
+            self.estimate = Estimate(self._model, tallies, self._log_zs(report), are_unbiased=False)
+            self._has_mixed = self.estimate.roughness <= _NEARLY_MIXED
+
+    def _warm_up(self, n_sweeps: int, report: Advance) -> None:
+        for _ in range(_N_TUNINGS):
+            next(self._chains.draw(1, n_sweeps, report))
+            self.work += n_sweeps * self._chains.sweep_work
+            self._chains.tune()
+        self._tallies, self._n_sweeps, self._n_offered = Tallies(self._model, WIDTH), 0, 0
+
+    def _add(self, states: Integers, weights: Floats) -> None:
+        def run(block: slice) -> None:
+            for g in range(block.start, block.stop):
+                self._tallies.add(g, states[g].reshape(states.shape[1], -1), weights[g].ravel())
+
+        run_blocks(run, len(states), int(weights[0].size * self._tallies.draw_work / 3))
+        self._tallies.n_draws += int(np.count_nonzero(weights))
+        self._n_offered += weights.size
+
+    def _log_zs(self, report: Advance) -> Floats | None:
+        """Each run's, from the ladder and from an independent run of the base."""
+        if self._chains.betas.size == 1 or self._goal.aim != "log_partition":
+            return None
+        if not (base := self._base):
+            return self._chains.log_ratios() + float(np.log(self._model.n_allowed()).sum())
+        goal, before = self._goal._replace(atol=self._goal.atol / 2), base.work
+        while base.work + base.cost(3) < self.work or not base.work:
+            if base.estimate and base.estimate.shortfall(goal) <= 1:
+                break
+            base.advance(3, report)
+        self.work += base.work - before
+        if not base.estimate or base.estimate.roughness > 1:
+            return None
+        errors = base.log_zs - base.log_zs.mean()
+        return np.asarray(self._chains.log_ratios() + base.estimate.log_partition + errors)
+
+    def draws(self, n_draws: int, sweeps: int | None) -> Integers:
+        """(variables, draws), far enough apart to be nearly independent. There may be too few."""
+        assert self.estimate
+        memory = max(N_RUNS / self.estimate.n_effective, min(self.estimate.discord, 0.25) / 4)
+        gap = 2 * self._n_sweeps * min(memory, 1 / 4) * self._tallies.n_draws / self._n_offered
+        spacing, found, n_found = sweeps or math.ceil(gap), [], 0
+        for _ in range(_MOST_ROUNDS):
+            for states, scores in self._chains.draw(-(-(n_draws - n_found) // N_RUNS), spacing):
+                found.append(states.swapaxes(0, 1)[:, scores > -np.inf])
+                n_found += found[-1].shape[1]
+        # A few draws must not favour some starts.
+        return np.hstack(found)[:, self._chains.rng.permutation(n_found)[:n_draws]]

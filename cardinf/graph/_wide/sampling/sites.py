@@ -1,0 +1,108 @@
+"""A model as a Gibbs sweep sees it, with a way across its hard constraints.
+
+No single change keeps `exactly(k)`. So at a forbidden or very unlikely entry a factor may be
+*broken*, and then has a made-up weight. A state counts only while nothing is broken, and so has the
+true distribution whatever those weights are. Swaps and cycles of any length arise this way.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._kernels.numerics.arrays import Floats, Integers
+from ..._model.arrays import running_starts, stretches
+from ..model import Model
+from .moves import Edges
+from .tilts import Tilts
+from .worm import Worm, worm_of
+
+_TABLE_MARGIN, _COUNT_MARGIN = 10.0, 5.0  # how far below its made-up weight an entry may break
+_ROOMY = 6  # steps; single changes move freely in a count whose likely totals span as many
+
+
+class Breaks(NamedTuple):
+    """The entries that may break. Those of a table, or of one side of a count, share a price."""
+
+    entries: Integers
+    levels: Floats  # their made-up weights before the price, as logs
+    prices: Integers  # which one each has
+    shares: Floats  # for each price, its share of the breaks that is aimed at
+
+
+class Sites(NamedTuple):
+    """The edges are kept apart, since most visits in images and dense models need nothing else."""
+
+    model: Model  # the other factors, with the rest of the edges' tables in its logits
+    edges: Edges
+    worm: Worm
+    breaks: Breaks
+
+
+def sites_of(model: Model, tilts: Tilts, typical: Integers) -> Sites:
+    """`typical` is any allowed state that is not unlikely."""
+    peaks = tilts.peaks - model.origins[model.first_count :]
+    model, edges = _without_edges(model)
+    of_tables = _table_breaks(model, typical)
+    of_counts = _count_breaks(model, tilts.slopes, peaks)
+    entries, levels, owners = map(np.concatenate, zip(of_tables, *of_counts, strict=True))
+    owners, prices = np.unique(owners, return_inverse=True)
+    shares = np.bincount(model.tables, np.diff(model.scope_starts))[owners // 2] + 1e-9
+    worm = worm_of(model, tilts.logits, np.isin(model.tables, owners // 2))
+    return Sites(model, edges, worm, Breaks(entries, levels, prices, shares / shares.sum()))
+
+
+def _without_edges(model: Model) -> tuple[Model, Edges]:
+    pairs = np.flatnonzero(np.diff(model.scope_starts[: model.first_count + 1]) == 2)
+    ends, strides, _ = model.scopes[model.scope_starts[pairs, None] + np.arange(2)].transpose(
+        2, 0, 1
+    )
+    is_binary = (model.sizes[ends] == 2).all(axis=1)
+    pairs, ends, strides = pairs[is_binary], ends[is_binary], strides[is_binary]
+    steps = strides @ np.array([[0, 1, 0, 1], [0, 0, 1, 1]])
+    tables = model.values[model.origins[pairs, None] + steps]
+    is_edge = (tables > -np.inf).all(axis=1)
+    pairs, ends, tables = pairs[is_edge], ends[is_edge].ravel(), tables[is_edge]
+    gains = (tables[:, 1:3] - tables[:, :1]).ravel()
+    logits = model.logits + np.bincount(model.state_starts[ends] + 1, gains, model.logits.size)
+    weights, order = (tables * [1, -1, -1, 1]).sum(axis=1), ends.argsort(kind="stable")
+    starts = running_starts(np.bincount(ends, minlength=model.sizes.size))
+    is_kept = np.ones(model.origins.size, np.bool_)
+    is_kept[pairs] = False
+    rest = model.with_factors(is_kept)
+    kept, tables = np.unique(rest.tables, return_inverse=True)
+    firsts, lengths = model.table_starts[kept], np.diff(model.table_starts)[kept]
+    rest = rest._replace(
+        logits=logits,
+        origins=rest.origins + (running_starts(lengths)[:-1] - firsts)[tables],
+        tables=tables,
+        table_starts=running_starts(lengths),
+        values=model.values[stretches(firsts, lengths)],
+    )
+    return rest, Edges(starts, ends[order ^ 1], weights[order // 2])
+
+
+def _table_breaks(model: Model, typical: Integers) -> tuple[Integers, Floats, Integers]:
+    """Entries, their levels, and twice their tables. The level is that of the typical state."""
+    tables, lengths = model.tables[: model.first_count], np.diff(model.table_starts)
+    levels = np.full(lengths.size, -np.inf)
+    np.maximum.at(levels, tables, model.values[model.entries(typical)[: tables.size]])
+    owners = np.repeat(np.arange(lengths.size), lengths)
+    entries = np.flatnonzero(model.values < levels[owners] - _TABLE_MARGIN)
+    return entries, levels[owners[entries]], 2 * owners[entries]
+
+
+def _count_breaks(
+    model: Model, slopes: Floats, peaks: Integers
+) -> list[tuple[Integers, Floats, Integers]]:
+    """The same, plus 1 above the peak. The levels lie on a line with the tilt's slope."""
+    found, first = [], model.first_count
+    counts = model.potentials(), model.tables[first:], model.longest_steps(), slopes, peaks
+    for (origin, values), table, step, slope, peak in zip(*counts, strict=True):
+        levels = values[peak] + slope * (np.arange(values.size) - peak)
+        sound = np.flatnonzero(is_sound := values >= levels - _COUNT_MARGIN)
+        if sound[-1] - sound[0] < _ROOMY * step or np.diff(sound).max() > 1:
+            # One step beyond the sound totals leads from any allowed state to any other.
+            near = np.arange(max(0, sound[0] - step), min(values.size, sound[-1] + step + 1))
+            weak = near[~is_sound[near]]
+            found.append((origin + weak, levels[weak] - np.log(step), 2 * table + (weak > peak)))
+    return found
