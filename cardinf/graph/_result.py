@@ -1,6 +1,5 @@
 """The result of inference."""
 
-import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
@@ -12,7 +11,6 @@ from .._runtime.floats import ignoring_float_errors
 from .._runtime.lazy import lazy
 from .._runtime.memory import require_memory
 from ._errors import IntractableError
-from ._model.beliefs import Beliefs
 from ._model.block import Handle
 from ._model.layout import Layout
 from ._model.names import require_order
@@ -114,16 +112,15 @@ class Inference:
     @lazy
     def probabilities(self) -> Floats:
         """The probability of each state, as (..., variables, most states), padded with zeros."""
-        return self._by_state(self._beliefs, lambda on: 1 - on)
+        return self._by_state(self._beliefs.logits, lambda on: 1 - on)
 
     @lazy
     def stderr(self) -> Floats:
         """The standard errors of `probabilities`: 0 where exact, and NaN if they are unchecked."""
-        errors = copy.copy(self._beliefs)
-        errors.logits = errors.stderr
-        return self._by_state(errors, lambda on: on) + (0 if errors.is_checked else np.nan)
+        errors = self._by_state(self._beliefs.stderr, lambda on: on)
+        return errors if self._beliefs.is_checked else errors + np.nan
 
-    def _by_state(self, beliefs: Beliefs, of_off: Callable[[Floats], Floats]) -> Floats:
+    def _by_state(self, numbers: Floats, of_off: Callable[[Floats], Floats]) -> Floats:
         blocks = [
             (block, self._layout.places[handle])
             for handle, block in self._layout.blocks.items()
@@ -135,8 +132,8 @@ class Inference:
         require_memory(8 * shape[0] * shape[1] * width, "probabilities", "use marginals instead")
         out = np.zeros(shape)
         for block, place in blocks:
-            belief, first = block.belief(beliefs, place), block.members.flat[0]
-            own = out[:, first : first + block.members.size]
+            belief = numbers[:, place.start : place.start + block.parameters.size]
+            own = out[:, block.members.flat[0] :][:, : block.members.size]
             if isinstance(block, Binary):
                 own[..., 0], own[..., 1] = of_off(belief), belief
             else:

@@ -62,6 +62,13 @@ def collect(
         for step in range(first, end):
             body = program.bodies[program.form_of[step]]
             out = starts[starts.size - len(program.tree) + step]
+            if body.is_short and semiring == FLOATS:
+                runs, at = (
+                    program.runs[body.first_run : body.end_run],
+                    _starts(program, starts, step, 0),
+                )
+                own.shifts[step] = semirings.collect_short(own.values, runs, at, body.n_cells)
+                continue
             for is_sum in range(semiring == FLOATS, 1 + (semiring != MAXIMA)):
                 cells = own.values if is_sum else own.exponents
                 for cell in range(out, out + body.n_cells):
@@ -91,6 +98,13 @@ def distribute(
         for step in range(end - 1, first - 1, -1):
             body = program.bodies[program.form_of[step]]
             out = starts[starts.size - len(program.tree) + step]
+            if body.is_short and semiring == FLOATS:
+                runs, at = (
+                    program.runs[body.first_run : body.end_run],
+                    _starts(program, starts, step, 0),
+                )
+                raised += semirings.distribute_short(own, runs, at, body.n_cells, own.shifts[step])
+                continue
             raised += semirings.divide(own, out, out + body.n_cells, own.shifts[step])
             for block in range(body.n_blocks):
                 at = _starts(program, starts, step, block)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._kernels.numerics.arrays import Flags, Integers
 from ..._runtime.compiler import inline, kernel
+from ..._runtime.simd import WIDTH
 from .._model.arrays import running_starts, step_of
 from .._plan.network import NONE, Network, Records
 from .._plan.shapes import Shapes
@@ -19,7 +20,8 @@ RUN = np.dtype([(name, "i4") for name in ("out", "a", "b", "u", "length", "out_s
 # A row is `row_length` cells. The first `n_summed` blocks are those of one cell.
 _RANGES = "first_run", "end_run", "first_loop", "end_loop", "n_blocks", "n_summed"
 _SIZES = "n_cells", "row_length", "a_stride", "b_stride", "u_stride"
-BODY = np.dtype([(name, "i8") for name in (*_RANGES, *_SIZES)])
+# A *short* step has a result that fits in one vector, and each of its runs covers all of that.
+BODY = np.dtype([(name, "i8") for name in (*_RANGES, *_SIZES, "is_short")])
 
 _RUNS_IN_BLOCK, _TERMS_IN_BLOCK, _MOST_SPARSE_TERMS = 256, 4096, 1 << 26
 
@@ -60,6 +62,10 @@ def program_of(network: Network, shapes: Shapes) -> Program:
     owners = np.repeat(np.arange(forms.size), bodies["end_run"] - bodies["first_run"])
     rows = owners << 32 | runs["out"][:n_runs] // bodies["row_length"][owners]
     runs = runs.take(rows.argsort(kind="stable"))
+    is_partial = (runs["length"] != bodies["n_cells"][owners]) | (runs["out_stride"] != 1)
+    is_short = (bodies["n_blocks"] == 1) & (bodies["a_stride"] == 1) & (bodies["n_cells"] <= WIDTH)
+    is_short &= (bodies["b_stride"] | bodies["u_stride"]) == 0
+    bodies["is_short"] = is_short & (np.bincount(owners, is_partial, forms.size) == 0)
     owners, loops = (
         np.repeat(np.arange(forms.size), forms["end"] - forms["first"]),
         loops[~is_inner],

@@ -11,7 +11,7 @@ because an extended sum starts by finding its largest exponent.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def _in_vectors(span: Span) -> int:
 
 
 @inline
-def _first(n: int, lanes: Lanes, rest: float) -> Lanes:
+def _first(n: int, lanes: Lanes, rest: Lanes) -> Lanes:
     return simd.where(simd.lane_numbers() < float(n), lanes, rest)
 
 
@@ -217,6 +217,47 @@ def divide(planes: Planes, start: int, end: int, shift: float) -> float:
         is_kept = (value > FLOOR) & (posterior > FLOOR)  # less would soon be subnormal, and slow
         write(posteriors, cell, simd.where(is_kept, posterior * (scale / value), 0.0))
     return raised
+
+
+@inline
+def collect_short(values: Floats, runs: Any, starts: tuple[int, int, int, int], n: int) -> float:
+    """A whole step in floats, with its n cells in a register. Return its shift."""
+    (out, a, b, u), sums = starts, simd.full(0.0)
+    for i in range(np.uint64(runs.size)):
+        other = read(values, b + runs[i].b) * read(values, u + runs[i].u)
+        sums += simd.load(values, a + runs[i].a) * other
+    cells = _first(n, sums, 0.0)
+    top = simd.largest(cells)
+    shift = simd.exponent_of(top)
+    scaled = simd.where(cells > 0.0, simd.maximum(cells * simd.power_of_two(-shift), FLOOR), 0.0)
+    simd.store(values, out, _first(n, scaled, simd.load(values, out)))
+    return float(shift) if top else -math.inf
+
+
+@inline
+def distribute_short(
+    planes: Planes, runs: Any, starts: tuple[int, int, int, int], n: int, shift: float
+) -> float:
+    """Likewise `divide` and `share`."""
+    (values, _, posteriors, _), (out, a, b, u) = planes, starts
+    own, weights = (
+        _first(n, simd.load(values, out), 1.0),
+        _first(n, simd.load(posteriors, out), 0.0),
+    )
+    ratios = weights * (simd.full(simd.power_of_two(-max(shift, -1022.0))) / own)
+    ratios = simd.where((own > FLOOR) & (weights > FLOOR), ratios, 0.0)
+    kept = simd.local_array(WIDTH)
+    simd.store(kept, 0, ratios)
+    for i in range(np.uint64(runs.size)):
+        in_a, in_b, in_u = a + runs[i].a, b + runs[i].b, u + runs[i].u
+        other, whole = read(values, in_b) * read(values, in_u), 0.0
+        for j in range(n):  # vectors that overlap would each wait for the last one's store
+            mass = read(values, in_a + j) * other * read(kept, j)
+            write(posteriors, in_a + j, mass + read(posteriors, in_a + j))
+            whole += mass
+        write(posteriors, in_b, whole + read(posteriors, in_b))
+        write(posteriors, in_u, whole + read(posteriors, in_u))
+    return raised_in(planes, out, out + n) if simd.any_lane(own <= FLOOR) else 0.0
 
 
 @inline

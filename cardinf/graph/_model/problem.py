@@ -139,7 +139,9 @@ class Problem:
 
     def _fix(self, observed: Integers, values: Integers) -> None:
         logits, layout = self.parameters.logits, self.layout
-        may_force = np.isinf(logits).any() or layout.names.has_categorical
+        may_force = np.isinf(logits).any() or (
+            layout.names.has_categorical and layout.states.sizes.min() == 1
+        )
         forced = _forced(layout.states, logits) if may_force else self.parameters.states
         if len(forced) > 1 and forced.max(initial=FREE) == FREE:
             forced = forced[:1]

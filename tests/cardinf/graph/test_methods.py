@@ -103,7 +103,7 @@ def test_a_linear_route_that_fails_its_check_is_foreseen_and_left_to_an_estimate
     with pytest.raises(IntractableError, match="coarser unit"):
         g.infer()
     with pytest.raises(IntractableError, match="could not estimate"):
-        rigid(200)[0].infer(effort=0.002)
+        rigid(70)[0].infer(effort=0.002)
     assert g.is_exact(parameters={count: ci.at_most(10)})
 
 
