@@ -17,8 +17,8 @@ from .._kernels.numerics.arrays import Flags
 from .._runtime.floats import ignoring_float_errors
 from ..graph import FactorGraph, Handle, Inference
 from ..graph._graph import _warn_unless_converged
-from ..graph._model.counts import Count
-from ..graph._model.evidence import check_evidence
+from ..graph._model.blocks.counts import Count
+from ..graph._model.naming.evidence import check_evidence
 from ..graph._model.problem import Problem
 from ..graph._options import Method, Options, check_method
 from ..graph._planner import require_feasible

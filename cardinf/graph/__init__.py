@@ -7,7 +7,7 @@ graphs get estimates that are checked. The names in `__all__` are the whole publ
 from ._errors import ConvergenceWarning, IntractableError, SearchError
 from ._graph import FactorGraph
 from ._io.uai import read_uai_evidence
-from ._model.block import Handle
+from ._model.blocks.block import Handle
 from ._modes import Modes
 from ._printed_plan import Plan
 from ._result import Inference

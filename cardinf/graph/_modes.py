@@ -7,7 +7,7 @@ import numpy as np
 from .._checks import Shape
 from .._kernels.numerics.arrays import Integers
 from ._model.beliefs import Ranking
-from ._model.variables import Variables
+from ._model.naming.variables import Variables
 
 
 class Modes:

@@ -3,7 +3,7 @@
 import math
 
 from ._choice.stages import Stage
-from ._model.variables import Variables
+from ._model.naming.variables import Variables
 
 _MOST_LINES = 20
 _HEADER = "method", "components", "variables", "width", "work", "memory", "includes"

@@ -11,12 +11,12 @@ from .._runtime.floats import ignoring_float_errors
 from .._runtime.lazy import lazy
 from .._runtime.memory import require_memory
 from ._errors import IntractableError
-from ._model.block import Handle
+from ._model.blocks.block import Handle
+from ._model.blocks.unary import Binary, Categorical
 from ._model.layout import Layout
-from ._model.names import require_order
+from ._model.naming.names import require_order
 from ._model.problem import Problem
 from ._model.solution import Solution
-from ._model.unary import Binary, Categorical
 
 _ENTRIES_AT_ONCE = 1 << 22
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from ..._kernels.numerics.arrays import Flags
-from .._exact.contraction import Contraction
+from .._exact.engine.contraction import Contraction
 from .._exact.trellis import schedule_of
 from .._model.problem import Problem
 from .._plan.search import with_memory

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._kernels.numerics.arrays import Flags, Integers
 from .._exact.conditioning import Conditioning
-from .._exact.contraction import Contraction
-from .._exact.schedule import Schedule
+from .._exact.engine.contraction import Contraction
+from .._exact.engine.schedule import Schedule
 from .._exact.solver import Solver
 from .._model.problem import Problem
 from .._options import Method

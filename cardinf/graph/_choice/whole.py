@@ -7,7 +7,6 @@ import numpy as np
 
 from ..._kernels.numerics.arrays import Flags, Floats
 from .._exact.constants import Constants
-from .._exact.cut import Cut
 from .._exact.forest.solver import Forest
 from .._exact.solver import Solver
 from .._model.problem import Problem
@@ -15,6 +14,7 @@ from .._plan.network import Network
 from .._plan.search import Candidate, Orders, with_memory
 from .._simplify.components import NO_COMPONENT, Components, Share
 from .._simplify.domains import zeros_of
+from .._wide.search.cut import Cut
 from .._wide.solver import Wide
 from . import hard
 from .component import Component, limits_for

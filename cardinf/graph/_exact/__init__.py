@@ -1,7 +1,6 @@
 """Exact answers.
 
-A planned tree becomes a `program` over `leaves`, with a `schedule`. `cells` holds its tables in one
-of the `semirings`. The `passes` collect and distribute them, with `matrices` for the large steps,
-and `trace` follows them back to states. `contraction` answers queries that way, `conditioning` adds
-up the answers for each state of a few variables, and `tilted` spares a large count its axis.
+The `engine` runs a planned tree. `conditioning` adds up its answers for each state of a few
+variables, `tilted` spares a large count its axis, and `forest` solves trees of counts. The others
+solve what is fixed, barren or listed state by state.
 """

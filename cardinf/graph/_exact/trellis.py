@@ -6,9 +6,9 @@ from .._model.arrays import running_starts
 from .._plan.network import ONE, Network
 from .._plan.shapes import LOOP
 from .._plan.trellis import Trellis
-from .leaves import leaves_of
-from .program import BODY, RUN, Program
-from .schedule import Schedule
+from .engine.leaves import leaves_of
+from .engine.program import BODY, RUN, Program
+from .engine.schedule import Schedule
 
 _TERM_WORK = 15.0
 

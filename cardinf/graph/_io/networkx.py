@@ -4,21 +4,19 @@ import copy
 import itertools
 import reprlib
 from collections.abc import Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import networkx as nx
 import numpy as np
 
 from ..._checks import as_real_array
 from ..._kernels.numerics.arrays import Integers
-from .._model.block import Block
-from .._model.counts import Count
+from .._builder import Builder
+from .._model.blocks.block import Block
+from .._model.blocks.counts import Count
+from .._model.blocks.tables import Tables
+from .._model.blocks.unary import Binary, Categorical
 from .._model.layout import Layout
-from .._model.tables import Tables
-from .._model.unary import Binary, Categorical
-
-if TYPE_CHECKING:
-    from .._graph import FactorGraph
 
 Attributes: TypeAlias = dict[str, Any]
 
@@ -66,7 +64,7 @@ def _factors_of(block: Block) -> Iterator[tuple[Integers, Attributes]]:
         yield block.members, {"potential": copy.copy(block.parameters), **given}
 
 
-def read(graph: "nx.Graph[Any]", target: "FactorGraph") -> None:
+def read(graph: "nx.Graph[Any]", target: Builder) -> None:
     """Add a networkx graph's variables and factors to an empty graph."""
     if not isinstance(graph, nx.Graph):
         raise ValueError(f"graph must be a networkx.Graph, not {type(graph).__name__}")
@@ -89,7 +87,7 @@ def read(graph: "nx.Graph[Any]", target: "FactorGraph") -> None:
             raise ValueError(f"factor node {node!r}: {error}") from None
 
 
-def _read_variables(nodes: list[tuple[Hashable, Attributes]], target: "FactorGraph") -> None:
+def _read_variables(nodes: list[tuple[Hashable, Attributes]], target: Builder) -> None:
     """One call for each run of variables with the same states, which keeps their order."""
     if not nodes:
         target.add_variables([])  # so that `handles` always starts with the variables
@@ -118,9 +116,7 @@ def _domain_of(node: Hashable, data: Attributes) -> tuple[int, Any] | None:
     return logits.size, tuple(states) if isinstance(states, Iterable) else states
 
 
-def _read_factor(
-    graph: "nx.Graph[Any]", node: Hashable, data: Attributes, target: "FactorGraph"
-) -> None:
+def _read_factor(graph: "nx.Graph[Any]", node: Hashable, data: Attributes, target: Builder) -> None:
     if ("log_table" in data) == ("potential" in data):
         raise ValueError("give it either a log_table or a potential")
     links = [(link.get("axis"), name) for _, name, link in graph.edges(node, data=True)]

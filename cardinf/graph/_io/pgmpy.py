@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +15,13 @@ except ImportError as error:
 from ..._checks import as_real_array
 from ..._kernels.numerics.arrays import Floats
 from ..._runtime.floats import ignoring_float_errors
-
-if TYPE_CHECKING:
-    from .._graph import FactorGraph
+from .._builder import Builder
 
 _SUM_TOLERANCE = 0.0101  # what pgmpy itself lets through
 
 
 @ignoring_float_errors
-def read(model: Any, target: "FactorGraph") -> None:
+def read(model: Any, target: Builder) -> None:
     """Add a network's variables, and then a table for each factor, to an empty graph."""
     labels: dict[Hashable, list[Hashable]] = {}
     if isinstance(model, DiscreteBayesianNetwork):

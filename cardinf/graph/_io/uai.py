@@ -7,18 +7,17 @@ fastest. Scopes and tables start with their lengths. No size is trusted further 
 
 import itertools
 import os
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._kernels.numerics.arrays import Floats, Integers
 from ..._runtime.floats import ignoring_float_errors
-from .._model import names, tables
+from .._builder import Builder
 from .._model.arrays import running_starts
+from .._model.blocks import tables
+from .._model.naming import names
 from .numbers import Numbers
-
-if TYPE_CHECKING:
-    from .._graph import FactorGraph
 
 _MOST = names.MOST_VARIABLES  # of anything that a file counts
 _MOST_IDLE_STATES = 1 << 22  # of variables in no table, which cost memory but no room in the file
@@ -41,7 +40,7 @@ class _Group(NamedTuple):
 
 
 @ignoring_float_errors
-def read(path: str | os.PathLike[str], target: "FactorGraph") -> None:
+def read(path: str | os.PathLike[str], target: Builder) -> None:
     """Add a file's variables and factors to an empty graph."""
     file = Numbers(path, ("MARKOV", "BAYES"))
     n = file.count(1, _MOST, "the number of variables")

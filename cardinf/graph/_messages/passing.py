@@ -13,7 +13,7 @@ from ..._runtime.memory import require_memory
 from ..._runtime.threads import run_blocks
 from .._model.arrays import FREE, NO_SLOTS, Messages, running_starts, stretches
 from .._model.beliefs import Beliefs
-from .._model.edges import BOTH_ON, ENTRIES
+from .._model.blocks.edges import BOTH_ON, ENTRIES
 from .._model.layout import Layout
 from .._model.problem import Row
 from .._simplify.components import Share

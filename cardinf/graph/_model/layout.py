@@ -11,15 +11,15 @@ from numpy.typing import DTypeLike, NDArray
 from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._runtime.lazy import lazy
 from ..._runtime.memory import require_memory
-from . import edges
 from .arrays import ANY_STATE, FREE, NO_SLOTS, Factors, Parameters, States, running_starts
-from .block import Block, Handle, Place
+from .blocks import edges
+from .blocks.block import Block, Handle, Place
+from .blocks.counts import Count
+from .blocks.edges import Edges
+from .blocks.tables import Tables
+from .blocks.unary import Binary, Categorical, Unary
 from .colouring import colour
-from .counts import Count
-from .edges import Edges
-from .tables import Tables
-from .unary import Binary, Categorical, Unary
-from .variables import Variables
+from .naming.variables import Variables
 
 _Kind = TypeVar("_Kind", bound=Block)
 _BYTES_PER_LINK = 96  # at the peak of propagation; a contraction makes its own estimate

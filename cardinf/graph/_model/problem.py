@@ -12,7 +12,6 @@ from ..._kernels.numerics import compensated
 from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._runtime.compiler import allocating, kernel
 from ..._runtime.memory import require_memory
-from .alignment import Axis
 from .arrays import (
     FREE,
     NO_SLOTS,
@@ -25,11 +24,12 @@ from .arrays import (
     row_of,
     value_at,
 )
-from .block import Handle
-from .edges import ENTRIES, Edges
-from .evidence import check_evidence
+from .blocks.block import Handle
+from .blocks.edges import ENTRIES, Edges
+from .blocks.unary import Unary
 from .layout import Layout
-from .unary import Unary
+from .naming.alignment import Axis
+from .naming.evidence import check_evidence
 
 
 class Row(NamedTuple):

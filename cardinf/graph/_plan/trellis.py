@@ -14,7 +14,7 @@ import numpy as np
 
 from ..._kernels.numerics.arrays import Flags, Integers
 from .._model.arrays import steps_of
-from .._model.edges import BOTH_ON
+from .._model.blocks.edges import BOTH_ON
 from .network import Network, Records, first_totals
 from .orders import neighbours, sweep
 

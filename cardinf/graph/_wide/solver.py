@@ -7,7 +7,6 @@ import numpy as np
 
 from ..._kernels.numerics.arrays import Integers
 from ..._runtime.lazy import lazy
-from .._exact.cut import Cut
 from .._model.arrays import FREE
 from .._model.beliefs import Beliefs, Correction, Decoding, Findings, Progress, Ranking
 from .._model.problem import Problem, Row
@@ -18,6 +17,7 @@ from .._simplify.components import Components, Share
 from .estimate.check import Aim, Estimate, Goal
 from .estimate.race import Race
 from .propagation.loopy import Loopy
+from .search.cut import Cut
 from .search.modes import Search, Wanted
 from .setting import Setting
 

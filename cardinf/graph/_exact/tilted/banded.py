@@ -11,8 +11,8 @@ from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime.limits import memory_limit
 from ...._runtime.memory import allocate
 from ..._plan.network import NONE
-from ..progress import progress
-from ..trace import slots_of
+from ..._progress import progress
+from ..engine.trace import slots_of
 from . import bands, ties
 from .bands import COUNT, LOW, NODE, SIZE, START, Bands, BandTraceback
 from .circuit import A_STEP, VARIABLE

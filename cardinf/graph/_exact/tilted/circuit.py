@@ -15,9 +15,9 @@ from ..._plan import tree as trees
 from ..._plan.memory import place
 from ..._plan.network import NONE, Network
 from ..._plan.shapes import Shapes
-from ..leaves import Leaves, leaves_of
-from ..program import Program, program_of
-from ..trace import list_terms
+from ..engine.leaves import Leaves, leaves_of
+from ..engine.program import Program, program_of
+from ..engine.trace import list_terms
 
 # The columns of `Circuit.terms`: three cells, the later first, and a place in `weights`.
 FIRST, SECOND, UNARY, WEIGHT = range(4)

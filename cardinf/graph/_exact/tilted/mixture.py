@@ -14,7 +14,7 @@ from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime import simd
 from ...._runtime.memory import allocate
 from ...._runtime.simd import WIDTH
-from ..progress import progress
+from ..._progress import progress
 from . import bounds, spectrum
 from .cover import DEPTH, TiltedRange, UnsureError
 from .spectrum import ENTRY

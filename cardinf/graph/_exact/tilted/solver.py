@@ -15,7 +15,7 @@ from ..._options import Options
 from ..._plan.network import NONE, Network
 from ..._plan.search import Orders
 from ..._plan.shapes import Shapes
-from .. import leaves
+from ..engine import leaves
 from . import banded, bounds
 from .circuit import VARIABLE, Flattened, flatten, links_of, n_terms_of, steps_of_tree
 from .cover import DEPTH, TOLERANCE, Cover, UnsureError

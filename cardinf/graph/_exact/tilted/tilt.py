@@ -15,7 +15,7 @@ from ...._runtime.compiler import inline, kernel
 from ...._runtime.memory import allocate
 from ...._runtime.simd import padded
 from ..._model.problem import Problem
-from .. import leaves
+from ..engine import leaves
 from .circuit import (
     FIRST,
     SECOND,

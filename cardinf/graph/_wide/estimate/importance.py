@@ -7,7 +7,7 @@ import numpy as np
 
 from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime.threads import run_blocks
-from ..._exact.progress import Advance
+from ..._progress import Advance
 from ..model import Model
 from ..sampling.minibuckets import BUCKET_WORK, CELL_WORK, N_PASSES, MiniBuckets
 from ..sampling.particles import Guide, resampled

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...._kernels.numerics.arrays import Integers
 from ...._runtime.lazy import lazy
-from ..._exact.progress import progress
+from ..._progress import progress
 from ..model import is_concave
 from ..sampling.chains import Chains
 from ..sampling.sites import Sites, sites_of

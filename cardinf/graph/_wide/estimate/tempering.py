@@ -9,7 +9,7 @@ from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime.lazy import lazy
 from ...._runtime.simd import WIDTH
 from ...._runtime.threads import run_blocks
-from ..._exact.progress import Advance
+from ..._progress import Advance
 from ..model import Model
 from ..sampling.chains import Chains
 from .check import Estimate, Goal

@@ -18,8 +18,8 @@ from ...._runtime.compiler import inline, kernel
 from ...._runtime.memory import require_memory
 from ...._runtime.simd import WIDTH, Lanes, any_lane, full, gather, load, store, where
 from ...._runtime.threads import run_blocks
-from ..._exact.progress import Advance, ignore
 from ..._model.arrays import log_add
+from ..._progress import Advance, ignore
 from ..model import Model
 from .moves import Edges, Replicas, entropy, gibbs
 from .repair import Roster, empty_roster

@@ -1,1 +1,5 @@
-"""The best states of a wide model: `annealing` finds good ones, and a `programme` bounds them."""
+"""The best states of a wide model.
+
+A minimum `cut` settles an attractive one. For others, `modes` has `annealing` find good states, and
+a `programme` bound them.
+"""

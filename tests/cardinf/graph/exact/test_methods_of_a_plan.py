@@ -39,7 +39,7 @@ def checkpoints(patch):
     def place(tree, sizes, most_cells):
         return search.place(tree, sizes, 0 if most_cells < np.inf else most_cells, 1)
 
-    patch.setattr("cardinf.graph._exact.schedule.place", place)
+    patch.setattr("cardinf.graph._exact.engine.schedule.place", place)
 
 
 def matrices(patch):

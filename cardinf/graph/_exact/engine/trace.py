@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._kernels.numerics import random
-from ..._kernels.numerics.arrays import Floats, Integers, int64
-from ..._runtime.compiler import inline, kernel
-from .._model.arrays import running_starts
-from .._plan.tree import UNARY, A, B
+from ...._kernels.numerics import random
+from ...._kernels.numerics.arrays import Floats, Integers, int64
+from ...._runtime.compiler import inline, kernel
+from ..._model.arrays import running_starts
+from ..._plan.tree import UNARY, A, B
 from .leaves import Leaves
 from .passes import planes_of
 from .program import Program, offsets_of

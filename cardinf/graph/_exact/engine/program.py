@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._kernels.numerics.arrays import Flags, Integers
-from ..._runtime.compiler import inline, kernel
-from ..._runtime.simd import WIDTH
-from .._model.arrays import running_starts, step_of
-from .._plan.network import NONE, Network, Records
-from .._plan.shapes import Shapes
+from ...._kernels.numerics.arrays import Flags, Integers
+from ...._runtime.compiler import inline, kernel
+from ...._runtime.simd import WIDTH
+from ..._model.arrays import running_starts, step_of
+from ..._plan.network import NONE, Network, Records
+from ..._plan.shapes import Shapes
 
 # Offsets into the four tables. The runs of a form are sorted by the row of the result.
 RUN = np.dtype([(name, "i4") for name in ("out", "a", "b", "u", "length", "out_stride")])

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._kernels.numerics.arrays import Flags, Floats
-from ..._kernels.numerics.compensated import SHRINK
-from ..._kernels.numerics.vector_math import LOG_2
-from ..._runtime.lazy import lazy
-from ..._runtime.memory import allocate
-from ..._runtime.simd import padded
-from .._model.beliefs import Beliefs
-from .._model.problem import Problem
-from .._plan.network import ONE
-from .._plan.tree import UNARY
+from ...._kernels.numerics.arrays import Flags, Floats
+from ...._kernels.numerics.compensated import SHRINK
+from ...._kernels.numerics.vector_math import LOG_2
+from ...._runtime.lazy import lazy
+from ...._runtime.memory import allocate
+from ...._runtime.simd import padded
+from ..._model.beliefs import Beliefs
+from ..._model.problem import Problem
+from ..._plan.network import ONE
+from ..._plan.tree import UNARY
+from ..._progress import Advance, ignore
 from . import leaves, passes, trace
 from .leaves import Inputs
-from .progress import Advance, ignore
 from .schedule import Schedule, Stretch
 from .semirings import EXTENDED, FLOATS, MAXIMA, MOST_RAISED, Planes
 

@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._checks import Shape
-from ..._kernels.numerics.arrays import Floats, Integers
-from .alignment import Axis, aligned
-from .arrays import Parameters, running_starts
-from .beliefs import Beliefs
+from ...._checks import Shape
+from ...._kernels.numerics.arrays import Floats, Integers
+from ..arrays import Parameters, running_starts
+from ..beliefs import Beliefs
+from ..colouring import colour
+from ..naming.alignment import Axis, aligned
+from ..naming.names import require_order
+from ..naming.variables import Variables
 from .block import Block, Place, require_below_infinity, spread
-from .colouring import colour
-from .names import require_order
-from .variables import Variables
 
 ENTRIES, BOTH_ON = 4, 3  # of an edge's table
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._kernels.numerics.arrays import Flags, Integers
-from ..._runtime.threads import run_blocks
-from .._model.beliefs import Beliefs, Decoding, Findings, Ranking
-from .._model.problem import Problem
-from .._options import Options
+from ...._kernels.numerics.arrays import Flags, Integers
+from ...._runtime.threads import run_blocks
+from ..._model.beliefs import Beliefs, Decoding, Findings, Ranking
+from ..._model.problem import Problem
+from ..._options import Options
+from ..._progress import progress
 from .cells import Cells
-from .progress import progress
 from .schedule import Schedule
 from .semirings import MAXIMA
 from .trace import Traceback

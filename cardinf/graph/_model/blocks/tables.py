@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..._checks import Shape, as_real_array, first_index
-from ..._kernels.numerics.arrays import Floats, Integers
-from .alignment import Axis, aligned
-from .arrays import Parameters
-from .beliefs import Beliefs
+from ...._checks import Shape, as_real_array, first_index
+from ...._kernels.numerics.arrays import Floats, Integers
+from ..arrays import Parameters
+from ..beliefs import Beliefs
+from ..naming.alignment import Axis, aligned
+from ..naming.names import require_order
+from ..naming.variables import Variables
 from .block import Block, Place, require_below_infinity, spread
-from .names import require_order
-from .variables import Variables
 
 MOST_VARIABLES, MOST_ENTRIES = 26, 2**31 - 1
 

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._kernels.numerics import extended
-from ..._kernels.numerics.arrays import Floats
-from ..._runtime import simd
-from ..._runtime.compiler import inline
-from ..._runtime.simd import WIDTH, Lanes
+from ...._kernels.numerics import extended
+from ...._kernels.numerics.arrays import Floats
+from ...._runtime import simd
+from ...._runtime.compiler import inline
+from ...._runtime.simd import WIDTH, Lanes
 
 FLOATS, EXTENDED, MAXIMA = range(3)
 FLOOR = 2.0**-320  # a product of three is a normal float

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from ..._runtime.progress import Bar
+from .._runtime.progress import Bar
 
 Advance: TypeAlias = Callable[[float], object]
 

@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._checks import Shape, as_real_array, first_index, frozen_copy
-from ..._kernels.numerics.arrays import Floats, Integers
-from .alignment import Axis, aligned
-from .arrays import Parameters
-from .beliefs import Beliefs
-from .variables import Variables
+from ...._checks import Shape, as_real_array, first_index, frozen_copy
+from ...._kernels.numerics.arrays import Floats, Integers
+from ..arrays import Parameters
+from ..beliefs import Beliefs
+from ..naming.alignment import Axis, aligned
+from ..naming.variables import Variables
 
 Kind: TypeAlias = Literal["unary", "categorical", "edges", "table", "tables", "cardinality"]
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..._checks import Shape, as_real_array, first_index
-from ..._kernels.numerics.arrays import Flags, Integers
-from ..._runtime.memory import require_memory
+from ...._checks import Shape, as_real_array, first_index
+from ...._kernels.numerics.arrays import Flags, Integers
+from ...._runtime.memory import require_memory
 from .alignment import Axis, aligned, indexes_of
 from .domain import Domain
 from .names import Listed, Names

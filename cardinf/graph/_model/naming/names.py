@@ -9,9 +9,9 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._checks import Shape
-from ..._kernels.numerics.arrays import Integers
-from ..._runtime.memory import require_memory
+from ...._checks import Shape
+from ...._kernels.numerics.arrays import Integers
+from ...._runtime.memory import require_memory
 
 Listed: TypeAlias = Sequence[Hashable] | NDArray[np.integer[Any]]
 

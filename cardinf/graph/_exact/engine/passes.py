@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from ..._kernels.numerics.arrays import Integers
-from ..._runtime.compiler import inline, kernel
-from .._plan.tree import UNARY, A, B
+from ...._kernels.numerics.arrays import Integers
+from ...._runtime.compiler import inline, kernel
+from ..._plan.tree import UNARY, A, B
 from . import semirings
 from .program import Program, offsets_of
 from .semirings import EXTENDED, FLOATS, MAXIMA, Planes, Span, write

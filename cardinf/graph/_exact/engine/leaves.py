@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._kernels.numerics import compensated, extended, vector_math
-from ..._kernels.numerics.arrays import Flags, Floats, Integers
-from ..._kernels.numerics.compensated import SHRINK
-from ..._kernels.numerics.vector_math import LOG_2, LOG_2_HEAD, LOG_2_TAIL
-from ..._runtime import simd
-from ..._runtime.compiler import inline, kernel
-from ..._runtime.simd import WIDTH
-from .._model.arrays import (
+from ...._kernels.numerics import compensated, extended, vector_math
+from ...._kernels.numerics.arrays import Flags, Floats, Integers
+from ...._kernels.numerics.compensated import SHRINK
+from ...._kernels.numerics.vector_math import LOG_2, LOG_2_HEAD, LOG_2_TAIL
+from ...._runtime import simd
+from ...._runtime.compiler import inline, kernel
+from ...._runtime.simd import WIDTH
+from ..._model.arrays import (
     NO_SLOTS,
     Factors,
     Parameters,
@@ -26,7 +26,7 @@ from .._model.arrays import (
     stretches,
     value_at,
 )
-from .._plan.network import Network, are_lumped, first_totals
+from ..._plan.network import Network, are_lumped, first_totals
 from .passes import planes_of
 from .semirings import FLOOR, Planes, largest_of, raised_in, read, write
 

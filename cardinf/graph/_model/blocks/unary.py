@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._checks import Shape, as_real_array, first_index
-from ..._kernels.numerics.arrays import Floats
-from .alignment import Axis, aligned
-from .arrays import Parameters
-from .beliefs import Beliefs
+from ...._checks import Shape, as_real_array, first_index
+from ...._kernels.numerics.arrays import Floats
+from ..arrays import Parameters
+from ..beliefs import Beliefs
+from ..naming.alignment import Axis, aligned
+from ..naming.domain import Domain
+from ..naming.names import Listed, listed, require_order
+from ..naming.variables import Variables, axes_over
 from .block import Block, Place, require_below_infinity, spread
-from .domain import Domain
-from .names import Listed, listed, require_order
-from .variables import Variables, axes_over
 
 
 @dataclass(slots=True, eq=False)

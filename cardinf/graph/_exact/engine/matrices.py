@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._kernels.numerics.arrays import Floats, Integers
-from ..._runtime.compiler import kernel
-from ..._runtime.forks import delaying_forks
-from ..._runtime.threads import run_blocks
-from .._plan.network import Records
+from ...._kernels.numerics.arrays import Floats, Integers
+from ...._runtime.compiler import kernel
+from ...._runtime.forks import delaying_forks
+from ...._runtime.threads import run_blocks
+from ..._plan.network import Records
 from . import semirings
 from .passes import planes_of
 from .semirings import FLOATS, Planes, read, write

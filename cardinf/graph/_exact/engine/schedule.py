@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..._kernels.numerics.arrays import Floats, Integers
-from ..._runtime.lazy import lazy
-from ..._runtime.simd import WIDTH, padded
-from .._plan.memory import place
-from .._plan.network import ONE, Network
-from .._plan.shapes import Shapes
-from .._plan.tree import UNARY
+from ...._kernels.numerics.arrays import Floats, Integers
+from ...._runtime.lazy import lazy
+from ...._runtime.simd import WIDTH, padded
+from ..._plan.memory import place
+from ..._plan.network import ONE, Network
+from ..._plan.shapes import Shapes
+from ..._plan.tree import UNARY
 from . import trace
 from .leaves import Leaves, leaves_of
 from .matrices import Product

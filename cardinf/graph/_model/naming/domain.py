@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..._kernels.numerics.arrays import Integers
+from ...._kernels.numerics.arrays import Integers
 from .names import require_order
 
 UNKNOWN = -1

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._checks import Shape, as_real_array, first_index
-from ..._kernels.common.rows import FLAT, describe_all
-from ..._kernels.numerics.arrays import Floats, Integers
-from ..._potentials import (
+from ...._checks import Shape, as_real_array, first_index
+from ...._kernels.common.rows import FLAT, describe_all
+from ...._kernels.numerics.arrays import Floats, Integers
+from ...._potentials import (
     Bounds,
     PotentialLike,
     UpperBound,
@@ -18,14 +18,14 @@ from ..._potentials import (
     matched_rows,
     resolve_potential,
 )
-from ..._runtime.memory import require_memory
-from .alignment import Axis, aligned
-from .arrays import ANY_STATE, OWN_LEVELS, Parameters
-from .beliefs import Beliefs
+from ...._runtime.memory import require_memory
+from ..arrays import ANY_STATE, OWN_LEVELS, Parameters
+from ..beliefs import Beliefs
+from ..naming.alignment import Axis, aligned
+from ..naming.domain import MOST_VALUE, UNKNOWN
+from ..naming.names import require_order
+from ..naming.variables import Variables, axes_over
 from .block import Block, Place, spread
-from .domain import MOST_VALUE, UNKNOWN
-from .names import require_order
-from .variables import Variables, axes_over
 
 MOST_TOTAL = 2**31 - 1  # in units
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._kernels.numerics.arrays import Flags, Floats, Integers
-from ..._runtime.compiler import inline, kernel, routine
-from .._model.arrays import running_starts
+from ...._kernels.numerics.arrays import Flags, Floats, Integers
+from ...._runtime.compiler import inline, kernel, routine
+from ..._model.arrays import running_starts
 
 _DONE, _GOING, _UNBOUNDED = range(3)
 _LEAST_ROUND = 1 << 12  # arcs looked at between two searches from the deficits

@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
-from ..._checks import InfeasibleError
-from ..._kernels.numerics.arrays import Flags, Floats, Integers
-from ..._runtime.compiler import inline, kernel
-from .._model.arrays import FREE, Factors, States, entry_of, logit_of, step_at, value_at
-from .._model.problem import Problem, Row
-from .._simplify.components import Components, Share
+from ...._checks import InfeasibleError
+from ...._kernels.numerics.arrays import Flags, Floats, Integers
+from ...._runtime.compiler import inline, kernel
+from ..._model.arrays import FREE, Factors, States, entry_of, logit_of, step_at, value_at
+from ..._model.problem import Problem, Row
+from ..._simplify.components import Components, Share
 from .flow import minimum_cut
 
 _NONE = -1

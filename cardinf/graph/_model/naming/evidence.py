@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._checks import broadcast
-from ..._kernels.numerics.arrays import Integers
-from ..._runtime.memory import require_memory
+from ...._checks import broadcast
+from ...._kernels.numerics.arrays import Integers
+from ...._runtime.memory import require_memory
 from .alignment import Axis, aligned, indexes_of
 from .domain import UNKNOWN
 from .names import has_masked_entries

@@ -1,0 +1,1 @@
+"""The record of each kind of `add_*` call, a `Block`."""
