@@ -122,6 +122,8 @@ class FactorGraph(Builder):
         ------
         InfeasibleError
             If no state is allowed. Under "approximate" that can go unnoticed.
+        SearchError
+            If an estimate found no allowed state, though one may exist.
         IntractableError
             If the answer is out of the method's reach. It carries the best `estimate`.
         """

@@ -66,7 +66,7 @@ class Wide:
                 race = self._race(*arguments, "probabilities")
                 beliefs.doubts += self._doubts(race, "every probability")
                 self._write(race, beliefs, row)
-                least, goal = race.least_log_partition, race.goal._replace(aim="log_partition")
+                least, goal = race.launch.best_score, race.goal._replace(aim="log_partition")
                 beliefs.log_partition[row] += least
                 if race.outcome.shortfall > 1 or race.outcome.estimate.shortfall(goal) > 1:
                     beliefs.pending.append(functools.partial(self._correct, *arguments, row, least))
@@ -99,17 +99,16 @@ class Wide:
                     decoding.doubts += ranking.doubts
                     decoding.note(progress if ranking.doubts else Progress())
                 elif states.shape[1]:
-                    aim: Aim = "rough draws" if self._is_quick else "draws"
-                    seeded = options._replace(seed=int(options.key()))
-                    race = self._race(
-                        one, seeded, budget * (_QUICK_SHARE if self._is_quick else 1), aim
-                    )
-                    states[race.setting.places.variables] = race.draws(
-                        states.shape[1], options.sweeps
-                    )
-                    decoding.doubts += self._doubts(race, "the draws' marginals")
+                    decoding.doubts += self._draw(one, options, budget, states)
             if decoding.infeasible:
                 break
+
+    def _draw(self, problem: Problem, options: Options, budget: float, out: Integers) -> list[str]:
+        aim: Aim = "rough draws" if self._is_quick else "draws"
+        budget *= _QUICK_SHARE if self._is_quick else 1
+        race = self._race(problem, options._replace(seed=int(options.key())), budget, aim)
+        out[race.setting.places.variables] = race.draws(out.shape[1], options.sweeps)
+        return self._doubts(race, "the draws' marginals")
 
     def rank(self, problem: Problem, k: int) -> Ranking:
         """There are none if none is allowed."""
@@ -159,7 +158,7 @@ class Wide:
         )
         how_far = (
             f"{method.name} got within {margin:.2g}, and need {shortfall:.2g} times the work"
-            if is_near and shortfall < np.inf
+            if is_near
             else "independent runs still disagree, as they do where the mass has distant peaks"
         )
         return [

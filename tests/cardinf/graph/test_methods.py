@@ -85,14 +85,14 @@ def test_a_wide_part_beside_a_thin_one_is_named():
     assert mode.tolist() == [*joint.states[joint.gaps.argmax()], *[1] * 60]
 
 
-def rigid(n):
+def rigid(n, unit=1000):
     """A strip of variables that all agree, so that no tilt makes a middling total likely."""
     ids, g = np.arange(4 * n).reshape(n, 4), FactorGraph()
     g.add_variables(ids)
     for a, b in (ids[1:], ids[:-1]), (ids[:, 1:], ids[:, :-1]):
         g.add_tables(np.stack([a.ravel(), b.ravel()], axis=1), 200 * np.eye(2))
     return g, g.add_cardinality(
-        ids.ravel(), ci.between(2000 * n, 2001 * n), weights=1000 + ids.ravel() % 7
+        ids.ravel(), ci.between(2 * unit * n, (2 * unit + 1) * n), weights=unit + ids.ravel() % 7
     )
 
 
@@ -102,8 +102,10 @@ def test_a_linear_route_that_fails_its_check_is_foreseen_and_left_to_an_estimate
     assert not g.is_exact()
     with pytest.raises(IntractableError, match="coarser unit"):
         g.infer()
+    small = rigid(100, 30)[0]
+    assert "tilted" in repr(small.plan(effort=5e-4))
     with pytest.raises(IntractableError, match="could not estimate"):
-        rigid(70)[0].infer(effort=0.002)
+        small.infer(effort=5e-4)
     assert g.is_exact(parameters={count: ci.at_most(10)})
 
 

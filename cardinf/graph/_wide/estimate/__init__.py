@@ -1,4 +1,4 @@
 """Monte Carlo answers that are returned only if independent runs agree.
 
-The `methods` take turns in a `race`, until the runs of one of them pass the `check`.
+`importance` and `tempering` take turns in a `race`, until the `tallies` of one pass the `check`.
 """

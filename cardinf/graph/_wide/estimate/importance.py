@@ -46,8 +46,8 @@ class Importance:
         self.estimate: Estimate | None = None
         self._batch = 0
 
-    def can_reach(self, _: object) -> bool:
-        """Any goal."""
+    def can_help(self) -> bool:
+        """They estimate everything."""
         return True
 
     def cost(self, growth: float) -> float:

@@ -54,9 +54,11 @@ class Tempering:
         """For messages."""
         return "tempered chains" if self._chains.betas.size > 1 else "Markov chains"
 
-    def can_reach(self, goal: Goal) -> bool:
-        """Plain chains say nothing of log Z."""
-        return goal.aim != "log_partition" or not self.work or self._chains.betas.size > 1
+    def can_help(self) -> bool:
+        """Plain chains say nothing of log Z, but must meet before the particles are believed."""
+        if self._goal.aim != "log_partition" or not self.estimate:
+            return True
+        return self._chains.betas.size > 1 or self.estimate.is_split
 
     def cost(self, growth: float) -> float:
         """Of `advance`."""

@@ -7,14 +7,19 @@ from cardinf.graph._wide.estimate import importance, race
 
 
 @pytest.fixture
-def all_wide(monkeypatch):
-    """No contraction, buckets of a few cells, and no minimum of work."""
+def no_minimum(monkeypatch):
+    """Of work for each method."""
+    monkeypatch.setattr(race, "_LEAST_WORK", 0)
+
+
+@pytest.fixture
+def all_wide(monkeypatch, no_minimum):
+    """No contraction, and buckets of a few cells."""
     monkeypatch.setattr(whole, "_ENOUGH", ())
     monkeypatch.setattr(
         hard, "stages_for", lambda c, _: [stages.Stage(None, "", c.share.variables)]
     )
     monkeypatch.setattr(importance, "_LARGEST_BUCKET", 4)
-    monkeypatch.setattr(race, "_LEAST_WORK", 0)
 
 
 @pytest.fixture(params=["particles", "chains", "worm", "tempered"])

@@ -140,7 +140,7 @@ def test_a_narrow_peak_with_most_of_the_mass_is_found_or_refused(total):
     flat = all_pairs(60, -0.3, 0.01)[2] - all_pairs(60, -0.3, 0.01, np.log(spike + 1e-300))[2]
     g, *want = all_pairs(60, -0.3, 0.01, spike * (flat + 1.5))
     try:
-        assert_estimated(g.infer(effort=0.1), *want)
+        assert_estimated(g.infer(effort=0.05), *want)
     except IntractableError as error:
         refusal = str(error)
         assert "disagree" in refusal
@@ -169,7 +169,7 @@ def test_a_chain_in_a_heavy_peak_refutes_particles_that_miss_it(monkeypatch):
     monkeypatch.setattr(race, "Importance", blinded)
     monkeypatch.setattr(race, "_FIRST_RUNGS", 10**9)  # so no tempering can be afforded
     with pytest.raises(IntractableError, match="disagree"):
-        g.infer(effort=0.1)
+        g.infer(effort=0.05)
 
 
 def test_a_refusal_says_how_far_it_got_and_carries_the_estimate():
@@ -203,6 +203,7 @@ def test_the_entropy_and_a_joint_law():
     np.testing.assert_allclose(r.joint([0, 11, 5]), joint.table_belief([0, 11, 5]), atol=0.02)
 
 
+@pytest.mark.usefixtures("no_minimum")
 def test_a_batch_with_evidence_a_mask_and_an_exact_component():
     g, n = all_pairs(60, 0.0, 0.01)[0], 60
     g.add_variables(["a", "b", "c", "masked"], [0.5, 0, 0, -1e30])
@@ -225,6 +226,7 @@ def test_a_batch_with_evidence_a_mask_and_an_exact_component():
     np.testing.assert_allclose(r.belief(some).sum(axis=-1), 1)
 
 
+@pytest.mark.usefixtures("no_minimum")
 def test_a_call_repeats_itself_on_any_threads_unless_it_is_seeded(threads):
     g, found = all_pairs(60, -0.3, 0.01, np.where(np.arange(61) == 20, 0, -np.inf))[0], []
     for n, rng in (1, None), (3, None), (3, 1):

@@ -1,0 +1,64 @@
+"""Starting chains as far apart as they can be, so that their agreement means something."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...._kernels.numerics.arrays import Integers
+from ..model import is_concave
+from ..sampling.chains import Chains
+from ..sampling.sites import sites_of
+from ..sampling.starts import Starts
+from ..search.annealing import anneal
+from ..search.programme import any_state
+from ..setting import Setting
+from .tallies import N_RUNS
+
+_ANNEALING_SWEEPS, _EXTREME = 100, 20.0
+_N_BEST, _N_PARTICLES, _N_PEAKS, _N_LIKELY = 2, 6, 3, 4  # runs; the rest start at random
+
+
+class Launch:
+    """Raises if it finds no allowed state.
+
+    Attributes
+    ----------
+    states : one for each run. The first is the best found
+    best_score : of that
+    are_apart : whether local search found enough. Chains that start together may stay together
+    """
+
+    def __init__(self, setting: Setting, particles: list[Integers], work: float) -> None:
+        self._setting, model = setting, setting.model
+        known = particles if setting.likely is None else [*particles, setting.likely]
+        best = max(known, key=model.score) if known else any_state(model, work)
+        scattered = [state for state in self._scattered() if state is not None]
+        states = anneal(setting, best, _N_BEST, _ANNEALING_SWEEPS, work)
+        states += [*particles[:_N_PARTICLES], *scattered, *particles[_N_PARTICLES:]]
+        self.states = [states[run % len(states)] for run in range(N_RUNS)]
+        self.best_score, self.are_apart = model.score(states[0]), 2 * len(scattered) >= N_RUNS
+        self._sites = sites_of(model, setting.tilts, states[0])
+
+    def chains(self, n_rungs: int) -> Chains:
+        """Plain ones, or a first ladder that reaches from no weights at all to the model's."""
+        model = self._setting.model
+        chains = Chains(model, self._sites, self.states, self._setting.rng)
+        if n_rungs > 1:
+            terms = np.append(model.logits, model.values)
+            hottest = 0.1 / max(1, abs(terms[terms > -np.inf]).max())
+            chains.set_betas(np.append(0, np.geomspace(hottest, 1, n_rungs - 1)))
+        return chains
+
+    def _scattered(self) -> Iterator[Integers | None]:
+        """At the highest totals of counts with several peaks; at both extremes; and the rest."""
+        setting, model, rng = self._setting, self._setting.model, self._setting.rng
+        peaked = [(origin, own) for origin, own in model.potentials() if not is_concave(own)]
+        for origin, own in sorted(peaked, key=lambda each: -each[1].size)[:_N_PEAKS]:
+            values = model.values.copy()
+            values[origin : origin + own.size][own < own.max()] = -np.inf
+            yield Starts(model._replace(values=values)).near(setting.cavities, rng)
+        blind = setting.starts.blind
+        ramp = _EXTREME * (np.arange(blind.size) - np.repeat(model.state_starts[:-1], model.sizes))
+        wishes = [blind + ramp, blind - ramp, *[setting.beliefs] * _N_LIKELY]
+        for wish in wishes + [blind] * (N_RUNS - _N_BEST - len(wishes)):
+            yield setting.starts.near(wish + rng.gumbel(size=wish.size), rng)
