@@ -52,6 +52,7 @@ class Estimate:
     means, stderr : for each cell. Those of a shared table are sums over its factors
     discord : the largest variance between the runs, as a share of that of single draws
     n_effective : about how many independent draws would be as good, for a typical variable
+    memory : for chains that were once apart, the share of their length for which they stayed so
     log_partition, log_partition_stderr : NaN unless the runs estimated it
     """
 
@@ -79,7 +80,7 @@ class Estimate:
         is_open = (model.logits > -np.inf) & np.repeat(model.n_allowed() > 1, model.sizes)
         variances[:n] = is_open * (variances[:n] + self.n_effective**-2)
         self.stderr, self._spread, self._are_unbiased = np.sqrt(variances), 0.0, are_unbiased
-        self.log_partition = self.log_partition_stderr = math.nan
+        self.log_partition, self.log_partition_stderr, self.memory = math.nan, math.nan, 0.0
         if log_zs is not None:
             gaps = np.maximum(log_zs - log_zs.max(), -100)
             mean = np.exp(gaps).mean() if are_unbiased else np.exp(gaps.mean())
@@ -104,7 +105,8 @@ class Estimate:
             return max(rough, (span / (4 * goal.atol)) ** 2) if span >= 0 else math.inf
         if goal.aim == "rough draws":
             return max(_ROUGH_DRAWS * N_RUNS / self.n_effective, self._spread**2 / 2)
-        shortfall = max(rough, (self.margin(goal) / goal.atol) ** 2)
+        # A peak that was slow to leave is slow to return to, and may just not have been seen again.
+        shortfall = max(rough, (self.margin(goal) / goal.atol) ** 2, self.memory / goal.atol)
         return rough if goal.aim == "draws" and shortfall > 1 and self._is_isotropic else shortfall
 
     def contradicts(self, other: "Estimate", atol: float) -> bool:

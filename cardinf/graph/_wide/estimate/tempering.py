@@ -19,6 +19,7 @@ from .tallies import N_RUNS, Tallies
 _FIRST_SWEEPS, _N_TUNINGS, _N_PARTS = 48, 6, 8
 _DRAWS_PER_RUN = 0.6  # over atol², in one step; more would add little
 _NEARLY_MIXED = 2.0  # the roughness from which the runs go on, and no longer start over
+_APART = 0.1  # the variance between runs, in some probability, above which they have not met
 _MOST_ROUNDS = 20  # of drawing again in place of states with a broken factor
 
 
@@ -43,6 +44,7 @@ class Tempering:
         self._model, self._make, self._goal, self._base = model, make, goal, base
         self._first_cost, self._n_sweeps, self._has_mixed = first_cost, 0, False
         self.work, self.least_log_partition = 0.0, -math.inf
+        self._apart_for = 0.0  # in work
         self.estimate: Estimate | None = None
 
     @lazy
@@ -95,6 +97,10 @@ class Tempering:
         if tallies.n_draws:
             self.estimate = Estimate(self._model, tallies, self._log_zs(report), are_unbiased=False)
             self._has_mixed = self.estimate.roughness <= _NEARLY_MIXED
+            length = self.work - self._work_before
+            if N_RUNS * self.estimate.stderr.max() ** 2 > _APART:
+                self._apart_for = max(self._apart_for, length * min(1, self.estimate.discord))
+            self.estimate.memory = self._apart_for / length
 
     def _warm_up(self, n_sweeps: int, report: Advance) -> None:
         for _ in range(_N_TUNINGS):
@@ -102,6 +108,7 @@ class Tempering:
             self.work += n_sweeps * self._chains.sweep_work
             self._chains.tune()
         self._tallies, self._n_sweeps, self._n_offered = Tallies(self._model, WIDTH), 0, 0
+        self._work_before = self.work
 
     def _add(self, states: Integers, weights: Floats) -> None:
         def run(block: slice) -> None:

@@ -1,5 +1,6 @@
 """Default answers for wide graphs are within their tolerance, or are refused."""
 
+import contextlib
 import itertools
 import math
 import pickle
@@ -9,8 +10,11 @@ import pytest
 from scipy import special
 
 import cardinf as ci
+from cardinf._runtime import dispatch
 from cardinf.graph import FactorGraph, IntractableError
-from cardinf.graph._wide.estimate import race
+from cardinf.graph._wide.estimate import importance, race, tempering
+from cardinf.graph._wide.sampling import worm
+from tests import ways
 from tests.cardinf.graph.models import Model, assignment, grid
 from tests.cardinf.graph.wide.loops import Mixed, random_mixed
 from tests.cardinf.graph.wide.test_loopy import ONE, normal
@@ -259,3 +263,30 @@ def test_a_bad_tolerance_or_effort_is_named(name, value):
     for query in FactorGraph().infer, FactorGraph().sample:
         with pytest.raises(ValueError, match=f"{name} must be a finite number above 0"):
             query(**{name: value})
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("all_wide")
+def test_the_interpreter_gives_the_same_estimate(monkeypatch):
+    """One short step of every method, with a worm."""
+    monkeypatch.setattr(worm, "_LEAST_FACTORS", 0)
+    monkeypatch.setattr(tempering, "_FIRST_SWEEPS", 12)
+    monkeypatch.setattr(importance, "_FIRST_PARTICLES", 4)
+    monkeypatch.setattr(race, "_FIRST_RUNGS", 2)
+    estimates = []
+
+    def step(self):
+        waiting = [method for method in self._methods if not method.work]
+        estimates.extend([] if waiting else [method.estimate.means for method in self._methods])
+        return (waiting[0], 1) if waiting else None
+
+    monkeypatch.setattr(race.Race, "_next", step)
+    factors = [("table", [0, 1], np.eye(2)), ("table", [1, 2], np.eye(2, 3))]
+    model = Mixed(
+        [0.3, -0.2, [0, 1, 0.5], 0.0], [*factors, ("count", range(4), ci.exactly(2), None, None)]
+    )
+    for way in ways.calling(dispatch.Kernel.interpret), contextlib.nullcontext():
+        with way, contextlib.suppress(IntractableError):
+            model.graph().infer(effort=1e-6)
+    np.testing.assert_allclose(estimates[:3], estimates[3:], atol=1e-12)
+    assert len(estimates) == 6
