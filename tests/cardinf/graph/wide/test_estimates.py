@@ -53,7 +53,7 @@ def test_each_method_against_enumeration(seed, one_method):
 
 
 def test_darwins_finches():
-    """The number of such matrices is from Chen, Diaconis, Holmes and Liu (2005)."""
+    """The number of such matrices is known exactly."""
     rows = 17, 14, 14, 13, 12, 11, 10, 10, 10, 6, 2, 2, 1
     columns = 4, 4, 11, 10, 10, 8, 9, 10, 8, 9, 3, 10, 4, 7, 9, 3, 3
     g, ids = FactorGraph(), np.arange(13 * 17).reshape(13, 17)
