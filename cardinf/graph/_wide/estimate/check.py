@@ -140,10 +140,26 @@ class Estimate:
         return float(margins[min(np.count_nonzero(risks > goal.risk), margins.size - 1)])
 
     @lazy
+    def most_log_partition(self) -> float:
+        """What log Z cannot exceed, if the runs have seen all the mass.
+
+        Without an estimate, that is the expected score plus the entropy of independent variables.
+        """
+        if not math.isnan(self.log_partition):
+            return float(self.log_partition + 4 * self.log_partition_stderr)
+        n = self._model.logits.size
+        entropy = special.entr(self.means[:n]).sum() + n / self.n_effective  # and its bias
+        return float((self._terms * self.means).sum() + 4 * self.score_stderr + entropy)
+
+    @property
+    def _terms(self) -> Floats:
+        terms = np.append(self._model.logits, self._model.values)
+        return np.where(terms > -np.inf, terms, 0.0)
+
+    @lazy
     def score_stderr(self) -> float:
         """Of the expected score."""
-        terms = np.nan_to_num(np.append(self._model.logits, self._model.values), neginf=0.0)
-        scores = np.ravel(np.einsum("gcr,c", self._tallies.sums, terms) * self._scales)
+        scores = np.ravel(np.einsum("gcr,c", self._tallies.sums, self._terms) * self._scales)
         gaps = scores - (self._weights * scores).sum()
         return math.sqrt(((self._weights * gaps) ** 2).sum() * N_RUNS / (N_RUNS - 1))
 

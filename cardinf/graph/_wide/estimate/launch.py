@@ -14,7 +14,7 @@ from ..search.programme import any_state
 from ..setting import Setting
 from .tallies import N_RUNS
 
-_ANNEALING_SWEEPS, _EXTREME = 100, 20.0
+_ANNEALING_SWEEPS, _ANNEALING_SHARE, _EXTREME = 600, 1e-3, 20.0
 _N_BEST, _N_PARTICLES, _N_PEAKS, _N_LIKELY = 2, 6, 3, 4  # runs; the rest start at random
 
 
@@ -33,7 +33,7 @@ class Launch:
         known = particles if setting.likely is None else [*particles, setting.likely]
         best = max(known, key=model.score) if known else any_state(model, work)
         scattered = [state for state in self._scattered() if state is not None]
-        states = anneal(setting, best, _N_BEST, _ANNEALING_SWEEPS, work)
+        states = anneal(setting, best, _N_BEST, _ANNEALING_SWEEPS, _ANNEALING_SHARE * work)
         states += [*particles[:_N_PARTICLES], *scattered, *particles[_N_PARTICLES:]]
         self.states = [states[run % len(states)] for run in range(N_RUNS)]
         self.best_score, self.are_apart = model.score(states[0]), 2 * len(scattered) >= N_RUNS

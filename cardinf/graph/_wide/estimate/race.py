@@ -70,10 +70,12 @@ class Race:
         self.outcome = self._best()
 
     def draws(self, n_draws: int, sweeps: int | None) -> Integers:
-        """(variables, draws). If the check has failed, the starts may have to fill in."""
+        """(variables, draws). If the method gives too few it has failed, and starts fill in."""
         method, starts = self.outcome.method, self.launch.states
         require_memory(_DRAW_BYTES * n_draws * starts[0].size, "the sample", "draw fewer at a time")
         found = method.draws(n_draws, sweeps) if method.estimate else starts[0][:, None]
+        if found.shape[1] < n_draws:
+            self.outcome = self.outcome._replace(shortfall=math.inf, is_near=False)
         spare = [starts[i % N_RUNS][:, None] for i in range(found.shape[1], n_draws)]
         return np.hstack([found, *spare])
 
@@ -135,7 +137,7 @@ class Race:
             return False
         # A state, or a peak that a chain sits in, may outweigh the whole estimate.
         least = max(self.launch.best_score, *(each.least_log_partition for each in self._methods))
-        if least > estimate.log_partition + 4 * estimate.log_partition_stderr + self.goal.atol:
+        if least > estimate.most_log_partition + self.goal.atol:
             return False
         for other in self._methods:
             if not (theirs := other.estimate) or other is method:

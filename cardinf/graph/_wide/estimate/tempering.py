@@ -20,7 +20,8 @@ _FIRST_SWEEPS, _N_TUNINGS, _N_PARTS = 48, 6, 8
 _DRAWS_PER_RUN = 0.6  # over atol², in one step; more would add little
 _NEARLY_MIXED = 2.0  # the roughness from which the runs go on, and no longer start over
 _APART = 0.1  # the variance between runs, in some probability, above which they have not met
-_MOST_ROUNDS = 20  # of drawing again in place of states with a broken factor
+_STEEP_FALL = 4.0  # of a log-price
+_MOST_ROUNDS = 100  # of drawing again in place of states with a broken factor
 
 
 class Tempering:
@@ -103,12 +104,22 @@ class Tempering:
             self.estimate.memory = self._apart_for / length
 
     def _warm_up(self, n_sweeps: int, report: Advance) -> None:
+        chains = self._chains
+        before = chains.prices.logs[-1]
         for _ in range(_N_TUNINGS):
-            next(self._chains.draw(1, n_sweeps, report))
-            self.work += n_sweeps * self._chains.sweep_work
-            self._chains.tune()
+            self._burn(n_sweeps, report)
+            chains.tune()
+        # Prices that were far too high may have drawn all the runs into one peak.
+        if (before - chains.prices.logs[-1]).max(initial=0) > _STEEP_FALL:
+            chains.restart()
+            self._burn(_N_TUNINGS * n_sweeps, report)
+            chains.set_betas(chains.betas)
         self._tallies, self._n_sweeps, self._n_offered = Tallies(self._model, WIDTH), 0, 0
         self._work_before = self.work
+
+    def _burn(self, n_sweeps: int, report: Advance) -> None:
+        next(self._chains.draw(1, n_sweeps, report))
+        self.work += n_sweeps * self._chains.sweep_work
 
     def _add(self, states: Integers, weights: Floats) -> None:
         def run(block: slice) -> None:
@@ -140,10 +151,12 @@ class Tempering:
         """(variables, draws), far enough apart to be nearly independent. There may be too few."""
         assert self.estimate
         memory = max(N_RUNS / self.estimate.n_effective, min(self.estimate.discord, 0.25) / 4)
-        gap = 2 * self._n_sweeps * min(memory, 1 / 4) * self._tallies.n_draws / self._n_offered
+        unbroken = self._tallies.n_draws / self._n_offered
+        gap = 2 * self._n_sweeps * min(memory, 1 / 4) * unbroken
         spacing, found, n_found = sweeps or math.ceil(gap), [], 0
         for _ in range(_MOST_ROUNDS):
-            for states, scores in self._chains.draw(-(-(n_draws - n_found) // N_RUNS), spacing):
+            n_more = math.ceil((n_draws - n_found) / N_RUNS / unbroken)
+            for states, scores in self._chains.draw(n_more, spacing):
                 found.append(states.swapaxes(0, 1)[:, scores > -np.inf])
                 n_found += found[-1].shape[1]
         # A few draws must not favour some starts.

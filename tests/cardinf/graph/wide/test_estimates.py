@@ -120,6 +120,15 @@ def test_parity_checks_against_their_rank():
     assert not (g.sample(100, rng=0)[:, scopes].sum(axis=2) % 2).any()
 
 
+def test_a_large_grid_of_nearly_independent_pixels():
+    """Its bounds on log Z from above and below nearly meet, and must not be taken to cross."""
+    logits = normal(0, 1, (50, 50))
+    r = grid(logits, 1e-6).graph().infer(effort=0.2)
+    assert_estimated(
+        r, binary(special.expit(logits.ravel())), np.logaddexp(0, logits).sum() + 1.2e-3
+    )
+
+
 def all_pairs(n, logit, weight, potential=None):
     """A graph whose score depends only on the count; its marginals; and its log Z."""
     g, c = FactorGraph(), np.arange(n + 1)
