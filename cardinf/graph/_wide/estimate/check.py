@@ -112,7 +112,8 @@ class Estimate:
     def contradicts(self, other: "Estimate", atol: float) -> bool:
         """Whether the two differ by more than chance, and by enough to matter."""
         n = self._model.logits.size
-        gaps = abs(self.means[:n] - other.means[:n]) - 4 * np.hypot(self.stderr, other.stderr)[:n]
+        chance = special.stdtrit(N_RUNS - 1, 1 - _RISK / n) * np.hypot(self.stderr, other.stderr)
+        gaps = abs(self.means[:n] - other.means[:n]) - chance[:n]
         of_log_z = abs(self.log_partition - other.log_partition)
         of_log_z -= 4 * math.hypot(self.log_partition_stderr, other.log_partition_stderr)
         return bool(gaps.max() > atol / 4 or of_log_z > atol)

@@ -29,6 +29,7 @@ _LEAST_WORK, _LEAST_SHARE = 1e8, 0.02  # what each method gets, unless that is o
 _EARLY = 4  # times that; particles whose first step takes no more go first, to suggest starts
 _LEAST_GROWTH, _MOST_GROWTH, _SURPLUS = 1.25, 4.0, 1.2
 _REFUTED = 100.0  # as a shortfall
+_SLACK = 0.05  # by which noisy bounds on log Z may cross
 _PATIENCE = 0.05  # of the work, after which a method whose runs get no closer is given up
 _FIRST_RUNGS, _DRAW_BYTES = 8, 24
 
@@ -137,7 +138,7 @@ class Race:
             return False
         # A state, or a peak that a chain sits in, may outweigh the whole estimate.
         least = max(self.launch.best_score, *(each.least_log_partition for each in self._methods))
-        if least > estimate.most_log_partition + self.goal.atol:
+        if least > estimate.most_log_partition + _SLACK:
             return False
         for other in self._methods:
             if not (theirs := other.estimate) or other is method:

@@ -123,10 +123,9 @@ def test_parity_checks_against_their_rank():
 def test_a_large_grid_of_nearly_independent_pixels():
     """Its bounds on log Z from above and below nearly meet, and must not be taken to cross."""
     logits = normal(0, 1, (50, 50))
-    r = grid(logits, 1e-6).graph().infer(effort=0.2)
-    assert_estimated(
-        r, binary(special.expit(logits.ravel())), np.logaddexp(0, logits).sum() + 1.2e-3
-    )
+    on, r = special.expit(logits), grid(logits, 1e-6).graph().infer(effort=0.2)
+    of_edges = 1e-6 * ((on[1:] * on[:-1]).sum() + (on[:, 1:] * on[:, :-1]).sum())
+    assert_estimated(r, binary(on.ravel()), np.logaddexp(0, logits).sum() + of_edges)
 
 
 def all_pairs(n, logit, weight, potential=None):
@@ -156,7 +155,7 @@ def test_a_narrow_peak_with_most_of_the_mass_is_found_or_refused(total):
         assert_estimated(g.infer(effort=0.05), *want)
     except IntractableError as error:
         refusal = str(error)
-        assert "disagree" in refusal
+        assert "could not estimate" in refusal
 
 
 @pytest.mark.usefixtures("all_wide")
