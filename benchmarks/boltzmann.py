@@ -12,7 +12,7 @@ from rbm._experiments.runner.tables import table
 from rbm.inspection import activity
 
 _SEEDS = range(3)
-_PUBLISHED_LOG_Z = 451.28
+_PUBLISHED_LOG_Z, _TEMPERATURES = 451.28, 10_000
 
 
 def load(name: str) -> dict[str, np.ndarray]:
@@ -43,14 +43,14 @@ def classifier() -> list[str]:
     return [table(("Seed", "Error", "Dead units", "Least mean activity", "Training"), rows)]
 
 
-def _bracket(model: RBM, test: np.ndarray, n_temperatures: int = 10_000) -> tuple[str, ...]:
+def _bracket(model: RBM, test: np.ndarray) -> tuple[str, ...]:
     """The mean log-likelihood by AIS and by reverse AIS, and what AIS says of itself."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        log_z = model.log_partition(n_temperatures=n_temperatures)
+    with warnings.catch_warnings(action="ignore"):  # the effective chains are reported
+        log_z = model.log_partition(n_temperatures=_TEMPERATURES)
     high = model.log_likelihood(test, log_z).mean()
-    low = model.log_likelihood(test, method="reverse_ais", n_temperatures=n_temperatures).mean()
-    chains = f"{log_z.ess:.0f}" + ", with a warning" * bool(caught)
-    return f"{high:.1f}", f"{low:.1f}", f"{log_z.value:.2f} ± {log_z.stderr:.2f}", chains
+    low = model.log_likelihood(test, method="reverse_ais", n_temperatures=_TEMPERATURES).mean()
+    estimate = f"{log_z.value:.2f} ± {log_z.stderr:.2f}"
+    return f"{high:.1f}", f"{low:.1f}", estimate, f"{log_z.ess:.0f}"
 
 
 _BRACKET = "By AIS", "By reverse AIS", "log Z by AIS", "Effective chains"
@@ -61,24 +61,20 @@ def ais() -> list[str]:
     model = RBM.from_parameters(**load("rbm_cd25_500"), random_state=0)
     test = load("binarized_mnist")["X_test"]
     published = model.log_likelihood(test, _PUBLISHED_LOG_Z).mean()
-    rows = [(f"{published:.1f}", *_bracket(model, test, 14_500))]
+    rows = [(f"{published:.1f}", *_bracket(model, test))]
     return [table(("With the published log Z", *_BRACKET), rows)]
 
 
 def density() -> list[str]:
     """The likelihood of models trained with one argument."""
     rows = []
-    for title, name, seeds in [
-        ("Silhouettes", "caltech101_silhouettes", _SEEDS),
-        ("Binarised MNIST", "binarized_mnist", [0]),
-    ]:
-        data = load(name)
-        for seed in seeds:
-            model = RBM(500, persistent=True, random_state=seed)
-            seconds = timed(model.fit, data["X_train"].astype(np.float32))[1]
-            rows.append(
-                (f"{title}, seed {seed}", *_bracket(model, data["X_test"]), f"{seconds:.0f} s")
-            )
+    for title, name in (
+        ("Silhouettes", "caltech101_silhouettes"),
+        ("Binarised MNIST", "binarized_mnist"),
+    ):
+        data, model = load(name), RBM(500, persistent=True, random_state=0)
+        seconds = timed(model.fit, data["X_train"].astype(np.float32))[1]
+        rows.append((title, *_bracket(model, data["X_test"]), f"{seconds:.0f} s"))
     return [table(("Test log-likelihood", *_BRACKET, "Training"), rows)]
 
 
@@ -95,13 +91,8 @@ def imputation() -> list[str]:
             KNNImputer(n_neighbors=50).fit(train).transform(gapped)
         ),
     }
-    for seed in _SEEDS:
-        fillers[f"`RBM()`, seed {seed}"] = lambda s=seed: (
-            RBM(random_state=s).fit(train).impute(gapped)
-        )
-    fillers["`RBM(persistent=True)`, seed 0"] = lambda: (
-        RBM(persistent=True, random_state=0).fit(train).impute(gapped)
-    )
+    for name, options in ("`RBM()`", {}), ("`RBM(persistent=True)`", {"persistent": True}):
+        fillers[name] = lambda own=options: RBM(random_state=0, **own).fit(train).impute(gapped)
     for name, fill in fillers.items():
         filled, seconds = timed(fill)
         rows.append((name, f"{np.mean((filled - test)[is_hidden] ** 2):.4f}", f"{seconds:.0f} s"))

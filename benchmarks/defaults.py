@@ -1,13 +1,21 @@
 """The estimators' defaults on small data and on text, beside scikit-learn's."""
 
+import time
+import warnings
+
 import numpy as np
 from sklearn import datasets
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, StratifiedShuffleSplit, cross_val_score
+from sklearn.model_selection import (
+    StratifiedKFold,
+    StratifiedShuffleSplit,
+    cross_val_score,
+    train_test_split,
+)
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from benchmarks.corpora import newsgroups
 from benchmarks.measure import timed
@@ -49,6 +57,53 @@ def tables() -> list[str]:
         for name, (load, n) in tasks.items()
     ]
     return [table(("Accuracy", *models), rows)]
+
+
+def _problems(seed: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    normal = np.random.default_rng(seed).normal(size=(2000, 10))
+    cancer, is_benign = datasets.load_breast_cancer(return_X_y=True)
+    generated = {
+        "Two circles": datasets.make_circles(900, noise=0.1, factor=0.5, random_state=seed),
+        "Two moons": datasets.make_moons(900, noise=0.25, random_state=seed),
+        "XOR among ten columns": (normal, normal[:, 0] * normal[:, 1] > 0),
+        "Parity of three bits among ten": (normal > 0, (normal[:, :3] > 0).sum(axis=1) % 2),
+        "Hastie's sphere": datasets.make_hastie_10_2(4000, random_state=seed),
+        "Three shells": datasets.make_gaussian_quantiles(n_samples=1500, random_state=seed),
+        "Stripes": (normal[:, :2], np.sin(3 * normal[:, 0] + normal[:, 1]) > 0),
+        "Log-normal columns": (np.exp(2 * normal), normal[:, 0] + normal[:, 1] * normal[:, 2] > 0),
+        "Five of 100 columns": datasets.make_classification(
+            1500, 100, n_informative=5, random_state=seed
+        ),
+    }
+    return {f"{name} (generated)": problem for name, problem in generated.items()} | {
+        "Iris, raw": datasets.load_iris(return_X_y=True),
+        "Wine, raw": datasets.load_wine(return_X_y=True),
+        "Breast cancer × 1e-5": (1e-5 * cancer, is_benign),
+        "Digits, raw": datasets.load_digits(return_X_y=True),
+    }
+
+
+def beside_mlp() -> list[str]:
+    """The default classifier beside a scaled multilayer perceptron."""
+    results: dict[str, np.ndarray] = {}
+    DBNClassifier(n_iter=50, stopping=None).fit(*_problems(0)["Digits, raw"])  # loads the kernels
+    for seed in _SEEDS:
+        mlp = make_pipeline(StandardScaler(), MLPClassifier(random_state=seed))
+        for name, (X, y) in _problems(seed).items():
+            train, test, labels, truth = train_test_split(
+                X, y, test_size=1 / 3, stratify=y, random_state=seed
+            )
+            sums = results.setdefault(name, np.zeros((2, 2)))
+            for own, model in zip(sums, (mlp, DBNClassifier(random_state=seed)), strict=True):
+                start = time.process_time()
+                with warnings.catch_warnings(action="ignore"):  # the MLP's epochs run out
+                    model.fit(train, labels)
+                own += time.process_time() - start, model.score(test, truth) / len(_SEEDS)
+    rows = [
+        (name, f"{theirs[1]:.1%}", f"{ours[1]:.1%}", f"{ours[0] / theirs[0]:.1f} ×")
+        for name, (theirs, ours) in results.items()
+    ]
+    return [table(("Accuracy", "Scaled `MLPClassifier`", "`DBNClassifier()`", "Its time"), rows)]
 
 
 def posts() -> list[str]:

@@ -24,13 +24,16 @@ from rbm._experiments.runner.tables import table
 
 _SEEDS = range(3)
 _EPOCHS = 5
-_TRIMMING = "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"  # as the docs advise
+_TRIMMING = "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"
 _N_TRAIN, _FIRST_HELD_OUT, _N_SCORED = 50_000, 52_000, 2000  # the rows between chose the settings
 
 
 @contextlib.contextmanager
-def _client(n_workers: int, *, trims: bool = False) -> Iterator[Client]:
-    """New one-thread workers on loopback, with their kernels loaded."""
+def _client(n_workers: int, *, trims: bool = True) -> Iterator[Client]:
+    """New one-thread workers on loopback, with their kernels loaded.
+
+    By Dask's default they hand freed memory back to the system at once.
+    """
     # Neither the setting nor the variables that Dask exports may reach the next cluster.
     with mock.patch.dict(os.environ), dask.config.set({} if trims else {_TRIMMING: None}):
         cluster = LocalCluster(
@@ -87,9 +90,8 @@ def _round_seconds(client: Client) -> float:
 def workers() -> list[str]:
     """A CaRBM on MNIST, on one, two and eight workers."""
     _model(0, n_iter=1).fit(mnist()[0][:2000])
-    with _client(1) as one, _client(2) as two, _client(2, trims=True) as trimming:
-        clients = {"No client": None, "One worker": one, "Two workers": two}
-        results = _fit_each(clients | {"Two workers without the memory setting": trimming})
+    with _client(1) as one, _client(2) as two:
+        results = _fit_each({"No client": None, "One worker": one, "Two workers": two})
         rounds = [_round_seconds(two)]
     with _client(8) as eight:
         results |= _fit_each({"Eight workers on the same two cores": eight})
@@ -105,6 +107,18 @@ def workers() -> list[str]:
         f"workers, and {rounds[1] * 1e3:.0f} ms with eight."
     )
     return [table(header, rows), overhead, machine(["dask"])]
+
+
+def trimming() -> list[str]:
+    """The processor time of a worker that hands freed memory back, and of one that keeps it."""
+    X, seconds = mnist()[0][:_N_TRAIN], {"Dask's default": [], "Freed memory is kept": []}
+    with _client(1) as default, _client(1, trims=False) as keeping:
+        for seed in _SEEDS:
+            for client, own in zip((default, keeping), seconds.values(), strict=True):
+                before = sum(client.run(time.process_time).values())
+                _model(seed, n_iter=2).fit(X, client=client)
+                own.append(sum(client.run(time.process_time).values()) - before)
+    return [table(("The worker", "Seconds"), [(n, f"{min(s):.1f}") for n, s in seconds.items()])]
 
 
 def _peak_megabytes() -> float:

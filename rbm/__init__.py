@@ -7,7 +7,7 @@ from ._estimators.loading import load
 from ._estimators.presets import MSRRBM, CaRBM, SpRBM
 from ._estimators.rbm import RBM
 from ._estimators.topics import TopicModel
-from ._model.ais import LogPartition
+from ._model.partition import LogPartition
 
 __all__ = [
     "DBN",

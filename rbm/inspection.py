@@ -11,10 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from cardinf._runtime.floats import ignoring_float_errors
 
-from ._estimators.checks import check_count, check_new_rows, check_size, is_missing
+from ._data.tables import is_missing
+from ._estimators.checks import check_count, check_new_rows
 from ._estimators.rbm import RBM
 from ._estimators.stack import Stack, first_layer, hidden_rows
-from ._linalg.arrays import Array, Indices
+from ._linalg.arrays import Array, Indices, check_size
 
 __all__ = ["Activity", "activity", "coherence", "top_words"]
 

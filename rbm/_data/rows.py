@@ -11,17 +11,17 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from cardinf._runtime.floats import ignoring_float_errors
-from cardinf._runtime.forks import delaying_forks
 
-from .._linalg.arrays import Array, Indices, blocks
-from .._linalg.products import dense
+from .._linalg import kernels
+from .._linalg.arrays import Array, Indices, blocks, scratch
+from .._linalg.products import dense, has_gaps
 from .._model.machine import Machine
 from .._model.units import VisibleUnits
 from .dask_chunks import Chunks, as_dask_array
 
 Result = TypeVar("Result")
 
-_SHUFFLED_ROWS = 1 << 14
+_SHUFFLED_ROWS, _CACHED_ENTRIES = 1 << 14, 1 << 20
 _LEAST_SUBSAMPLE, _SUBSAMPLE_ENTRIES = 16, 1 << 22
 _GOLDEN_SHARE = (math.sqrt(5) - 1) / 2
 
@@ -30,33 +30,46 @@ class Average(NamedTuple):
     """Where some rows lie."""
 
     n_rows: float  # or their total weight
+    counts: Array  # the same for each feature, without the rows that lack it
     means: Array
-    total_variance: float  # the mean of ‖v - means‖²
+    variances: Array
 
     @classmethod
     def empty(cls, n_features: int) -> "Average":
         """The average of no rows."""
-        return cls(0, np.zeros(n_features), 0.0)
+        return cls(0, *np.zeros((3, n_features)))
+
+    @property
+    def total_variance(self) -> float:
+        """The mean of ‖v - means‖²."""
+        return float(self.variances.sum())
+
+    def times(self, weight: float) -> "Average":
+        """The same rows, each counted so often."""
+        return self._replace(n_rows=weight * self.n_rows, counts=weight * self.counts)
 
     def join(self, other: "Average") -> "Average":
         """The average of both sets of rows."""
-        n_rows, gap = self.n_rows + other.n_rows, other.means - self.means
-        share = other.n_rows / (n_rows or 1)
-        own = (1 - share) * (self.total_variance + share * float(gap @ gap))
-        return Average(n_rows, self.means + share * gap, own + share * other.total_variance)
+        counts, gaps = self.counts + other.counts, other.means - self.means
+        shares = other.counts / np.where(counts > 0, counts, 1)
+        variances = (1 - shares) * (self.variances + shares * gaps**2) + shares * other.variances
+        return Average(self.n_rows + other.n_rows, counts, self.means + shares * gaps, variances)
 
 
 class Summary(NamedTuple):
     """What one pass over the data tells."""
 
-    lowest: float
-    highest: float
+    lows: Array
+    highs: Array
+    zeros: Array  # the weight of the rows in which each feature is 0
+    has_gaps: bool
     average: Average
 
     def join(self, other: "Summary") -> "Summary":
         """The summary of both sets of rows."""
-        average = self.average.join(other.average)
-        return Summary(min(self.lowest, other.lowest), max(self.highest, other.highest), average)
+        ends = np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs)
+        zeros, has_gaps = self.zeros + other.zeros, self.has_gaps or other.has_gaps
+        return Summary(*ends, zeros, has_gaps, self.average.join(other.average))
 
 
 @dataclass(frozen=True)
@@ -67,18 +80,23 @@ class Rows:
     dtype: type[np.floating[Any]]
     threshold: float | None = None  # if given, rows are read as `row > threshold`
     encoder: Machine | None = None
+    encode: Callable[[Any], Array] | None = None  # what gives that machine's hidden means
     cluster: Any = None  # the `Cluster` that holds shards of the root, during a fit
     weights: Array | None = None  # how often an epoch reads each row, on average
     prepare: Callable[[Any], Any] | None = None  # applied last, to each dense or sparse block
+    mean_weight: float = 1.0  # as the user gave it, since `weights` have a mean of 1
+    has_gaps: bool = False  # as training has found
+    schema: Any = None  # the `Schema` of the table from which the source was encoded
 
     @classmethod
-    def check(cls, X: Any, estimator: Any, name: str = "X") -> "Rows":
+    def check(cls, X: Any, estimator: Any, name: str = "X", *, gaps: bool = False) -> "Rows":
         """A user's data. float32 stays float32, and everything else is read as float64."""
         if (lazy := as_dask_array(X)) is not None:
             who = estimator if isinstance(estimator, str) else type(estimator).__name__
-            source, dtype = Chunks(lazy, functools.partial(_checked, who, name), name), lazy.dtype
+            check = functools.partial(_checked, who, name, gaps)
+            source, dtype = Chunks(lazy, check, name), lazy.dtype
         else:
-            source = _checked(estimator, name, X)
+            source = _checked(estimator, name, gaps, X)
             dtype = source.dtype
         return cls(source, np.float32 if dtype.type is np.float32 else np.float64)
 
@@ -100,9 +118,18 @@ class Rows:
         if factors is None:
             return self
         weights = np.asarray(factors, np.float64) * (1.0 if self.weights is None else self.weights)
-        weights /= weights.max()
-        weights *= np.count_nonzero(weights) / weights.sum()
-        return replace(self, weights=None if (weights == 1).all() else weights)
+        largest = weights.max()
+        mean = (weights := weights / largest).sum() / np.count_nonzero(weights)
+        own = None if (weights == 1).all() else weights / mean
+        return replace(self, weights=own, mean_weight=self.mean_weight * float(largest * mean))
+
+    def thinned(self, share: float) -> "Rows":
+        """The same rows, of which an epoch reads only this share."""
+        if share == 1:
+            return self
+        return replace(
+            self, weights=share * (np.ones(len(self)) if self.weights is None else self.weights)
+        )
 
     def weights_of(self, rows: slice | Indices) -> Array | None:
         """The weights of some rows, or None if all rows weigh alike."""
@@ -147,16 +174,30 @@ class Rows:
         """The same rows under a threshold, and perhaps in another precision."""
         return replace(self, threshold=threshold, dtype=np.dtype(dtype or self.dtype).type)
 
-    def through(self, encoder: Machine) -> "Rows":
+    def then(self, function: Callable[[Any], Any]) -> "Rows":
+        """The same rows, with one more step in the preparation of each block."""
+        if self.prepare is not None:
+            function = functools.partial(_in_turn, self.prepare, function)
+        return replace(self, prepare=function)
+
+    def cached(self) -> "Rows":
+        """Rows that are prepared once and for all, if they are few enough to keep."""
+        if self.prepare is None or len(self) * self.width > _CACHED_ENTRIES:
+            return self
+        return Rows(self[:], self.dtype, weights=self.weights)
+
+    def through(self, encoder: Machine, encode: Callable[[Any], Array]) -> "Rows":
         """The hidden means of these rows, computed whenever they are read."""
-        return Rows(self, self.dtype, encoder=encoder, cluster=self.cluster, weights=self.weights)
+        return Rows(self, self.dtype, None, encoder, encode, self.cluster, self.weights)
 
     def block(self, rows: slice | Indices) -> Any:
         """Some rows, which stay sparse if they can."""
-        if self.encoder is None:
-            block = self.source[rows]
+        if self.encode is not None:
+            block: Any = self.encode(self.source.block(rows))
+        elif isinstance(self.source, np.ndarray) and not isinstance(rows, slice):
+            block = _take(self.source, rows)
         else:
-            block = self.encoder.encode(self.source.block(rows))
+            block = self.source[rows]
         if sparse.issparse(block) and (self.threshold is None or self.threshold >= 0):
             block = block.copy()  # the caller's matrix is left as it is
             block.sum_duplicates()
@@ -227,7 +268,7 @@ class Rows:
 
     def _convert(self, values: Any) -> Array:
         if self.threshold is not None:
-            values = values > self.threshold
+            values = np.where(values == values, values > self.threshold, values)
         return np.ascontiguousarray(values, self.dtype)
 
 
@@ -238,9 +279,30 @@ def refuse_masked(value: Any, name: str) -> None:
         raise ValueError(f"{name} has masked entries; fill them, or leave them out")
 
 
-def _checked(estimator: Any, name: str, X: Any) -> Any:
+def fill_gaps(values: Array, block: Any) -> Any:
+    """A block with each feature's value in its gaps; the very same if it has none."""
+    if not has_gaps(block):
+        return block
+    block = dense(block)
+    return np.where(np.isnan(block), values.astype(block.dtype), block)
+
+
+def _take(matrix: Array, rows: Indices) -> Array:
+    if not matrix.flags.c_contiguous:  # `take` would copy it whole
+        return matrix[rows]
+    return matrix.take(rows, 0, scratch((len(rows), matrix.shape[1]), matrix.dtype), "clip")
+
+
+def _in_turn(first: Callable[[Any], Any], second: Callable[[Any], Any], block: Any) -> Any:
+    return second(first(block))
+
+
+def _checked(estimator: Any, name: str, gaps: bool, X: Any) -> Any:
+    if gaps and np.ma.isMaskedArray(X):
+        X = np.ma.filled(X.astype(np.float32 if X.dtype == np.float32 else np.float64), np.nan)
     refuse_masked(X, name)
-    return check_array(X, accept_sparse="csr", estimator=estimator, input_name=name)
+    finite = "allow-nan" if gaps else True
+    return check_array(X, "csr", ensure_all_finite=finite, estimator=estimator, input_name=name)
 
 
 def _map_chunk(
@@ -249,19 +311,24 @@ def _map_chunk(
     return reader.over(check(X)).map(function, (width,))
 
 
+@ignoring_float_errors
 def _summarise(rows: Rows) -> Summary:
-    summary = Summary(math.inf, -math.inf, Average.empty(rows.shape[1]))
+    ends = np.full(rows.shape[1], math.inf)
+    summary = Summary(ends, -ends, np.zeros(len(ends)), False, Average.empty(len(ends)))
     for numbers, weights in rows.weighted_blocks():
-        chunk, total = rows[numbers], float(weights.sum())
-        # About the first row, so that an offset costs no digits and a constant stays one.
-        origin, shares = chunk[0], (weights / total).astype(rows.dtype)
-        gaps = chunk - origin
-        with delaying_forks:
-            shift = shares @ gaps
-            gaps -= shift
-            variance = float(shares @ np.vecdot(gaps, gaps))
-        average = Average(total, np.add(origin, shift, dtype=np.float64), variance)
-        summary = summary.join(Summary(float(chunk.min()), float(chunk.max()), average))
+        chunk, sums = (
+            rows[numbers],
+            np.vstack([np.zeros((3, len(ends))), ends, -ends, np.zeros(len(ends))]),
+        )
+        # About one of the values, so that an offset costs no digits and a constant stays one.
+        origin = np.fmax.reduce(chunk) if np.isnan(chunk[0]).any() else chunk[0]
+        kernels.tally(chunk, weights, origin := np.nan_to_num(origin).astype(np.float64), sums)
+        counts, total = sums[0], float(weights.cumsum()[-1])  # in the kernel's order
+        shifts, squares = sums[1:3] / np.where(counts > 0, counts, 1)
+        average = Average(total, counts, origin + shifts, np.maximum(squares - shifts**2, 0))
+        summary = summary.join(
+            Summary(sums[3], sums[4], sums[5], bool(counts.min() < total), average)
+        )
     return summary
 
 

@@ -1,8 +1,7 @@
-"""Reading features of any range as values in [0, 1]."""
+"""Reading features in other units, and the parameters that read them so."""
 
-import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,27 +10,33 @@ from cardinf._runtime.forks import delaying_forks
 
 from .._linalg.arrays import Array
 from .._linalg.products import dense
-from .rows import Rows
+from .._model.machine import Machine, Parameters
+from .rows import Average, Summary
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """(x - lows) / spans for each feature. It can be folded into the weights that read it."""
+    """(x - lows) / spans for each feature."""
 
     lows: Array
     spans: Array
 
     @classmethod
-    def of(cls, data: Rows) -> "Scaling | None":
-        """The scaling by each feature's range, or None if all lie in [0, 1] already."""
-        chunks = (data[rows] for rows, _ in data.weighted_blocks())
-        lows, highs = functools.reduce(
-            lambda a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])),
-            ((chunk.min(axis=0), chunk.max(axis=0)) for chunk in chunks),
-        )
-        if lows.min() >= 0 and highs.max() <= 1:
-            return None
+    def to_range(cls, summary: Summary) -> Self:
+        """To [0, 1]."""
+        lows, highs = summary.lows, summary.highs
         return cls(lows, np.where(highs > lows, highs - lows, 1))
+
+    @classmethod
+    def standardising(cls, seen: Average, which: Any) -> Self:
+        """To mean 0 and variance 1, for some of the features."""
+        spans = np.where(which & (seen.variances > 0), np.sqrt(seen.variances), 1)
+        return cls(np.where(which, seen.means, 0), spans)
+
+    @property
+    def inverse(self) -> "Scaling":
+        """The way back."""
+        return Scaling(-self.lows / self.spans, 1 / self.spans)
 
     def __call__(self, block: Any) -> Any:
         """A sparse block, which is a copy already, stays sparse if its zeros do."""
@@ -40,14 +45,19 @@ class Scaling:
             return block
         return ((dense(block) - self.lows) / self.spans).astype(block.dtype, copy=False)
 
-    @delaying_forks
-    def fold(self, weights: Array, bias: Array) -> tuple[Array, Array]:
-        """The layer that reads raw rows as this one reads scaled ones."""
-        folded = (weights / self.spans[:, None]).astype(weights.dtype)
-        return folded, (bias - self.lows @ folded).astype(bias.dtype)
+    def average(self, seen: Average) -> Average:
+        """That of the scaled rows."""
+        return seen._replace(means=self(seen.means), variances=seen.variances / self.spans**2)
 
     @delaying_forks
-    def unfold(self, weights: Array, bias: Array) -> tuple[Array, Array]:
-        """Undo `fold`."""
-        unfolded = (weights * self.spans[:, None]).astype(weights.dtype)
-        return unfolded, (bias + self.lows @ weights).astype(bias.dtype)
+    def layer(self, weights: Array, bias: Array) -> tuple[Array, Array]:
+        """The layer that reads scaled rows as this one reads raw ones."""
+        scaled = (weights * self.spans[:, None]).astype(weights.dtype)
+        return scaled, (bias + self.lows @ weights).astype(bias.dtype)
+
+    def machine(self, machine: Machine) -> Machine:
+        """The same distribution over scaled rows. Only real units may be scaled."""
+        (weights, hidden_bias, bias), visible, hidden = machine
+        bias = (self.spans * (bias - self.lows / visible.variance)).astype(bias.dtype)
+        visible = visible.with_variance((visible.variance / self.spans**2).astype(bias.dtype))
+        return Machine(Parameters(*self.layer(weights, hidden_bias), bias), visible, hidden)

@@ -45,6 +45,7 @@ class _Outcome(NamedTuple):
     velocity: Parameters
     activity: Array | None
     chains: Array | None
+    variance: Any
     averages: dict[str, float]
     weight: float  # of its rows
 
@@ -52,16 +53,16 @@ class _Outcome(NamedTuple):
 class ParallelTrainer:
     """Stands in for a `Trainer` during one fit."""
 
-    def __init__(self, trainer: Trainer, cluster: Cluster) -> None:
-        self._trainer, self._cluster = trainer, cluster
-        self._slots = _deal(cluster.sizes, cluster.n_slots, trainer.batch_size)
+    def __init__(self, cluster: Cluster, batch_size: int) -> None:
+        self._cluster = cluster
+        self._slots = _deal(cluster.sizes, cluster.n_slots, batch_size)
         sizes = [piece.n_rows for pieces in self._slots for piece in pieces]
-        self._n_steps = sum(sizes) / len(sizes) / trainer.batch_size  # in a round
+        self._n_steps = sum(sizes) / len(sizes) / batch_size  # in a round
         self._chains: dict[int, Array | None] = {}
         self._stride: Parameters | None = None
 
     def run_epoch(
-        self, parameters: Parameters, state: State, data: Rows, step: Step
+        self, trainer: Trainer, parameters: Parameters, state: State, data: Rows, step: Step
     ) -> dict[str, float]:
         """As `Trainer.run_epoch`. The parameters change after each round."""
         totals: dict[str, float] = {}
@@ -75,7 +76,11 @@ class ParallelTrainer:
                 for slot, piece in pieces.items()
             ]
             lean = replace(state, chains=None, topology=topology)
-            start = _Round(self._trainer, self._ahead(parameters, step.momentum), lean, step)
+            # Weights that ran ahead of their variances would tip a narrow model over.
+            ahead = (
+                parameters if trainer.learns_variance else self._ahead(parameters, step.momentum)
+            )
+            start = _Round(trainer, ahead, lean, step)
             outcomes = self._cluster.run(data, _train, start, tasks)
             if not any(sizes := [outcome.weight for outcome in outcomes]):
                 continue
@@ -104,6 +109,10 @@ class ParallelTrainer:
         trained = [outcome for outcome in outcomes if outcome.weight]
         state.chains = trained[0].chains
         state.activity = _mean([o.activity for o in trained], [o.weight for o in trained])
+        if state.variance is not None:  # the weights are precisions too
+            state.variance = 1 / _mean(
+                [1 / o.variance for o in trained], [o.weight for o in trained]
+            )
         for part, values in zip(parameters, merged, strict=True):
             part[...] = values
 
@@ -114,12 +123,13 @@ def _train(rows: Rows, start: _Round, piece: _Piece, chains: Array | None, seed:
     weights = rows.weights_of(chosen)
     weight = len(chosen) if weights is None else float(weights.sum())
     if not weight:
-        return _Outcome(start.parameters, start.state.velocity, None, chains, {}, 0.0)
+        return _Outcome(start.parameters, start.state.velocity, None, chains, None, {}, 0.0)
     rows = rows.over(rows.root[chosen]).weighted(weights)
     parameters = start.parameters.astype(rows.dtype, copy=True)
     state = replace(start.state.copy(rows.dtype), chains=chains, rng=np.random.default_rng(seed))
     averages = start.trainer.run_epoch(parameters, state, rows, start.step)
-    return _Outcome(parameters, state.velocity, state.activity, state.chains, averages, weight)
+    carried = state.velocity, state.activity, state.chains, state.variance
+    return _Outcome(parameters, *carried, averages, weight)
 
 
 def _deal(sizes: tuple[int, ...], n_slots: int, batch_size: int) -> list[list[_Piece]]:

@@ -1,11 +1,10 @@
 """Checks of arguments and data, made once at the public surface."""
 
 import itertools
-import math
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,13 +12,14 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._data.rows import Rows, refuse_masked
+from .._data.tables import Schema
 from .._linalg.arrays import Array
-from .._linalg.products import dense
+from .._linalg.products import has_gaps
 from .._model.units import BernoulliUnits, VisibleUnits
 
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+Steps: TypeAlias = int | Literal["auto"]
 
-MOST_ENTRIES = 1 << 29
 # New rows overshoot a range that was scaled on others, and their features still make sense. Values
 # that lie farther out than this were never scaled, or are codes for a gap.
 FEATURE_OVERSHOOT = 10.0
@@ -39,11 +39,9 @@ def check_count(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
-def check_size(what: str, shape: tuple[int, ...], cure: str) -> None:
-    """Refuse an array past the size limit before it is allocated."""
-    if math.prod(map(int, shape)) > MOST_ENTRIES:
-        size = " × ".join(f"{length:,}" for length in shape)
-        raise ValueError(f"{what} would have {size} entries, above {MOST_ENTRIES:,}; {cure}")
+def check_steps(value: Any, name: str) -> int | None:
+    """The length of some chains, or None for "auto"."""
+    return None if isinstance(value, str) and value == "auto" else check_count(value, name, 1)
 
 
 def check_callback(callback: Any) -> None:
@@ -58,26 +56,29 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> None:
     validate_data(estimator, named, skip_check_array=True, reset=reset)
 
 
+def check_rows(estimator: Any, X: Any, name: str, schema: Schema | None) -> Rows:
+    """A user's data, which may have gaps. With a schema it is a table."""
+    if schema is None:
+        return Rows.check(X, estimator, name, gaps=estimator._reads_gaps)
+    return Rows(schema.encode(X), np.float64, schema=schema)
+
+
 def check_new_rows(estimator: Any, X: Any, name: str = "X") -> Rows:
     """Data for a fitted estimator, with the features that it was trained on."""
     check_is_fitted(estimator)
     if hasattr(X, "columns"):  # wrong names are the likelier cause of any other fault
         check_features(estimator, X, reset=False)
-        return Rows.check(X, estimator, name)
-    data = Rows.check(X, estimator, name)
+        return check_rows(estimator, X, name, estimator._schema)
+    data = check_rows(estimator, X, name, estimator._schema)
     check_features(estimator, X, reset=False)
     return data
-
-
-def is_missing(label: Any) -> bool:
-    """Missing values differ from themselves, or will not say."""
-    return label is None or str(label == label) != "True"
 
 
 def check_matching(**arguments: Any) -> None:
     """Refuse arguments with an entry for each row that are masked, or whose indexes disagree."""
     for name, value in arguments.items():
-        refuse_masked(value, name)
+        if not name.startswith("X"):  # where a mask marks gaps
+            refuse_masked(value, name)
     _check_labels({name: _labels(value, 0) for name, value in arguments.items()})
 
 
@@ -128,27 +129,40 @@ def check_weights(weights: Any, n_rows: int, name: str = "sample_weight") -> Arr
 
 def check_training_rows(estimator: Any, X: Any, sample_weight: Any, is_more: bool) -> Rows:
     """Data to train on, with its weights. If it is more, it must have the features seen before."""
-    data = check_new_rows(estimator, X) if is_more else Rows.check(X, estimator)
+    data = check_new_rows(estimator, X) if is_more else _check_first_rows(estimator, X)
     check_matching(X=X, sample_weight=sample_weight)
     return data.weighted(check_weights(sample_weight, len(data)))
 
 
-def check_held_rows(estimator: Any, X_val: Any, X: Any, n_features: int) -> Rows:
+def _check_first_rows(estimator: Any, X: Any) -> Rows:
+    if estimator._reads_tables:
+        return check_rows(estimator, X, "X", estimator._schema_for(X))
+    try:
+        return check_rows(estimator, X, "X", None)
+    except ValueError as error:
+        if "string" in str(error) and estimator._reads_gaps:
+            error.add_note('For text and categories, use a machine with visible="mixed".')
+        raise
+
+
+def check_held_rows(estimator: Any, X_val: Any, X: Any, data: Rows) -> Rows:
     """Validation data, with the features of the training data."""
-    held = Rows.check(X_val, estimator, "X_val")
-    names = [list(data.columns) for data in (X, X_val) if hasattr(data, "columns")]
-    if held.shape[1] != n_features or (len(names) == 2 and names[0] != names[1]):
-        raise ValueError(f"X_val must have the {n_features} features of X, in the same order")
-    return held
+    names = [list(table.columns) for table in (X, X_val) if hasattr(table, "columns")]
+    if len(names) < 2 or names[0] == names[1]:
+        held = check_rows(estimator, X_val, "X_val", data.schema)
+        if held.shape[1] == data.shape[1]:
+            return held
+    n_features = len(data.schema.columns) if data.schema else data.shape[1]
+    raise ValueError(f"X_val must have the {n_features} features of X, in the same order")
 
 
-def check_missing(X: Any) -> Array:
-    """A new dense array, in which NaN marks what is missing."""
-    options = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "copy": True}
-    if np.ma.isMaskedArray(X):
-        X = np.ma.filled(X.astype(np.float32 if X.dtype == np.float32 else np.float64), np.nan)
-    refuse_masked(X, "X")
-    return dense(check_array(X, ensure_all_finite="allow-nan", **options))
+def refuse_gaps(block: Any) -> Any:
+    """A dense or sparse block, if it holds no NaN."""
+    if has_gaps(block):
+        raise ValueError(
+            "X holds NaN, but this method needs whole rows; leave out those with gaps, or impute"
+        )
+    return block
 
 
 def in_range(data: Rows, units: VisibleUnits, overshoot: float = 0.0) -> Rows:

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -17,15 +16,15 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from cardinf._runtime.floats import ignoring_float_errors
 from cardinf._runtime.forks import delaying_forks
 
-from .._data.rows import Rows
+from .._data.rows import Rows, Summary, fill_gaps
 from .._data.scaling import Scaling
 from .._io.codec import checked_array, checked_count, checked_history
-from .._linalg.arrays import Array
+from .._linalg.arrays import Array, check_size
 from .._model.units import Scheme
 from .._training.cd import DivergenceError
 from .._training.diagnostics import check_predictions
 from .._training.finetune import Examples, FineTuner
-from .._training.network import Network
+from .._training.network import Network, log_softmax
 from .._training.optimizers import Method, OptimizerName, choose_method
 from .._training.schedules import Schedule, tabulate
 from . import checks
@@ -35,9 +34,20 @@ from .layer import Layer
 from .rbm import RBM
 from .stack import Stack, hidden_rows
 
-_DEFAULT_LAYER = RBM(128, n_iter=5)
-_USUAL_INPUT, _MEASURED_ROWS = 0.1, 256
-_LEAST_BATCH, _BATCHES = 8, 20  # the second, in an epoch
+_PATIENCE, _PATIENT_UPDATES, _PLATEAU_UPDATES = 10, 200, 5000
+_EPSILON, _USUAL_INPUT, _MEASURED_ROWS = 1e-4, 0.1, 256
+_MOSTLY = 0.5
+_MANY_FEATURES = 1000  # as of a vocabulary, where a nearly linear layer does best
+_LEAST_BATCH, _BATCHES = 8, 10  # the second, in an epoch
+
+
+def _default_layer(n_features: int) -> RBM:
+    """A sigmoid is odd about 0. From a low bias it bends one way, and so can multiply its inputs.
+
+    With few features, only larger random weights put the bends in different places.
+    """
+    bias = -3.0 if n_features <= _MANY_FEATURES else 0.0
+    return RBM(128, n_iter=5, init_hidden_bias=bias, init_scale=max(0.01, 20 / n_features**1.5))
 
 
 class DBNClassifier(ClassifierMixin, Stack):
@@ -50,22 +60,22 @@ class DBNClassifier(ClassifierMixin, Stack):
     ----------
     layers : list of RBM, SpRBM, MSRRBM or CaRBM, optional
         As for `DBN`. Frozen layers are not pre-trained again, and copies of them are fine-tuned.
-        By default there is one ``RBM(128, n_iter=5)``, and features may have any range: they are
-        scaled to [0, 1] for training, and the scaling then becomes part of its weights.
+        By default there is one `RBM` of 128 units, and features may have any range: they are
+        standardised for training, and the scaling then becomes part of its weights.
     optimizer : {"adam", "sgd", "cg"}, default="adam"
         Adam; gradient descent with momentum 0.9; or three conjugate-gradient line searches on
         each batch.
     learning_rate : float, list, callable or "auto", default="auto"
-        A number or a schedule, as for `RBM`. "auto" is 0.003 for "adam" and 0.1 for "sgd".
-        "cg" needs none.
-    epsilon : float in [1e-30, 1e30], default=1e-4
+        A number or a schedule, as for `RBM`. "auto" is 0.1 for "sgd", and for "adam" from 0.003
+        with many features to 0.05 with few. "cg" needs none.
+    epsilon : float in [1e-30, 1e30] or "auto", default="auto"
         Adam's floor under a gradient's size. A small one, such as 1e-8, gives full steps to
         inputs that are rarely on. That helps with rare words, but in images it regrows the
-        weights that L1 removed, and noise there then costs several times the errors. So the
-        "auto" learning rate lowers it only if the mean input is below 0.1 in size.
+        weights that L1 removed, and noise there then costs several times the errors. So "auto"
+        is 1e-4, and less only if the mean input is below 0.1 in size.
     batch_size : int or "auto", default="auto"
-        "auto" is 1,000 for "cg", and otherwise 100. Under the "auto" learning rate it is less for
-        fewer than 2,000 rows, so that an epoch has enough steps.
+        "auto" is 1,000 for "cg". Otherwise it is 100, or less for fewer than 1,000 rows, so that
+        an epoch has enough steps.
     n_iter : int, default=100
         The most epochs of fine-tuning.
     n_softmax_iter : int or "auto", default="auto"
@@ -77,8 +87,9 @@ class DBNClassifier(ClassifierMixin, Stack):
         pre-trained weights on all rows, and stops when it is reached. None runs all epochs.
     validation_fraction : float, default=1/6
         The share of each class to hold out, rounded down. Pre-training sees all rows.
-    n_iter_no_change : int or None, default=10
-        Give up after so many epochs in which neither validation error nor loss fell.
+    n_iter_no_change : int, "auto" or None, default="auto"
+        Give up after so many epochs in which neither validation error nor loss fell. "auto" is 10
+        to 20, and waits out a plateau at the start.
     gradient : {"analytic", "finite_difference"}, default="analytic"
         How to backpropagate through cardinality layers.
     class_weight : dict, "balanced" or None, default=None
@@ -132,18 +143,23 @@ class DBNClassifier(ClassifierMixin, Stack):
     intercept_: Array
     history_: dict[str, list[float]]
     n_iter_: int
+    _fills: Array | None  # the features' means, which models of formats 1 and 2 lack
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "layers": "no_validation",
         "optimizer": [StrOptions(set(get_args(OptimizerName)))],
         "learning_rate": RBM._parameter_constraints["learning_rate"],
-        "epsilon": [Interval(Real, 1e-30, 1e30, closed="both")],
+        "epsilon": [Interval(Real, 1e-30, 1e30, closed="both"), StrOptions({"auto"})],
         "batch_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "n_iter": [Interval(Integral, 0, None, closed="left")],
         "n_softmax_iter": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
         "stopping": [StrOptions({"validation", "cross_entropy"}), None],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
-        "n_iter_no_change": [Interval(Integral, 1, None, closed="left"), None],
+        "n_iter_no_change": [
+            Interval(Integral, 1, None, closed="left"),
+            StrOptions({"auto"}),
+            None,
+        ],
         "gradient": [StrOptions({"analytic", "finite_difference"})],
         "class_weight": [dict, StrOptions({"balanced"}), None],
         "warm_start": ["boolean"],
@@ -157,13 +173,13 @@ class DBNClassifier(ClassifierMixin, Stack):
         *,
         optimizer: OptimizerName = "adam",
         learning_rate: Schedule | Literal["auto"] = "auto",
-        epsilon: float = 1e-4,
+        epsilon: float | Literal["auto"] = "auto",
         batch_size: int | Literal["auto"] = "auto",
         n_iter: int = 100,
         n_softmax_iter: int | Literal["auto"] = "auto",
         stopping: Literal["validation", "cross_entropy"] | None = "cross_entropy",
         validation_fraction: float = 1 / 6,
-        n_iter_no_change: int | None = 10,
+        n_iter_no_change: int | Literal["auto"] | None = "auto",
         gradient: Scheme = "analytic",
         class_weight: dict[Any, float] | Literal["balanced"] | None = None,
         warm_start: bool = False,
@@ -205,7 +221,7 @@ class DBNClassifier(ClassifierMixin, Stack):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            As for the first layer.
+            As for the first layer. Fine-tuning and `predict` read NaN as the feature's mean.
         y : array-like of shape (n_samples,)
             The labels.
         sample_weight : array-like of shape (n_samples,), optional
@@ -240,12 +256,12 @@ class DBNClassifier(ClassifierMixin, Stack):
         if X_val is not None or y_val is not None:
             if X_val is None or y_val is None:
                 raise ValueError("a validation set needs both X_val and y_val; pass the other too")
-            rows = checks.check_held_rows(self, X_val, X, data.shape[1])
+            rows = checks.check_held_rows(self, X_val, X, data)
             known = encode_held_labels(y_val, len(rows), classes)
             held = Examples(rows.weighted(None if shares is None else shares[known]), known)
-        templates = [_DEFAULT_LAYER] if self.layers is None else self.layers
+        templates = [_default_layer(data.shape[1])] if self.layers is None else self.layers
         layers = self._make_layers(templates, data, rng)
-        checks.check_size("the softmax", (len(classes), layers[-1].width), "merge rare classes")
+        check_size("the softmax", (len(classes), layers[-1].width), "merge rare classes")
         is_tuned = is_warm and hasattr(self, "coef_")
         if is_tuned and (len(layers) > len(self.layers_) or list(classes) != list(self.classes_)):
             raise ValueError(
@@ -256,13 +272,13 @@ class DBNClassifier(ClassifierMixin, Stack):
             layers[0].checked(data).summarise()
         if held is not None and not self._takes_any_range:
             layers[0].checked(held.data).summarise()
-        scaling = Scaling.of(data) if self._takes_any_range else None
-        data = replace(data, prepare=scaling)
         if not is_tuned:
+            scaling = Scaling.to_range(data.summarise()) if self._takes_any_range else None
             with layers[0].reading(scaling):
-                self._pretrain(layers, data, X, client, self._n_finished if is_warm else 0)
+                n_done = self._n_finished if is_warm else 0
+                self._pretrain(layers, replace(data, prepare=scaling), X, client, n_done)
         train = Examples(data.weighted(None if shares is None else shares[labels]), labels)
-        self._fine_tune(layers, classes, train, held, scaling, rates, rng, callback)
+        self._fine_tune(layers, classes, train, held, rates, rng, callback)
         return self
 
     def predict_log_proba(self, X: Any) -> Array:
@@ -333,8 +349,7 @@ class DBNClassifier(ClassifierMixin, Stack):
 
     @delaying_forks
     def _log_probabilities(self, features: Array) -> Array:
-        result: Array = log_softmax(features @ self.coef_.T + self.intercept_, axis=1)
-        return result
+        return log_softmax((features @ self.coef_.T + self.intercept_).astype(features.dtype))
 
     def _adopt_layers(self, layers: list[RBM], n_finished: int) -> None:
         """The softmax of an earlier fit does not suit new layers."""
@@ -348,7 +363,6 @@ class DBNClassifier(ClassifierMixin, Stack):
         classes: NDArray[Any],
         train: Examples,
         held: Examples | None,
-        scaling: Scaling | None,
         rates: Array | None,
         rng: np.random.Generator,
         callback: Callable[[Self], object] | None,
@@ -357,7 +371,9 @@ class DBNClassifier(ClassifierMixin, Stack):
             layer.drop_threshold()
         machines, first_epoch = [layer.machine() for layer in layers], getattr(self, "n_iter_", 0)
         parts = [machine.parameters[:2] for machine in machines]
-        parts[0] = scaling.unfold(*parts[0]) if scaling else parts[0]
+        summary = layers[0].read(train.data).summarise()
+        scaling, means = self._scaling(layers[0], summary), summary.average.means
+        parts[0] = scaling.layer(*parts[0]) if scaling else parts[0]
         if hasattr(self, "coef_"):
             parts.append((self.coef_.T, self.intercept_))
         else:
@@ -368,11 +384,17 @@ class DBNClassifier(ClassifierMixin, Stack):
 
         def publish(n_epochs: int, vector: Array) -> None:
             *tuned, (weights, self.intercept_) = network.layers(vector)
-            tuned[0] = scaling.fold(*tuned[0]) if scaling else tuned[0]
+            tuned[0] = scaling.inverse.layer(*tuned[0]) if scaling else tuned[0]
             for layer, own in zip(layers, tuned, strict=True):
                 layer.set_weights(*own)
             self.layers_, self.classes_ = [layer.model for layer in layers], classes
             self.coef_, self.n_iter_, self.history_ = weights.T, n_epochs, history
+            self._fills = means
+
+        def prepared(examples: Examples, has_gaps: bool) -> Examples:
+            rows = layers[0].read(examples.data)
+            rows = rows.then(partial(fill_gaps, means)) if has_gaps else rows
+            return examples._replace(data=(rows.then(scaling) if scaling else rows).cached())
 
         def watch(n_epochs: int, vector: Array) -> object:
             if callback is None:
@@ -380,23 +402,22 @@ class DBNClassifier(ClassifierMixin, Stack):
             publish(n_epochs, vector.copy())
             return callback(self)
 
-        train = train._replace(data=layers[0].read(train.data))
-        method = choose_method(self.optimizer, self._epsilon(train.data))
+        train, held = prepared(train, summary.has_gaps), held and prepared(held, True)
+        method = choose_method(self.optimizer, self._epsilon(train.data), train.data.shape[1])
+        batch_size = self._batch_size(method, train.data.n_weighted)
         tuner = FineTuner(
             network,
             method,
             rates,
-            self._batch_size(method, train.data.n_weighted),
+            batch_size,
             range(first_epoch, first_epoch + self.n_iter),
             min(5, self.n_iter // 10) if self.n_softmax_iter == "auto" else self.n_softmax_iter,
-            self.n_iter_no_change,
+            *self._patience(batch_size / train.data.n_weighted),
             rng,
             bool(self.verbose),
             history,
             watch,
         )
-        if held is not None:
-            held = held._replace(data=replace(layers[0].read(held.data), prepare=scaling))
         try:
             tuner.run(train, held, self.stopping, self.validation_fraction)
         except DivergenceError:
@@ -410,17 +431,49 @@ class DBNClassifier(ClassifierMixin, Stack):
         if self.n_iter and not tuner.is_stopped:
             check_predictions(partial(network.log_probabilities, tuner.result), train.data)
 
+    def _scaling(self, first: Layer, summary: Summary) -> Scaling | None:
+        """Fine-tuning reads standardised features wherever the first layer takes any scale.
+
+        A feature that is mostly 0, as a word or a pixel is, keeps its zeros and is at most 1.
+        """
+        seen = summary.average
+        if not self._takes_any_range:
+            units = first.machine().visible
+            is_standard = np.all(units.variance == 1)
+            return None if is_standard else Scaling.standardising(seen, units.is_real)
+        is_sparse = (summary.lows == 0) & (summary.zeros > _MOSTLY * seen.counts)
+        if is_sparse.sum() > _MANY_FEATURES:  # or a few common words would make every block dense
+            is_sparse = summary.lows == 0
+        standard = Scaling.standardising(seen, ~is_sparse)
+        spans = np.where(is_sparse & (summary.highs > 0), summary.highs, standard.spans)
+        return Scaling(standard.lows, spans)
+
+    def _encode_input(self, layer: Layer, rows: Rows) -> Rows:
+        """A gap is read as the feature's mean, as it was in fine-tuning."""
+        if not hasattr(self, "coef_"):
+            return layer.encode(rows)
+        fill = checks.refuse_gaps if self._fills is None else partial(fill_gaps, self._fills)
+        return layer.encode(rows.then(fill))
+
     def _epsilon(self, data: Rows) -> float:
         """Where all inputs are rare, as words are, the floor would hold every weight back."""
-        if not isinstance(self.learning_rate, str):
+        if not isinstance(self.epsilon, str):
             return float(self.epsilon)
         size = float(np.abs(data.subsample(_MEASURED_ROWS, np.random.default_rng(0))).mean())
-        return float(self.epsilon) * min(1.0, max(size / _USUAL_INPUT, 0.01)) ** 2
+        return _EPSILON * min(1.0, max(size / _USUAL_INPUT, 0.01)) ** 2
+
+    def _patience(self, batch_share: float) -> tuple[int | None, int]:
+        """The epochs without a gain that end the search, and the updates allowed a plateau."""
+        if self.n_iter_no_change != "auto":
+            return self.n_iter_no_change, 0
+        return int(
+            np.clip(_PATIENT_UPDATES * batch_share, _PATIENCE, 2 * _PATIENCE)
+        ), _PLATEAU_UPDATES
 
     def _batch_size(self, method: Method, n_rows: int) -> int:
         if self.batch_size != "auto":
             return int(self.batch_size)
-        if self.optimizer == "cg" or not isinstance(self.learning_rate, str):
+        if self.optimizer == "cg":
             return method.default_batch_size
         return min(method.default_batch_size, max(_LEAST_BATCH, n_rows // _BATCHES))
 
@@ -431,6 +484,7 @@ class DBNClassifier(ClassifierMixin, Stack):
             "classes": self.classes_,
             "coef": self.coef_,
             "intercept": self.intercept_,
+            "fills": self._fills,
             "history": self.history_,
             "n_epochs": self.n_iter_,
         }
@@ -442,4 +496,6 @@ class DBNClassifier(ClassifierMixin, Stack):
         self.classes_, self.n_iter_ = stored["classes"], checked_count(stored, "n_epochs")
         self.intercept_ = checked_array(stored, "intercept", self.classes_.shape)
         self.coef_ = checked_array(stored, "coef", (*self.classes_.shape, self._n_features_out))
-        self.history_ = checked_history(stored)
+        self.history_, self._fills = checked_history(stored), stored["fills"]
+        if self._fills is not None:
+            checked_array(stored, "fills", self.layers_[0].components_.shape[1:])

@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from cardinf._runtime.floats import ignoring_float_errors
 
-from .._linalg.arrays import Array, blocks
-from .checks import Seed, check_count, check_training_rows, make_generator
+from .._linalg.arrays import Array, check_size
+from .checks import Seed, Steps, check_training_rows, make_generator
 from .layer import Layer
 from .rbm import RBM
 from .stack import Stack
@@ -99,11 +99,11 @@ class DBN(Stack):
         self,
         n_samples: int = 1,
         *,
-        n_steps: int = 1000,
+        n_steps: Steps = "auto",
         n_words: int | None = None,
         random_state: Seed = None,
-    ) -> Array:
-        """Draw visible vectors: Gibbs sampling in the top layer, and then once down each other.
+    ) -> Any:
+        """Draw rows: from the top layer as its own `sample` does, and then once down each other.
 
         Parameters
         ----------
@@ -112,20 +112,18 @@ class DBN(Stack):
 
         Returns
         -------
-        ndarray of shape (n_samples, n_features)
+        ndarray or DataFrame of shape (n_samples, n_features)
         """
         check_is_fitted(self)
         layers = [Layer(model) for model in self.layers_]
-        n_steps, rng = check_count(n_steps, "n_steps", 1), layers[-1].generator(random_state)
+        annealer = layers[-1].annealer(n_steps, random_state)
         *lower, top = layers[0].sampler(n_words), *(layer.sampler() for layer in layers[1:])
 
         def draw(n_rows: int) -> Array:
-            samples = np.empty((n_rows, self.n_features_in_), self.layers_[0].components_.dtype)
-            for rows in blocks(n_rows, max(machine.width for machine in (*lower, top))):
-                states = top.sample(rows.stop - rows.start, n_steps, rng)
-                for machine in reversed(lower):
-                    states = machine.sample_visible(states, rng)
-                samples[rows] = states
-            return samples
+            check_size("the sample", (n_rows, max(m.width for m in (*lower, top))), "draw fewer")
+            states = annealer.sample(top, n_rows)
+            for machine in reversed(lower):
+                states = machine.sample_visible(states, annealer.rng)
+            return states
 
         return layers[0].judge_draws(draw, n_samples)

@@ -10,11 +10,24 @@ from sklearn.utils import Tags
 
 from .._data.dask_chunks import Chunks
 from .._data.rows import Rows
+from .._data.tables import Schema
 from .._linalg.arrays import Array
 
 
 class FeatureMixin(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
     """A transformer that takes sparse input and keeps float32."""
+
+    _schema: Schema | None = None  # of the table that it was trained on, if its units are mixed
+    _reads_gaps = True
+
+    @property
+    def _reads_tables(self) -> bool:
+        """Whether its arguments ask for mixed units."""
+        return False
+
+    def _schema_for(self, X: Any) -> Schema:
+        """That of a table to start training on."""
+        return Schema.of(X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

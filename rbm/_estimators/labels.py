@@ -8,8 +8,9 @@ from sklearn.utils import assert_all_finite, check_consistent_length, column_or_
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from .._data.tables import is_missing
 from .._linalg.arrays import Array, Indices
-from .checks import check_weights, is_missing
+from .checks import check_weights
 
 
 def refuse_missing(y: Any, name: str) -> None:

@@ -12,9 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._data.rows import Rows
 from .._data.scaling import Scaling
+from .._data.tables import Schema
 from .._linalg.arrays import Array
-from .._model.machine import Machine, Parameters
-from .checks import Seed
+from .._model.annealing import Annealer
+from .._model.machine import Machine
+from .checks import Seed, Steps
 from .rbm import RBM
 
 
@@ -31,7 +33,13 @@ class Layer:
 
     @classmethod
     def following(
-        cls, template: Any, earlier: RBM | None, n_features: int, seed: int, verbose: int
+        cls,
+        template: Any,
+        earlier: RBM | None,
+        n_features: int,
+        schema: Schema | None,
+        seed: int,
+        verbose: int,
     ) -> "Layer":
         """A checked machine with a template's arguments, and any earlier one's parameters.
 
@@ -49,13 +57,13 @@ class Layer:
                         f"each layer's class and n_components, or set warm_start=False"
                     )
                 model = copy.deepcopy(earlier).set_params(**model.get_params(deep=False))
-            model._settings(n_features)
+            model._settings(n_features, schema)
             model.random_state = seed if model.random_state is None else model.random_state
             model.verbose = model.verbose or verbose
             layer = cls(model)
-        if layer.is_started and layer.model.n_features_in_ != n_features:
+        if layer.is_started and (width := layer.model.components_.shape[1]) != n_features:
             raise ValueError(
-                f"the layer {layer.model!r} was trained on {layer.model.n_features_in_} features, "
+                f"the layer {layer.model!r} was trained on {width} features, "
                 f"but would be fed {n_features}; train it on what lies below it"
             )
         return layer
@@ -72,18 +80,30 @@ class Layer:
 
     def start(self, rows: Rows, weights: Callable[[np.random.Generator], Array]) -> None:
         """Set the initial parameters, with these weights added to the usual small ones."""
-        self.model._start(self.model._settings(rows.shape[1]), rows, None, will_train=False)
+        self.model._start(self.model._settings(rows.shape[1], None), rows, None, will_train=False)
         own, hidden_bias, _ = self.machine().parameters
         self.set_weights(own + weights(self.model._state.rng).astype(own.dtype), hidden_bias)
 
-    def train(self, rows: Rows, X: Any, title: str, *, resumes: bool = False) -> None:
-        """Run its epochs, or if it resumes those that are left. `X` names the features."""
-        first_epoch = self.model.n_iter_ if resumes and self.is_started else 0
-        self.model._fit(rows, X, is_warm=self.is_started, first_epoch=first_epoch, title=title)
+    def train(
+        self, rows: Rows, X: Any, title: str, *, resumes: bool = False, is_judged: bool = True
+    ) -> None:
+        """Run its epochs, or if it resumes those that are left. `X` names the features.
 
-    def train_once(self, rows: Rows) -> None:
-        """Pass once over more rows."""
-        self.model._partial_fit(rows, None)
+        If it is judged, it warns when it has learned nothing.
+        """
+        first_epoch = self.model.n_iter_ if resumes and self.is_started else 0
+        self.model._fit(
+            rows,
+            X,
+            is_warm=self.is_started,
+            first_epoch=first_epoch,
+            title=title,
+            is_judged=is_judged,
+        )
+
+    def train_once(self, rows: Rows) -> float:
+        """Pass over more rows, and return the share of a whole pass that their weights gave."""
+        return self.model._partial_fit(rows, None)
 
     def read(self, rows: Rows) -> Rows:
         """The rows as the visible units take them."""
@@ -93,9 +113,9 @@ class Layer:
         """The same for a user's new rows, which are refused if they are far out of range."""
         return self.model._as_input(rows, is_to_train=not self.is_started)
 
-    def encode(self, rows: Rows) -> Rows:
-        """The hidden means, computed whenever they are read."""
-        return self.read(rows).through(self.model._machine_for(rows))
+    def encode(self, rows: Rows, n_steps: int | None = None) -> Rows:
+        """The hidden means, computed whenever they are read. `n_steps` is for rows with gaps."""
+        return self.read(rows).through(self.machine(rows), self.model._encoder(rows, n_steps))
 
     def machine(self, rows: Rows | None = None) -> Machine:
         """The units, and the parameters as they stand, in a precision that suits any rows."""
@@ -105,24 +125,29 @@ class Layer:
         """The machine to draw from."""
         return self.model._sampler(n_words)
 
-    def judge_draws(self, draw: Callable[[int], Array], n_samples: int) -> Array:
+    def judge_draws(self, draw: Callable[[int], Array], n_samples: int) -> Any:
         """Draws of its visible units, with a warning if they are unlike its training data."""
         return self.model._judge_draws(draw, n_samples)
 
-    def generator(self, random_state: Seed) -> np.random.Generator:
-        """The source of the draws of a query."""
-        return self.model._generator(random_state)
+    def annealer(self, n_steps: Steps, random_state: Seed) -> Annealer:
+        """What draws from it."""
+        return self.model._annealer(n_steps, "n_steps", random_state)
+
+    @property
+    def schema(self) -> Schema | None:
+        """That of its table, if its units are mixed."""
+        return self.model._schema
 
     @contextlib.contextmanager
     def reading(self, scaling: Scaling | None) -> Iterator[None]:
         """Within this block its weights take scaled rows, and outside it raw ones."""
         if scaling and self.is_started:
-            self.set_weights(*scaling.unfold(*self.machine().parameters[:2]))
+            self.set_weights(*scaling.layer(*self.machine().parameters[:2]))
         try:
             yield
         finally:
             if scaling and self.is_started:
-                self.set_weights(*scaling.fold(*self.machine().parameters[:2]))
+                self.set_weights(*scaling.inverse.layer(*self.machine().parameters[:2]))
 
     def drop_threshold(self) -> None:
         """Take the input as it is from now on, since a threshold has no gradient."""
@@ -130,4 +155,4 @@ class Layer:
 
     def set_weights(self, weights: Array, hidden_bias: Array) -> None:
         """Take on fine-tuned parameters."""
-        self.model._publish(Parameters(weights, hidden_bias, self.model.intercept_visible_))
+        self.model.components_, self.model.intercept_hidden_ = weights.T, hidden_bias

@@ -4,12 +4,13 @@ from functools import partialmethod
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from numpy.typing import ArrayLike
 from sklearn.utils._param_validation import Interval
 
 from .._model.units import CardinalityUnits, Visible
 from .._training.schedules import Schedule
 from .checks import Seed
-from .rbm import RBM
+from .rbm import RBM, Auto
 
 
 class SpRBM(RBM):
@@ -99,20 +100,25 @@ class CaRBM(RBM):
         k: int | None = None,
         potential: Any = None,
         visible: Visible = "bernoulli",
+        variance: ArrayLike | Auto = "auto",
         binarize: float | None = None,
-        learning_rate: Schedule | Literal["auto"] = "auto",
-        momentum: Schedule | Literal["auto"] = "auto",
-        batch_size: int = 100,
-        n_iter: int = 50,
+        learning_rate: Schedule | Auto = "auto",
+        momentum: Schedule | Auto = "auto",
+        batch_size: int | Auto = "auto",
+        n_iter: int | Auto = "auto",
         gibbs_steps: int = 1,
-        persistent: bool = False,
-        center: bool | Literal["auto"] = "auto",
+        persistent: bool | Auto = "auto",
+        n_chains: int | Auto = "auto",
+        hidden_noise: float | Auto = "auto",
+        sample_visible: bool | Auto = "auto",
+        center: bool | Auto = "auto",
         l1: float = 0.0,
-        l2: float = 1e-4,
+        l2: float | Auto = "auto",
         l1_step: Literal["prox", "sign"] = "prox",
         mask_alpha: float | None = None,
-        sparsity_target: float | Literal["auto"] | None = "auto",
+        sparsity_target: float | Auto | None = "auto",
         sparsity_cost: float = 2.0,
+        init: Literal["auto", "random"] = "auto",
         init_scale: float = 0.01,
         init_bias: Literal["log_odds", "zeros"] = "log_odds",
         init_hidden_bias: float = 0.0,

@@ -6,15 +6,19 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.rows import Rows
+from .._data.tables import Schema
 from .._distributed.cluster import sharded
 from .._io.codec import Saveable, checked_count
 from .checks import Seed, check_features, check_new_rows
 from .features import FeatureMixin
 from .layer import Layer, unwrapped
 from .rbm import RBM
+
+_TRAINING_SWEEPS = 32  # for a row with gaps, whose noisy means serve to train the layer above
 
 
 class Stack(FeatureMixin, Saveable):
@@ -93,6 +97,29 @@ class Stack(FeatureMixin, Saveable):
     def _n_features_out(self) -> int:
         return len(self.layers_[-1].components_)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = getattr(self._first_template, "visible", None) != "multinomial"
+        return tags
+
+    @property
+    def _first_template(self) -> Any:
+        return self.layers[0] if _is_stack(self.layers) else None
+
+    @property
+    def _reads_tables(self) -> bool:
+        return getattr(self._first_template, "visible", None) == "mixed"
+
+    def _schema_for(self, X: Any) -> Schema:
+        """A frozen layer keeps its own."""
+        first = self._first_template
+        frozen = Layer(unwrapped(first)).schema if isinstance(first, FrozenEstimator) else None
+        return frozen or Schema.of(X)
+
+    def _encode_input(self, layer: Layer, rows: Rows) -> Rows:
+        """The first layer's hidden means."""
+        return layer.encode(rows)
+
     @property
     def _takes_any_range(self) -> bool:
         """Whether the first layer is a default one, whose weights scale the features."""
@@ -117,8 +144,8 @@ class Stack(FeatureMixin, Saveable):
         layers: list[Layer] = []
         seeds = rng.integers(2**31, size=len(templates))
         for template, seed, old in itertools.zip_longest(templates, seeds, earlier):
-            n_features = layers[-1].width if layers else data.shape[1]
-            layers.append(Layer.following(template, old, n_features, int(seed), self.verbose))
+            width, schema = (layers[-1].width, None) if layers else (data.shape[1], data.schema)
+            layers.append(Layer.following(template, old, width, schema, int(seed), self.verbose))
         return layers
 
     def _pretrain(self, layers: list[Layer], data: Rows, X: Any, client: Any, n_done: int) -> None:
@@ -138,8 +165,11 @@ class Stack(FeatureMixin, Saveable):
                 for i, layer in enumerate(layers):
                     if i >= n_done and not layer.is_frozen:
                         title = f"Pre-training layer {i + 1} of {len(layers)}"
-                        layer.train(rows, None if i else X, title, resumes=resumes)
-                    rows, n_finished = layer.encode(rows), i + 1
+                        is_own = not self._takes_any_range  # the user can change no other
+                        layer.train(
+                            rows, None if i else X, title, resumes=resumes, is_judged=is_own
+                        )
+                    rows, n_finished = layer.encode(rows, _TRAINING_SWEEPS), i + 1
         finally:
             if started := list(itertools.takewhile(lambda layer: layer.is_started, layers)):
                 self._adopt_layers([layer.model for layer in started], max(n_finished, n_done))
@@ -147,7 +177,7 @@ class Stack(FeatureMixin, Saveable):
 
     def _adopt_layers(self, layers: list[RBM], n_finished: int) -> None:
         self.layers_, self.n_features_in_ = layers, layers[0].n_features_in_
-        self._n_finished = n_finished
+        self._n_finished, self._schema = n_finished, Layer(layers[0]).schema
 
     def _export(self) -> dict[str, Any]:
         return {"layers": self.layers_, "n_finished": self._n_finished}
@@ -159,10 +189,7 @@ class Stack(FeatureMixin, Saveable):
         shapes = [layer.components_.shape for layer in layers]
         if any(below[0] != above[1] for below, above in itertools.pairwise(shapes)):
             raise ValueError(f"layers of shapes {shapes} do not stack")
-        n_finished = len(layers)  # format version 1 does not say
-        if "n_finished" in stored:
-            n_finished = min(n_finished, checked_count(stored, "n_finished"))
-        self._adopt_layers(layers, n_finished)
+        self._adopt_layers(layers, min(len(layers), checked_count(stored, "n_finished")))
 
 
 def _changed(layer: Any, name: str, value: Any) -> Any:
@@ -190,6 +217,9 @@ def hidden_rows(model: RBM | Stack, X: Any) -> Rows:
     layers = [*map(Layer, model.layers_ if isinstance(model, Stack) else [model])]
     if not (isinstance(model, Stack) and model._takes_any_range):
         rows = layers[0].checked(rows)
-    for layer in layers:
+    rows = (
+        model._encode_input(layers[0], rows) if isinstance(model, Stack) else layers[0].encode(rows)
+    )
+    for layer in layers[1:]:
         rows = layer.encode(rows)
     return rows

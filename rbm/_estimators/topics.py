@@ -91,6 +91,7 @@ class TopicModel(FeatureMixin, Saveable):
     machine_: CaRBM
     components_: Array
     _together: Array  # as `topics.tally` gives
+    _reads_gaps = False
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_topics": [Interval(Integral, 2, None, closed="left")],
@@ -163,10 +164,10 @@ class TopicModel(FeatureMixin, Saveable):
         is_more = self.__sklearn_is_fitted__()
         layer, data = self._prepare(X, sample_weight, is_more=is_more)
         self._start(layer, rows := replace(data, prepare=topics.for_training))
-        layer.train_once(rows)
+        share = layer.train_once(rows)
         # The shares that earlier topics gave count for less and less.
-        kept = self.n_iter_ / (self.n_iter_ + 3) if is_more else 0.0
-        self._adopt(layer, data, kept * self._together if kept else 0.0)
+        kept = 1 - share * 3 / (self.n_iter_ + 3) if is_more else 0.0
+        self._adopt(layer, data.thinned(share), kept * self._together if kept else 0.0)
         checks.check_features(self, X, reset=not is_more)
         return self
 
@@ -257,7 +258,7 @@ class TopicModel(FeatureMixin, Saveable):
         )
         seed = int(make_generator(self.random_state).integers(2**31))
         earlier = self.machine_ if is_more else None
-        return Layer.following(template, earlier, data.shape[1], seed, self.verbose), data
+        return Layer.following(template, earlier, data.shape[1], None, seed, self.verbose), data
 
     @ignoring_float_errors
     def _start(self, layer: Layer, rows: Rows) -> None:

@@ -2,5 +2,5 @@
 
 `files` writes whole files and reads untrusted ones. `model_file` is the container of a saved
 model, `codec` turns estimators into JSON and arrays, and `checkpoint` names a machine's
-stored fields.
+stored fields. `migration` brings older versions up to date.
 """

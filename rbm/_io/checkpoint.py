@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.rows import Average
+from .._data.tables import Column, Schema
+from .._linalg.arrays import Array
 from .._model.machine import Machine, Parameters
 from .._model.units import VISIBLE_UNITS, BernoulliUnits, CardinalityUnits, HiddenUnits
 from .._training.cd import State
@@ -20,22 +22,33 @@ class Progress(NamedTuple):
     state: State
 
 
-def pack(
-    machine: Machine, threshold: float | None, query_rng: np.random.Generator, progress: Progress
-) -> dict[str, Any]:
+class Reading(NamedTuple):
+    """How queries take their data, and their random numbers."""
+
+    threshold: float | None
+    schema: Schema | None
+    rng: np.random.Generator
+
+
+def pack(machine: Machine, reading: Reading, progress: Progress) -> dict[str, Any]:
     """The fields to store."""
-    state, hidden = progress.state, machine.hidden
+    (_, visible, hidden), state, schema = machine, progress.state, reading.schema
     return {
         **_pack_parameters(machine.parameters),
-        "visible": machine.visible.name,
+        "visible": visible.name,
+        "variance": visible.variance if np.any(visible.is_real) else None,
+        "table": schema
+        and {"library": schema.library, "columns": [c._asdict() for c in schema.columns]},
         "potential": hidden.table if isinstance(hidden, CardinalityUnits) else None,
-        "threshold": threshold,
-        "query_rng": query_rng,
+        "threshold": reading.threshold,
+        "query_rng": reading.rng,
         "n_epochs": progress.n_epochs,
         "history": progress.history,
-        "n_rows": round(state.seen.n_rows),
+        "n_rows": float(state.seen.n_rows),
+        "counts": state.seen.counts,
         "means": state.seen.means,
-        "spread": state.seen.total_variance,
+        "variances": state.seen.variances,
+        "full_weight": state.full_weight,
         "velocity": _pack_parameters(state.velocity.astype(machine.parameters.weights.dtype)),
         "training_rng": state.rng,
         "activity": state.activity,
@@ -44,16 +57,18 @@ def pack(
     }
 
 
-def unpack(stored: dict[str, Any]) -> tuple[Machine, float | None, np.random.Generator, Progress]:
+def unpack(stored: dict[str, Any]) -> tuple[Machine, Reading, Progress]:
     """The arguments of `pack`, after checking that the fields agree with each other."""
     shape = n_hidden, _ = checked_array(stored, "components", (None, None)).shape
     parameters = _unpack_parameters(stored, shape)
     generators = stored["query_rng"], stored["training_rng"]
     if not all(isinstance(rng, np.random.Generator) for rng in generators):
         raise ValueError("a random generator is missing")
+    counts, variances = (_unsigned(stored, name, shape[1:]) for name in ("counts", "variances"))
     means = checked_array(stored, "means", shape[1:])
-    seen = Average(checked_count(stored, "n_rows"), means, checked_number(stored, "spread"))
+    seen = Average(checked_number(stored, "n_rows", 0), counts, means, variances)
     state = State(_unpack_parameters(stored["velocity"], shape), stored["training_rng"], seen)
+    state.full_weight = checked_number(stored, "full_weight", 0)
     if stored["activity"] is not None:
         state.activity = checked_array(stored, "activity", (n_hidden,))
     if stored["chains"] is not None:
@@ -62,9 +77,28 @@ def unpack(stored: dict[str, Any]) -> tuple[Machine, float | None, np.random.Gen
         state.topology = _unpack_topology(stored["topology"], shape)
     progress = Progress(checked_count(stored, "n_epochs"), checked_history(stored), state)
     hidden = _unpack_hidden(stored["potential"], n_hidden)
-    machine = Machine(parameters, VISIBLE_UNITS[stored["visible"]], hidden)
+    schema = None if stored["table"] is None else _unpack_schema(stored["table"], shape[1])
+    visible = VISIBLE_UNITS[stored["visible"]] if schema is None else schema.units
+    if np.any(visible.is_real):
+        if not (variance := _unsigned(stored, "variance", shape[1:])).all():
+            raise ValueError("a variance is 0")
+        visible = visible.with_variance(np.where(visible.is_real, variance, 1))
     threshold = None if stored["threshold"] is None else checked_number(stored, "threshold")
-    return machine, threshold, stored["query_rng"], progress
+    reading = Reading(threshold, schema, stored["query_rng"])
+    return Machine(parameters, visible, hidden), reading, progress
+
+
+def _unsigned(stored: dict[str, Any], name: str, shape: tuple[int, ...]) -> Array:
+    if (array := checked_array(stored, name, shape)).min() < 0:
+        raise ValueError(f"{name} has negative values")
+    return array
+
+
+def _unpack_schema(stored: dict[str, Any], n_units: int) -> Schema:
+    schema = Schema(stored["library"], [Column(**fields) for fields in stored["columns"]])
+    if not schema.is_sound() or len(schema.owners) != n_units:
+        raise ValueError("the table's columns do not match the weights")
+    return schema
 
 
 def _unpack_hidden(table: Any, n_hidden: int) -> HiddenUnits:
@@ -111,7 +145,7 @@ def _unpack_topology(stored: dict[str, Any], shape: tuple[int, ...]) -> Topology
     if index.min() < 0 or index.max() >= n_features:
         raise ValueError("a unit has a mask that does not exist")
     moments = Moments(
-        checked_count(stored, "n_rows", 1),
+        checked_number(stored, "n_rows", 0),
         checked_array(stored, "origin", (n_features,)),
         checked_array(stored, "sums", (n_features,)),
         checked_array(stored, "products", (n_features, n_features)),

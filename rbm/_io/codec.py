@@ -20,6 +20,7 @@ from .._model.units import Bounds
 from .._training.schedules import tabulate
 from . import model_file
 from .files import Arrays, PathLike
+from .migration import upgrade
 
 _BIT_GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
 _DEEPEST = 50  # of stored values in each other; a network needs 8
@@ -49,7 +50,7 @@ class Saveable(BaseEstimator):
         arrays: Arrays = {}
         model = _encode(self, "model", arrays)
         try:  # nothing may take the place of a good file unless it loads
-            decode(json.loads(json.dumps(model)), dict(arrays))
+            decode(json.loads(json.dumps(model)), dict(arrays), model_file.VERSION)
         except Exception as error:
             raise ValueError(
                 f"cannot save {path}, as it would not load again ({error}). If attributes were "
@@ -103,11 +104,11 @@ def checked_count(stored: dict[str, Any], name: str, least: int = 0) -> int:
     return count
 
 
-def checked_number(stored: dict[str, Any], name: str) -> float:
+def checked_number(stored: dict[str, Any], name: str, least: float = -math.inf) -> float:
     """A stored finite number."""
     number = stored[name]
-    if type(number) not in (int, float) or not math.isfinite(number):
-        raise ValueError(f"{name} is {number!r}, which is not a finite number")
+    if type(number) not in (int, float) or not math.isfinite(number) or number < least:
+        raise ValueError(f"{name} is {number!r}, which is not a finite number in its range")
     return float(number)
 
 
@@ -171,14 +172,14 @@ def _describe(estimator: Saveable) -> dict[str, Any]:
     }
 
 
-def decode(node: Any, arrays: Arrays, depth: int = 0) -> Any:
+def decode(node: Any, arrays: Arrays, version: int, depth: int = 0) -> Any:
     """The value that a JSON node stands for. Only our own classes can be built.
 
     Each array is taken out of `arrays`, so that a small file cannot ask for many copies of it.
     """
 
     def each(items: list[Any]) -> list[Any]:
-        return [decode(item, arrays, depth + 1) for item in items]
+        return [decode(item, arrays, version, depth + 1) for item in items]
 
     def fields(mapping: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(mapping, each([*mapping.values()]), strict=True))
@@ -211,7 +212,7 @@ def decode(node: Any, arrays: Arrays, depth: int = 0) -> Any:
         case [("frozen", {"estimator": _} as content)]:
             return FrozenEstimator(*each([content]))
         case [("estimator", {"class": str(name)} as content)] if name in _CLASSES:
-            return _build(_CLASSES[name], fields(content))
+            return _build(_CLASSES[name], upgrade(fields(content), version))
     raise ValueError(f"{node!r:.80} is no kind of stored value")
 
 

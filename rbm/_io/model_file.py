@@ -9,7 +9,7 @@ import numpy as np
 
 from .files import Arrays, PathLike, UnusableFileError, read_npz, write_npz
 
-FORMAT, VERSION = "cardinf.rbm", 2
+FORMAT, VERSION = "cardinf.rbm", 3
 _DOCUMENT = "metadata"
 # Parsed JSON takes many times its size in memory, so the document has a limit of its own: this
 # many bytes, plus this multiple of the file's size.
@@ -22,8 +22,8 @@ def write(path: PathLike, model: Any, arrays: Arrays) -> None:
     write_npz(path, {_DOCUMENT: np.frombuffer(document.encode(), np.uint8), **arrays})
 
 
-def read(file: IO[bytes]) -> tuple[Any, Arrays]:
-    """The arguments of `write`."""
+def read(file: IO[bytes]) -> tuple[Any, Arrays, int]:
+    """The arguments of `write`, and the file's version."""
     foreign = UnusableFileError("is not a saved model; load only what a model's save() wrote")
     if not b"PK".startswith(file.read(2)) or not zipfile.Path(file, f"{_DOCUMENT}.npy").exists():
         raise foreign
@@ -42,4 +42,4 @@ def read(file: IO[bytes]) -> tuple[Any, Arrays]:
             f"has format version {version}, which is newer than the {VERSION} that this release "
             f"reads; upgrade cardinf"
         )
-    return document["model"], arrays
+    return document["model"], arrays, version

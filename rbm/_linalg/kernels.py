@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cardinf._runtime import simd
-from cardinf._runtime.compiler import allocating, inline, kernel
-from cardinf._runtime.simd import LINE, SQUARE, WIDTH, load, load_native, multiply_add, store
+from cardinf._runtime.compiler import inline, kernel
+from cardinf._runtime.simd import SQUARE, WIDTH, load, load_native, multiply_add, store
 
 from .arrays import Array, Indices
 
@@ -140,18 +140,25 @@ def _sum_strip(left: Csr, row: int, tile: Array, adds: bool, out: Array, at: int
         store(out, at + 3 * WIDTH, d)
 
 
-@allocating
+@kernel
 def multiply_strips(
-    left: Csr, right: Array, is_transposed: bool, strips: tuple[int, int], adds: bool, out: Array
+    left: Csr,
+    right: Array,
+    is_transposed: bool,
+    strips: tuple[int, int],
+    adds: bool,
+    room: Array,
+    out: Array,
 ) -> None:
     """Write or add some strips of the product of a CSR matrix and `right`, or its transpose.
 
-    Each strip of the right factor is first copied to a tile, which is aligned and fits in a fast
-    cache. The last strip overlaps the one before, so threads may not share out the strips to add.
+    Each strip of the right factor is first copied to a tile in `room`, which is aligned and fits in
+    a fast cache. The last strip overlaps the one before, so threads may not share out the strips
+    to add.
     """
     depth, width = right.shape[1 if is_transposed else 0], out.shape[1]
     size = STRIP_BYTES // out.itemsize
-    tile = simd.aligned(np.empty(depth * size + LINE, out.dtype))
+    tile = simd.aligned(room)
     for strip in range(*strips):
         j = min(strip * size, width - size)
         if is_transposed:
@@ -170,6 +177,28 @@ def multiply_strips(
                 tile[k * size + i] = 0
         for row in range(left.starts.size - 1):
             _sum_strip(left, row, tile, adds, out, row * width + j)
+
+
+@kernel
+def tally(block: Array, weights: Array, origin: Array, out: Array) -> None:
+    """Each column's weight, sum, sum of squares, low, high and weight of zeros.
+
+    The sums are about an origin, and NaN counts for nothing.
+    """
+    counts, sums, squares, lows, highs, zeros = out[0], out[1], out[2], out[3], out[4], out[5]
+    for i in range(block.shape[0]):
+        weight = weights[i]
+        for j in range(block.shape[1]):
+            value = np.float64(block[i, j])
+            gap = value - origin[j] if value == value else 0.0
+            counts[j] += weight if value == value else 0.0
+            sums[j] += weight * gap
+            squares[j] += weight * gap * gap
+        for j in range(block.shape[1]):
+            value = np.float64(block[i, j])
+            lows[j] = value if value < lows[j] else lows[j]
+            highs[j] = value if value > highs[j] else highs[j]
+            zeros[j] += weight if value == 0 else 0.0
 
 
 @kernel

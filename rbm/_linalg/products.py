@@ -12,10 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from cardinf._runtime.forks import delaying_forks
-from cardinf._runtime.simd import SQUARE
+from cardinf._runtime.simd import LINE, SQUARE
 
 from . import kernels
-from .arrays import Array
+from .arrays import Array, scratch
 from .kernels import STRIP_BYTES, Csr, combine_rows
 from .threads import share
 
@@ -34,7 +34,7 @@ Factor: TypeAlias = Array | Csr
 
 def product(left: Any, right: Array) -> Array:
     """``left @ right``, in the precision of `right`."""
-    out = np.empty((left.shape[0], right.shape[1]), right.dtype)
+    out = scratch((left.shape[0], right.shape[1]), right.dtype)
     write_product(out, left, right)
     return out
 
@@ -54,7 +54,7 @@ def write_product(out: Array, left: Any, right: Array) -> None:
 @delaying_forks
 def multiply_dense(left: Array, right: Array, out: Array | None = None) -> Array:
     """``left @ right`` on all threads, without looking for zeros."""
-    out = np.empty((len(left), right.shape[1]), right.dtype) if out is None else out
+    out = scratch((len(left), right.shape[1]), right.dtype) if out is None else out
     if out.shape[0] >= out.shape[1]:  # each thread packs the whole of the smaller factor
         share(lambda rows: np.matmul(left[rows], right, out=out[rows]), out.shape[0])
     else:
@@ -70,7 +70,7 @@ def multiply(out: Array, left: Factor, right: Array, *, adds: bool = False) -> N
     elif isinstance(left, Csr):
         _multiply_strips(out, left, right, adds, slice(0, _count_strips(out)))
     elif adds:
-        out += left @ right
+        out += np.matmul(left, right, out=scratch(out.shape, out.dtype))
     else:
         np.matmul(left, right, out=out)
 
@@ -103,6 +103,11 @@ def dense(block: Any) -> Array:
     return array
 
 
+def has_gaps(block: Any) -> bool:
+    """Whether a dense or sparse block holds NaN."""
+    return bool(np.isnan(block.data if sparse.issparse(block) else block).any())
+
+
 def _from_scipy(matrix: Any, most: int, dtype: np.dtype[Any]) -> Csr | None:
     if matrix.nnz > most:
         return None
@@ -116,7 +121,7 @@ def _from_array(matrix: Array, most: int, dtype: np.dtype[Any]) -> Csr | None:
         return transposed and transposed.transpose()
     n_rows, n_columns = matrix.shape
     starts = np.empty(n_rows + 1, np.intp)
-    columns, values = np.empty(most + n_columns, np.intp), np.empty(most + n_columns, dtype)
+    columns, values = (scratch((most + n_columns,), own) for own in (np.intp, dtype))
     if not kernels.compress(matrix, most, Csr(starts, columns, values, n_columns)):
         return None
     return Csr(starts, columns[: starts[-1]], values[: starts[-1]], n_columns)
@@ -134,4 +139,6 @@ def _is_read_seldom(left: Csr, right: Array) -> bool:
 def _multiply_strips(out: Array, left: Csr, right: Array, adds: bool, strips: slice) -> None:
     is_transposed = not right.flags.c_contiguous and len(right) >= SQUARE
     stored = np.ascontiguousarray(right.T if is_transposed else right)
-    kernels.multiply_strips(left, stored, is_transposed, (strips.start, strips.stop), adds, out)
+    room = scratch((len(right) * STRIP_BYTES // out.itemsize + LINE,), out.dtype)
+    span = strips.start, strips.stop
+    kernels.multiply_strips(left, stored, is_transposed, span, adds, room, out)

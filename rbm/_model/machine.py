@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._linalg.arrays import Array, blocks
+from .._linalg.arrays import Array
 from .._linalg.products import dense, product
 from .units import HiddenUnits, VisibleUnits
 
@@ -62,7 +62,8 @@ class Machine(NamedTuple):
 
     def astype(self, dtype: DTypeLike, *, copy: bool = False) -> "Machine":
         """The same machine in another precision."""
-        return self._replace(parameters=self.parameters.astype(dtype, copy=copy))
+        visible = self.visible.with_variance(np.asarray(self.visible.variance, dtype))
+        return Machine(self.parameters.astype(dtype, copy=copy), visible, self.hidden)
 
     def hidden_drive(self, visible: Any) -> Array:
         """What dense or sparse rows add to the hidden units' bias."""
@@ -113,12 +114,3 @@ class Machine(NamedTuple):
             else:
                 visible = units.redraw(inputs, start, clamp, rng)
         return visible
-
-    def sample(self, n_samples: int, n_steps: int, rng: np.random.Generator) -> Array:
-        """The ends of chains that start from the visible bias alone."""
-        bias = self.parameters.visible_bias
-        states = np.empty((n_samples, len(bias)), bias.dtype)
-        for rows in blocks(n_samples, self.width):
-            start = self.visible.sample(np.tile(bias, (len(states[rows]), 1)), rng)
-            states[rows] = self.gibbs(start, n_steps, rng)
-        return states

@@ -1,5 +1,6 @@
-"""Choosing how log Z is found, for one machine or for the rows of a data set."""
+"""Choosing how log Z is found, for one machine or for documents of many lengths."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -7,16 +8,46 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 
 from .._linalg.arrays import Array
-from .ais import Annealing, LogPartition, estimate_log_partition, reverse_log_partitions
-from .enumeration import enumeration_cost, exact_log_partition
+from .annealing import LEAST_EFFECTIVE_CHAINS, Annealer
+from .enumeration import (
+    MOST_AUTOMATIC_COST,
+    MOST_EXACT_COST,
+    enumeration_cost,
+    exact_log_partition,
+)
 from .machine import Machine
 from .units import MultinomialUnits
 
 Method: TypeAlias = Literal["auto", "exact", "ais"]
 
-# The cost of enumeration is states × units: some seconds, and some minutes.
-_MOST_AUTOMATIC_COST, _MOST_EXACT_COST = 2**30, 2**35
 _MOST_ANNEALED_LENGTHS = 12
+_EFFECTIVE_SHARE = 0.8  # which gives 100 chains a standard error of 0.05
+
+
+@dataclass(frozen=True)
+class LogPartition:
+    """log Z, and how well it is known.
+
+    Attributes
+    ----------
+    value : float
+        log Z in nats.
+    stderr : float
+        Its standard error as the chains' spread shows it; 0 if exact. It cannot show a mode that
+        no chain found.
+    exact : bool
+        Whether the states were enumerated.
+    ess : float
+        The effective number of chains; infinite if exact.
+    """
+
+    value: float
+    stderr: float
+    exact: bool
+    ess: float
+
+    def __float__(self) -> float:
+        return self.value
 
 
 @dataclass(frozen=True)
@@ -25,21 +56,36 @@ class Normaliser:
 
     method: str
     n_chains: int
-    annealing: Annealing
+    annealer: Annealer
+    rows: Array  # some of the data, for reverse AIS to start from
 
     def of(self, machine: Machine) -> LogPartition:
         """log Z, for the length that the visible units have."""
         if self.is_exact(machine):
-            value = exact_log_partition(machine.astype(np.float64))
-            return LogPartition(float(value), 0.0, True, np.inf)
-        return estimate_log_partition(machine, self.n_chains, self.annealing)
+            return LogPartition(float(exact_log_partition(machine)), 0.0, True, np.inf)
+        run = self.annealer.settle(machine, self.n_chains, _EFFECTIVE_SHARE)
+        if self.method == "reverse_ais":
+            is_alike = np.ravel(machine.like(self.rows).visible.length == machine.visible.length)
+            rows = self.rows[np.broadcast_to(is_alike, len(self.rows))]
+            value = self.annealer.upper_log_z(machine, run, rows)
+            return LogPartition(value, run.stderr, False, run.ess)
+        if self.annealer.n_steps is not None and run.ess < LEAST_EFFECTIVE_CHAINS:
+            warnings.warn(
+                f"the effective sample size of AIS is {run.ess:.1f} of {self.n_chains} chains, so "
+                f"log Z and its error may be too low; raise n_temperatures or n_chains",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        return LogPartition(run.log_z, run.stderr, False, run.ess)
 
     def of_lengths(self, machine: Machine, lengths: Array) -> Array:
-        """log Z for documents of these lengths. AIS runs at a few, and the rest lie on a curve."""
+        """log Z for rows of these lengths. AIS runs at a few, and the rest lie on a curve."""
+        if not isinstance(machine.visible, MultinomialUnits):
+            return np.full(len(lengths), self.of(machine).value)
         distinct, which = np.unique(lengths, return_inverse=True)
         if self.is_exact(machine):
             every = machine._replace(visible=MultinomialUnits(distinct[:, None]))
-            return exact_log_partition(every.astype(np.float64))[which]
+            return exact_log_partition(every)[which]
         knots = distinct
         if len(distinct) > _MOST_ANNEALED_LENGTHS:
             spread = np.geomspace(distinct[0] + 1, distinct[-1] + 1, _MOST_ANNEALED_LENGTHS)
@@ -50,18 +96,13 @@ class Normaliser:
             values = PchipInterpolator(knots, values)(distinct)
         return values[which]
 
-    def reversed_from(self, machine: Machine, rows: Array) -> Array:
-        """log Z by reverse AIS from each of at most `n_chains` rows, which share the chains."""
-        rows = rows.astype(machine.parameters.weights.dtype)
-        return reverse_log_partitions(machine, rows, self.n_chains // len(rows), self.annealing)
-
     def is_exact(self, machine: Machine) -> bool:
         """Whether the states will be listed."""
         cost = enumeration_cost(machine)
-        if self.method == "exact" and cost > _MOST_EXACT_COST:
+        if self.method == "exact" and cost > MOST_EXACT_COST:
             n_visible, n_hidden = machine.parameters.weights.shape
             raise ValueError(
                 f"both layers have too many states to list, with {n_visible} visible and "
                 f'{n_hidden} hidden units; use method="ais"'
             )
-        return self.method == "exact" or (self.method == "auto" and cost <= _MOST_AUTOMATIC_COST)
+        return self.method == "exact" or (self.method == "auto" and cost <= MOST_AUTOMATIC_COST)

@@ -8,21 +8,44 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
+from cardinf._runtime.forks import delaying_forks
+
 from .._linalg.arrays import Array, Indices, blocks
 from .._linalg.products import dense
 from .machine import Machine
-from .units import IndependentUnits
+from .units import IndependentUnits, MixedUnits, MultinomialUnits
 from .units.base import LogRatios
 
 _CACHED_ENTRIES = 1 << 16  # of the hidden inputs of the rows that are scored together
 _NODES_AT_ONCE, _SHIFT_ENTRIES = 1 << 14, 1 << 20
 
 
-def scorer(machine: Machine, n_terms: int | None) -> Callable[[Any], Array]:
-    """The function that scores a block of rows, from at most `n_terms` terms each."""
-    if isinstance(machine.visible, IndependentUnits):
-        return _PseudoLikelihood(machine, machine.visible, n_terms)
-    return functools.partial(_predict_words, machine, n_terms)
+def scorer(machine: Machine, n_terms: int | None) -> Callable[..., Array]:
+    """The function that scores a block of rows, from at most `n_terms` terms of each kind.
+
+    It may be told which values are `known`, and then counts the terms of those alone.
+    """
+    units, every = machine.visible, np.arange(len(machine.parameters.weights))
+    if isinstance(units, MultinomialUnits):
+        return functools.partial(_predict_words, machine, n_terms)
+    parts = units.parts if isinstance(units, MixedUnits) else [(every, units)]
+    scorers = [
+        _PseudoLikelihood(machine, at, own, n_terms)
+        if isinstance(own, IndependentUnits)
+        else functools.partial(_predict_categories, machine, at, own)
+        for at, own in parts
+    ]
+
+    def score(block: Any, known: Any = True) -> Array:
+        visible, inputs = dense(block), machine.hidden_input(block)
+        known, scores = np.broadcast_to(known, visible.shape), np.zeros(len(inputs))
+        step = max(1, _CACHED_ENTRIES // inputs.shape[1])
+        for rows in (slice(start, start + step) for start in range(0, len(inputs), step)):
+            for (at, _), of_part in zip(parts, scorers, strict=True):
+                scores[rows] += of_part(visible[rows][:, at], inputs[rows], known[rows][:, at])
+        return scores
+
+    return score
 
 
 def _offset(row: Array) -> float:
@@ -49,32 +72,46 @@ def _predict_words(machine: Machine, n_terms: int | None, block: Any) -> Array:
     return np.bincount(rows, terms * shares[rows, words], len(counts)).astype(np.float64)
 
 
+@delaying_forks
+def _predict_categories(
+    machine: Machine, at: Indices, units: Any, visible: Array, inputs: Array, known: Any
+) -> Array:
+    """Σ log p(category | the rest of its row)."""
+    (weights, _, bias), hidden, scores = machine.parameters, machine.hidden, np.zeros(len(inputs))
+    whole = hidden.log_normaliser(inputs, np.zeros(1))
+    for start, size in zip(units.starts, units.sizes, strict=True):
+        own, group = visible[:, start : start + size], at[start : start + size]
+        rest = inputs - own @ weights[group]
+        logs = [bias[unit] + hidden.log_normaliser(rest, weights[unit]) for unit in group]
+        scores += known[:, start] * (own @ bias[group] + whole - logsumexp(logs, axis=0))
+    return scores
+
+
 class _PseudoLikelihood:
     """Σ_i log p(v_i | the other visible units), from at most `n_terms` terms a row."""
 
-    def __init__(self, machine: Machine, units: IndependentUnits, n_terms: int | None) -> None:
-        weights, _, visible_bias = machine.parameters
-        self._machine, self._units = machine, units
-        self._n_terms = min(n_terms or len(weights), len(weights))
-        self._nodes, self._width = units.nodes(visible_bias, weights)
+    def __init__(
+        self, machine: Machine, at: Indices, units: IndependentUnits, n_terms: int | None
+    ) -> None:
+        """Real values are measured in their units' standard deviations."""
+        self._hidden, self._deviations = machine.hidden, np.sqrt(units.variance * np.ones(len(at)))
+        self._weights = machine.parameters.weights[at] * self._deviations[:, None]
+        self._bias = machine.parameters.visible_bias[at] * self._deviations
+        self._units, self._n_terms = units.with_variance(1.0), min(n_terms or len(at), len(at))
+        self._nodes, self._width = self._units.nodes(self._bias, self._weights)
 
-    def __call__(self, block: Any) -> Array:
+    def __call__(self, visible: Array, inputs: Array, known: Any) -> Array:
         """The score of each row."""
-        visible, inputs = dense(block), self._machine.hidden_input(block)
-        step = max(1, _CACHED_ENTRIES // inputs.shape[1])
-        parts = (slice(start, start + step) for start in range(0, len(inputs), step))
-        return np.concatenate([self._scores(visible[rows], inputs[rows]) for rows in parts])
-
-    def _scores(self, visible: Array, inputs: Array) -> Array:
         features, multipliers = self._choose_terms(visible)
-        log_ratios, terms = self._machine.hidden.log_ratios(inputs), np.empty(features.size)
+        multipliers = multipliers * np.take_along_axis(known, features, axis=1)
+        log_ratios, terms = self._hidden.log_ratios(inputs), np.empty(features.size)
         step = max(
             1, min(_NODES_AT_ONCE, _SHIFT_ENTRIES // inputs.shape[1]) // self._nodes.shape[1]
         )
         for start in range(0, terms.size, step):  # unit by unit, so that rows share their shifts
             places, rows = np.divmod(np.arange(start, min(start + step, terms.size)), len(visible))
             units = features[rows, places]
-            values = visible[rows, units].astype(np.float64)
+            values = visible[rows, units] / self._deviations[units]
             terms[start : start + step] = self._log_conditionals(units, values, rows, log_ratios)
         scores: Array = np.vecdot(terms.reshape(-1, len(visible)).T, multipliers)
         return scores
@@ -83,8 +120,8 @@ class _PseudoLikelihood:
         self, units: Indices, values: Array, rows: Indices, log_ratios: LogRatios
     ) -> Array:
         """log p(value | the rest of its row), for one unit of each of these rows."""
-        (weights, _, visible_bias), visible = self._machine.parameters, self._units
-        steps, bias = visible.steps(self._nodes[units], values), visible_bias[units, None]
+        weights, visible = self._weights, self._units
+        steps, bias = visible.steps(self._nodes[units], values), self._bias[units, None]
         logs = visible.energy(values[:, None], bias)[:, None] + np.log(self._width)
         logs = logs - visible.energy((values[:, None] + steps)[..., None], bias[..., None])
         terms, columns = steps.nonzero()
@@ -92,7 +129,7 @@ class _PseudoLikelihood:
         moves, which = np.unique(units[terms] * len(sizes) + own, return_inverse=True)
         shifts = sizes[moves % len(sizes), None] * weights[moves // len(sizes)]
         logs[terms, columns] += log_ratios(shifts, which, rows[terms])
-        log_conditionals: Array = -logsumexp(logs, axis=1)
+        log_conditionals: Array = -logsumexp(logs, axis=1) - np.log(self._deviations[units])
         return log_conditionals
 
     def _choose_terms(self, visible: Array) -> tuple[Indices, Array]:

@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,12 +13,14 @@ from numpy.typing import DTypeLike
 from cardinf._runtime.floats import ignoring_float_errors
 from cardinf._runtime.forks import delaying_forks
 
-from .._data.rows import Average, Rows
+from .._data.rows import Average, Rows, fill_gaps
 from .._linalg import kernels
-from .._linalg.arrays import Array
+from .._linalg.arrays import Array, scratch
 from .._linalg.products import Factor, compact, dense, multiply, multiply_dense, rows_of
 from .._linalg.threads import share, sharing
-from .._model.machine import Parameters
+from .._model.annealing import Annealer
+from .._model.machine import Machine, Parameters
+from .._model.tempering import MOST_COMPONENTS, Base, jump
 from .._model.units import HiddenUnits, VisibleUnits
 from .masks import Topology
 from .penalties import LifetimeSparsity, WeightPenalty, track_activity
@@ -26,6 +30,19 @@ LARGEST_WEIGHT, _LARGEST_BIAS = 1e6, 1e30
 _LARGEST_ERROR_RATIO = 1e4  # of the squared error to the data's mean square plus 1
 # Persistent chains give no reconstruction, so one batch in so many pays for an extra product.
 _BATCHES_PER_PROBE = 8
+# Gaps get so many sweeps beside `gibbs_steps`, in so many rows at a time.
+FILLING_SWEEPS, _FILLED_ROWS = 12, 200
+# Jumps come so many batches apart: the first while enough succeed. Rarer ones take longer paths.
+_JUMP_INTERVALS, _ENOUGH_JUMPS, _JUMP_STEPS = (
+    (4, 256),
+    0.03,
+    1.5,
+)  # the last, by the interval's root
+_LEAST_VARIANCE, _MOST_STRETCH = 0.005, 0.05  # as a share of the data's; in the log, for one step
+_STRETCH = 4.0  # its rate, beside the weights'
+# Resampling: the mean batches between two, the steps of its path, and its share of the chains.
+_RESAMPLING_INTERVAL, _RESAMPLING_STEPS, _RESAMPLED = 100, 50, 0.3
+_SEARCHED_ROWS = 2000
 # Weights take their step in blocks of rows, while the block's gradient is still in the cache.
 _LEAST_BLOCK_ROWS, _LEAST_BLOCK = 192, 1 << 17
 
@@ -44,6 +61,8 @@ class State:
     activity: Array | None = None  # the hidden units' running mean
     chains: Array | None = None  # the hidden states of the persistent chains
     topology: Topology | None = None
+    full_weight: float = 0.0  # the sample weight at which a row is read once in an epoch
+    variance: Array | None = None  # of the visible units, while an epoch learns them
 
     def copy(self, dtype: DTypeLike) -> "State":
         """A state that can be advanced while this one stays as it is."""
@@ -52,18 +71,19 @@ class State:
 
 
 class Step(NamedTuple):
-    """How an epoch's updates are made. The defaults give the textbook update."""
+    """How an epoch's updates are made."""
 
     rate: float
     momentum: float
     batch_size: int
-    least_chains: int = 0  # of the persistent ones; there is also one for each row of a batch
-    noise: float = 1.0  # the share of their sampling noise that the hidden states keep
-    centres_visible: bool = False
-    centres_hidden: bool = False
+    n_chains: int  # if they are persistent
+    penalty: WeightPenalty
+    noise: float  # the share of their sampling noise that the hidden states keep
+    draws_visible: bool  # at the end of a chain from the data; otherwise it takes means
+    centres_visible: bool
+    centres_hidden: bool
     visible_gains: Array | float = 1.0  # of the rate, for each visible unit's weights and bias
     hidden_gain: float = 1.0  # and for the hidden biases
-    draws_visible: bool = False  # at the end of a chain from the data; otherwise it takes means
 
 
 @dataclass(frozen=True)
@@ -72,11 +92,10 @@ class Trainer:
 
     visible: VisibleUnits
     hidden: HiddenUnits
-    weight_penalty: WeightPenalty
     sparsity: LifetimeSparsity | None
-    batch_size: int  # the most that a `Step` asks for
     gibbs_steps: int
     persistent: bool
+    learns_variance: bool  # of standardised data
 
     @ignoring_float_errors
     def run_epoch(
@@ -103,7 +122,7 @@ class _Epoch:
         self.trainer, self.parameters, self.state, self.step = trainer, parameters, state, step
         weights = parameters.weights
         (n_visible, n_hidden), dtype = weights.shape, weights.dtype
-        shrinkage, self.inside = trainer.weight_penalty.shrinkage(step.rate, step.momentum), None
+        shrinkage, self.inside = step.penalty.shrinkage(step.rate, step.momentum), None
         if not shrinkage.is_even_decay():
             inside = state.topology.inside() if state.topology else np.zeros(weights.shape, bool)
             self.inside = inside.view(np.uint8)
@@ -111,7 +130,13 @@ class _Epoch:
         self.bias_constants = np.array([step.momentum, _LARGEST_BIAS], dtype)
         self.length = mean_length(trainer.visible, state.seen)
         self.centre = (state.seen.means * (step.centres_visible / self.length)).astype(dtype)
+        self.visible, self.jump_interval = trainer.visible, _JUMP_INTERVALS[0]
+        # At random, since an epoch of a stream may be a single batch.
+        self.next_jump = float(state.rng.integers(self.jump_interval) if trainer.persistent else 0)
         self.gains = np.full(n_visible, step.visible_gains, dtype)
+        if trainer.learns_variance:  # a constant has no scale, and must not move the hidden units
+            self.gains[trainer.visible.is_real & (state.seen.variances == 0)] = 0
+            self.visible = trainer.visible.with_variance(state.variance)
         self.visible_rates = step.rate * self.gains
         self.hidden_rates = np.full(n_hidden, step.rate * step.hidden_gain, dtype)
         n_blocks = max(1, min(n_visible // _LEAST_BLOCK_ROWS, weights.size // _LEAST_BLOCK))
@@ -119,16 +144,20 @@ class _Epoch:
         self.blocks = list(itertools.starmap(slice, itertools.pairwise(ends)))
 
     def run(self, data: Rows) -> dict[str, float]:
-        trainer, parameters, rng = self.trainer, self.parameters, self.state.rng
+        trainer, parameters = self.trainer, self.parameters
         squared_error = activity = 0.0
         n_probed = n_rows = 0
-        for number, rows in enumerate(data.batches(self.step.batch_size, rng)):
-            block = data.block(rows)
+        n_batches = data.n_weighted / self.step.batch_size
+        if trainer.learns_variance and self.state.rng.random() < n_batches / _RESAMPLING_INTERVAL:
+            self._resample_chains(data)
+        for number, block in enumerate(self._batches(data)):
             batch, factor = dense(block), compact(block, parameters.weights)
-            units = trainer.visible.like(batch)
+            units = self.visible.like(batch)
             means, states = self._infer(parameters.hidden_input(factor, units.length))
+            stretches = self._stretches(batch, means) if trainer.learns_variance else None
             if trainer.persistent:
-                negative = self._advance_chains(states, batch)
+                jump_to = means if number >= self.next_jump else None
+                negative = self._advance_chains(states, batch, jump_to)
                 if number % _BATCHES_PER_PROBE == 0:
                     reconstruction = units.mean(parameters.visible_input(states))
                     squared_error += _compare(batch, reconstruction)[0]
@@ -142,16 +171,79 @@ class _Epoch:
             activity += self._update(
                 _Phase(batch, factor, units.length, means), negative, visible_gradient
             )
+            if stretches is not None:
+                self._stretch(stretches)
             n_rows += len(batch)
+        if not n_rows:  # their weights are too small
+            return {}
         return {"reconstruction_error": squared_error / n_probed, "active_units": activity / n_rows}
+
+    def _batches(self, data: Rows) -> Iterator[Any]:
+        """A gap gets a draw from a short chain, which makes the step one of stochastic EM."""
+        state, size = self.state, self.step.batch_size
+        batches = data.batches(size, state.rng)
+        if not data.has_gaps:
+            yield from map(data.block, batches)
+        while group := list(itertools.islice(batches, max(1, _FILLED_ROWS // size))):
+            gaps = np.isnan(block := data[np.concatenate(group)])
+            block = fill_gaps(state.seen.means, block)
+            if (rows := np.flatnonzero(gaps.any(axis=1))).size:
+                machine = Machine(self.parameters, self.visible, self.trainer.hidden)
+                n_steps = FILLING_SWEEPS + self.trainer.gibbs_steps
+                block[rows] = machine.gibbs(block[rows], n_steps, state.rng, ~gaps[rows])
+            yield from np.split(block, np.cumsum([*map(len, group)])[:-1])
+
+    def _resample_chains(self, data: Rows) -> None:
+        """Put some chains where annealing finds the mass, with a search around the farthest rows.
+
+        Chains of narrow units can neither walk nor jump to an outlier, so a false mode would grow
+        around it unopposed.
+        """
+        state, machine = self.state, Machine(self.parameters, self.visible, self.trainer.hidden)
+        if state.chains is None:
+            return
+        rows = fill_gaps(
+            state.seen.means, replace(data, weights=None).subsample(_SEARCHED_ROWS, state.rng)
+        )
+        farthest = rows[np.argsort(-np.vecdot(rows, rows))[:MOST_COMPONENTS]]
+        hints = np.concatenate([farthest, machine.decode(state.chains[:100])])
+        run = Annealer(_RESAMPLING_STEPS, "", state.rng, False, hints).settle(machine, 100, 0)
+        states = run.resample(math.ceil(_RESAMPLED * len(state.chains)), state.rng)
+        kept = state.rng.permutation(state.chains)[len(states) :]
+        new = self.trainer.hidden.sample(machine.hidden_input(states), state.rng)
+        state.chains = np.concatenate([new, kept])
+
+    def _stretches(self, batch: Array, means: Array) -> Array:
+        """The likelihood's gradient in the log of each real unit's scale.
+
+        To stretch a unit is to scale its whole distribution, weights and all. Its variance alone
+        would be a far stiffer direction. The machine's own term is exactly 1.
+        """
+        slopes = batch / self.visible.variance - self.parameters.visible_input(means)
+        return _column_means(batch * slopes) - 1
+
+    def _stretch(self, gradient: Array) -> None:
+        (weights, _, bias), variance = self.parameters, self.visible.variance
+        logs = (_STRETCH * self.visible_rates * gradient).clip(-_MOST_STRETCH, _MOST_STRETCH)
+        logs = np.maximum(logs, np.minimum(np.log(_LEAST_VARIANCE / variance) / 2, _MOST_STRETCH))
+        factors = np.exp(-logs * self.visible.is_real)
+        weights *= factors[:, None]
+        bias *= factors
+        self.state.variance = variance / factors**2
+        self.visible = self.visible.with_variance(self.state.variance)
 
     def _infer(self, inputs: Array) -> tuple[Array, Array]:
         """The hidden means, and the states that the chains start from."""
         hidden, noise = self.trainer.hidden, self.step.noise
-        if not noise:
+        if not noise and not self.trainer.persistent:
             return (means := hidden.mean(inputs)), means
         means, states = hidden.mean_and_sample(inputs, self.state.rng)
-        return means, states if noise == 1 else means + noise * (states - means)
+        if noise == 1 or self.trainer.persistent:
+            return means, states
+        states -= means
+        states *= noise
+        states += means
+        return means, states
 
     def _sweep(self, states: Array, units: VisibleUnits) -> Array:
         """Run all but the last Gibbs step, and return the visible units' input to that one."""
@@ -174,19 +266,39 @@ class _Epoch:
             inputs += units.length * parameters.hidden_bias
         return means, _Phase(visible, factor, units.length, self.trainer.hidden.mean(inputs))
 
-    def _advance_chains(self, starts: Array, batch: Array) -> _Phase:
+    def _advance_chains(self, starts: Array, batch: Array, jump_to: Array | None) -> _Phase:
         """New chains, where there are too few, take their hidden states from `starts`."""
-        state, parameters, states = self.state, self.parameters, self.state.chains
-        n_chains = max(len(batch), self.step.least_chains)
-        if states is None or len(states) < n_chains:
-            new = np.resize(starts, (n_chains, starts.shape[1]))
-            states = new if states is None else np.concatenate([states, new[len(states) :]])
-        units = self.trainer.visible.like(batch).spread_over(len(states))
+        state, parameters, n_chains = self.state, self.parameters, self.step.n_chains
+        states = starts[:0] if state.chains is None else state.chains[:n_chains]
+        if len(states) < n_chains:
+            new = np.resize(starts, (n_chains - len(states), starts.shape[1]))
+            states = np.concatenate([states, new])
+        units = self.visible.like(batch).spread_over(n_chains)
         visible = units.sample(self._sweep(states, units), state.rng)
+        if jump_to is not None:
+            visible = self._jump(visible, units, batch, jump_to)
         factor = compact(visible, parameters.weights)
         inputs = parameters.hidden_input(factor, units.length)
         means, state.chains = self.trainer.hidden.mean_and_sample(inputs, state.rng)
         return _Phase(visible, factor, units.length, means)
+
+    def _jump(self, visible: Array, units: VisibleUnits, batch: Array, means: Array) -> Array:
+        """Let the chains move between the modes that hold this batch, in the machine's own shares.
+
+        Without that nothing corrects a mode's mass. Where few jumps succeed, few are tried, and
+        where none does, no more in this epoch.
+        """
+        machine, rows = Machine(self.parameters, units, self.trainer.hidden), slice(MOST_COMPONENTS)
+        places = machine.like(batch[rows]).decode(means[rows])
+        base = Base.around(units, places, MOST_COMPONENTS)
+        interval, least = self.jump_interval, _JUMP_INTERVALS[0]
+        visible, share = jump(
+            machine, base, visible, round(_JUMP_STEPS * interval**0.5), self.state.rng
+        )
+        factor = 4 if share < _ENOUGH_JUMPS else 1 / 4
+        self.jump_interval = int(np.clip(factor * interval, *_JUMP_INTERVALS))
+        self.next_jump += self.jump_interval if share or interval == least else math.inf
+        return visible
 
     def _update(self, positive: _Phase, negative: _Phase, visible_gradient: Array) -> float:
         """Take a step, and return the sum of the data's hidden means, which it overwrites."""
@@ -203,8 +315,7 @@ class _Epoch:
             kernels.weigh_means(phase.means, centre, factors, own)
         gradient = (sums[0, 1] + sums[1, 1]) / n_chains
         hidden_drift, visible_drift = self._update_weights(positive, negative, gradient, centre)
-        cut = self.step.batch_size / self.trainer.batch_size
-        state.activity = track_activity(state.activity, sums[0, 0] / n_rows, cut)
+        state.activity = track_activity(state.activity, sums[0, 0] / n_rows, self.step.batch_size)
         if self.trainer.sparsity is not None:
             gradient += self.length * self.trainer.sparsity.gradient(state.activity)
         for bias, velocity, slope, rates, drift in (
@@ -229,7 +340,7 @@ class _Epoch:
         visible_drift = np.zeros(n_visible, dtype)
 
         def update(part: slice) -> None:
-            buffer = np.empty((-(-n_visible // len(self.blocks)), n_hidden), dtype)
+            buffer = scratch((-(-n_visible // len(self.blocks)), n_hidden), dtype)
             for rows, drift in zip(self.blocks[part], hidden_drifts[part], strict=True):
                 sums, centre = buffer[: rows.stop - rows.start], self.centre[rows]
                 multiply(sums, rows_of(chains, rows), negative.means)

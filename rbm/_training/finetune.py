@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import entropy
 
 from cardinf._runtime.floats import ignoring_float_errors
 from cardinf._runtime.progress import Bar
@@ -17,7 +18,9 @@ from .cd import LARGEST_WEIGHT, DivergenceError
 from .network import Network
 from .optimizers import Method
 from .schedules import value_at
-from .stopping import hold_out
+from .stopping import hold_out, stop_early
+
+_PLATEAU = 0.5  # as a share of the labels' entropy
 
 
 class Score(NamedTuple):
@@ -48,6 +51,7 @@ class FineTuner:
     epochs: range  # counted from 0 over all fits
     n_softmax_epochs: int
     patience: int | None
+    plateau_updates: int  # for which patience waits until the loss has fallen
     rng: np.random.Generator
     verbose: bool
     history: dict[str, list[float]]
@@ -69,8 +73,8 @@ class FineTuner:
             if held_data is not None:
                 train, held = examples._replace(data=data), examples._replace(data=held_data)
         if held is None or not stopping:
-            for epoch, vector, _ in self._epochs(train, held):
-                self._keep(epoch, vector)
+            for epoch, _ in self._epochs(vector := self.network.initial.copy(), train, held):
+                self._keep(vector, epoch)
             return
         self._run_validated(train, held)
         if stopping == "cross_entropy" and train is not examples and not self.is_stopped:
@@ -78,36 +82,37 @@ class FineTuner:
 
     def _run_validated(self, train: Examples, held: Examples) -> None:
         """Keep the epoch with the best validation score, and stop once none improves."""
-        best, last_gain = _UNSCORED, self.epochs.start
-        if self.epochs.start:  # a warm start must not lose what it had
-            best = self._score(self.result, held)
-        lowest_loss = best.loss
-        for epoch, vector, score in self._epochs(train, held):
-            has_gained = score.error < best.error or score.loss < lowest_loss
-            if has_gained or epoch <= self.n_softmax_epochs:
-                last_gain = epoch
-            lowest_loss = min(lowest_loss, score.loss)
-            if score < best:
-                best = score
-                self._keep(epoch, vector)
-            if self.patience is not None and epoch - last_gain >= self.patience:
-                return
+        # A warm start must not lose what it had.
+        before = self._score(self.result, held) if self.epochs.start else None
+        vector = self.network.initial.copy()
+        epochs, keep = self._epochs(vector, train, held), partial(self._keep, vector)
+        chance = entropy(np.bincount(train.labels, train.data.weights))
+        n_batches = train.data.n_weighted / self.batch_size
+
+        def is_starting(epoch: int) -> bool:
+            """Where no feature tells the class alone, the loss is flat before it falls."""
+            is_flat = self.history["loss"][-1] > _PLATEAU * chance
+            is_early = epoch * n_batches < self.plateau_updates
+            return epoch <= self.n_softmax_epochs or (is_flat and is_early)
+
+        stop_early(epochs, keep, self.patience, is_starting, before)
 
     def _refit(self, examples: Examples, target: float) -> None:
         """Train again down to the target loss. Until then the first run's result stands."""
-        for epoch, vector, _ in self._epochs(examples, None, is_refit=True):
+        vector = self.network.initial.copy()
+        for epoch, _ in self._epochs(vector, examples, None, is_refit=True):
             if epoch == self.epochs.stop or self._score(vector, examples).loss <= target:
-                self._keep(epoch, vector)
+                self._keep(vector, epoch)
                 return
 
-    def _keep(self, epoch: int, vector: Array) -> None:
+    def _keep(self, vector: Array, epoch: int) -> None:
         self.result, self.n_result_epochs = vector.copy(), epoch
 
     def _epochs(
-        self, train: Examples, held: Examples | None, *, is_refit: bool = False
-    ) -> Iterator[tuple[int, Array, Score]]:
-        """Train from the initial weights, and give them after each epoch, counted from 1."""
-        network, vector, score = self.network, self.network.initial.copy(), _UNSCORED
+        self, vector: Array, train: Examples, held: Examples | None, *, is_refit: bool = False
+    ) -> Iterator[tuple[int, Score]]:
+        """Train the vector in place, and give the score after each epoch, counted from 1."""
+        network, score = self.network, _UNSCORED
         title = "Refitting on all rows" if is_refit else "Fine-tuning"
         with Bar(title, len(self.epochs), unit="epoch", disable=not self.verbose) as bar:
             for epoch in self.epochs:
@@ -131,7 +136,7 @@ class FineTuner:
                     bar.note += f", validation error={score.error:.1%}"
                 bar.advance()
                 self.is_stopped = bool(self.watch(epoch + 1, vector))
-                yield epoch + 1, vector, score
+                yield epoch + 1, score
                 if self.is_stopped:
                     return
 

@@ -28,7 +28,7 @@ class Moments:
     binary data exact, however the rows were split.
     """
 
-    n_rows: int
+    n_rows: float  # or their total weight
     origin: Array
     sums: Array
     products: Array
@@ -38,19 +38,28 @@ class Moments:
         """The moments of the data, together with any earlier ones."""
         origin = next(data.each(_first_row)) if earlier is None else earlier.origin
         parts = data.each(functools.partial(_sums_about, origin))
-        sums, products = (np.require(part, requirements="W") for part in next(parts))
-        before = [] if earlier is None else [(earlier.sums, earlier.products)]
-        for more_sums, more_products in itertools.chain(parts, before):
+        n_rows, *arrays = next(parts)
+        sums, products = (np.require(part, requirements="W") for part in arrays)
+        before = [] if earlier is None else [(earlier.n_rows, earlier.sums, earlier.products)]
+        for more_rows, more_sums, more_products in itertools.chain(parts, before):
+            n_rows += more_rows
             sums += more_sums
             products += more_products
-        n_rows = data.n_weighted + (0 if earlier is None else earlier.n_rows)
         return cls(n_rows, origin, sums, products)
 
-    def masks(self, alpha: float) -> NDArray[np.bool_]:
+    def times(self, weight: float) -> "Moments":
+        """The same rows, each counted so often."""
+        if weight == 1:
+            return self
+        return Moments(
+            weight * self.n_rows, self.origin, weight * self.sums, weight * self.products
+        )
+
+    def masks(self, alpha: float, spans: Array | float) -> NDArray[np.bool_]:
         """For each input, the fewest inputs that hold more than `alpha` of its correlation."""
         n_features, n = len(self.sums), self.n_rows
         spreads = np.sqrt(np.maximum(n * self.products.diagonal() - self.sums**2, 0))
-        varying = np.flatnonzero(spreads > n * _LEAST_DEVIATION)
+        varying = np.flatnonzero(spreads > n * _LEAST_DEVIATION * spans)
         masks = np.zeros((n_features, n_features), np.bool_)
         for block in blocks(varying.size, n_features):
             rows = varying[block, None]
@@ -69,15 +78,15 @@ def _first_row(data: Rows) -> Array:
     return row
 
 
-def _sums_about(origin: Array, data: Rows) -> tuple[Array, Array]:
-    sums, products = np.zeros(origin.shape), np.zeros(2 * origin.shape)
+def _sums_about(origin: Array, data: Rows) -> tuple[float, Array, Array]:
+    n_rows, sums, products = 0.0, np.zeros(origin.shape), np.zeros(2 * origin.shape)
     for rows, weights in data.weighted_blocks(least=_LEAST_ROWS):
-        shifted = data[rows] - origin
+        shifted, n_rows = data[rows] - origin, n_rows + float(weights.sum())
         with delaying_forks:
             sums += weights @ shifted
             shifted *= np.sqrt(weights)[:, None]
             products += shifted.T @ shifted
-    return sums, products
+    return n_rows, sums, products
 
 
 @dataclass(frozen=True)
@@ -90,11 +99,14 @@ class Topology:
 
     @classmethod
     def learn(
-        cls, data: Rows, alpha: float, weights: Array, earlier: "Topology | None" = None
+        cls, data: Rows, alpha: float, spans: Array | float, weights: Array, earlier: Moments | None
     ) -> "Topology":
-        """Build the masks from the data and all earlier data, and let every unit choose."""
-        moments = Moments.of(data, None if earlier is None else earlier.moments)
-        masks = moments.masks(alpha)
+        """Build the masks from the data and all earlier data, and let every unit choose.
+
+        The weights read features that are divided by `spans`.
+        """
+        moments = Moments.of(data, earlier)
+        masks = moments.masks(alpha, spans)
         return cls(moments, masks, best_masks(masks, weights))
 
     @ignoring_float_errors

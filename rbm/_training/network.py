@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
 
 from cardinf._runtime.forks import delaying_forks
 
@@ -15,6 +14,13 @@ from .._model.units import HiddenUnits, Scheme, VisibleUnits
 from .cd import DivergenceError
 
 Affine = tuple[Array, Array]  # a layer's weights (inputs, outputs) and biases
+
+
+def log_softmax(inputs: Array) -> Array:
+    """Of each row. It is 0 wherever the chance rounds to 1, as scikit-learn requires."""
+    logs: Array = inputs - inputs.max(axis=1, keepdims=True)
+    logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
+    return logs
 
 
 class Network:
@@ -42,8 +48,7 @@ class Network:
     def log_probabilities(self, vector: Array, batch: Any) -> Array:
         """log P(class | row)."""
         inputs, _, _ = self._forward(self.layers(vector), batch)
-        result: Array = log_softmax(inputs[-1], axis=1)
-        return result
+        return log_softmax(inputs[-1])
 
     @delaying_forks
     def loss_and_gradient(
@@ -52,7 +57,7 @@ class Network:
         """The mean cross-entropy and its gradient, in every parameter or the softmax's alone."""
         layers, gradient = self.layers(vector), np.empty_like(vector)
         inputs, outputs, lengths = self._forward(layers, batch)
-        log_probabilities, rows = log_softmax(inputs[-1], axis=1), np.arange(len(labels))
+        log_probabilities, rows = log_softmax(inputs[-1]), np.arange(len(labels))
         loss = -float(log_probabilities[rows, labels].mean(dtype=np.float64))
         if not np.isfinite(loss):
             raise DivergenceError

@@ -99,10 +99,14 @@ class Method(NamedTuple):
     default_batch_size: int
 
 
-def choose_method(name: OptimizerName, epsilon: float) -> Method:
-    """The method of this name. `epsilon` is Adam's."""
+def choose_method(name: OptimizerName, epsilon: float, n_inputs: int) -> Method:
+    """The method of this name. `epsilon` is Adam's.
+
+    Adam moves every weight by about its rate, so a unit with few inputs needs a higher one.
+    """
+    rate = float(np.clip(0.08 / n_inputs**0.5, 0.003, 0.05))
     return {
-        "adam": Method(partial(Adam, epsilon=epsilon), 3e-3, 100),
+        "adam": Method(partial(Adam, epsilon=epsilon), rate, 100),
         "sgd": Method(Momentum, 0.1, 100),
         "cg": Method(ConjugateGradient, 1.0, 1000),  # its line searches ignore the rate
     }[name]

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._linalg.arrays import Array
 
-_ACTIVITY_DECAY = 0.9
+_ACTIVITY_DECAY, _DECAY_ROWS = 0.9, 100
 
 
 class Shrinkage(NamedTuple):
@@ -56,7 +56,7 @@ class LifetimeSparsity:
         return self.cost * ((activity.mean() if self.target is None else self.target) - activity)
 
 
-def track_activity(activity: Array | None, latest: Array, share: float) -> Array:
-    """The units' running mean activity, given their mean over this share of a minibatch."""
-    decay: float = _ACTIVITY_DECAY**share
+def track_activity(activity: Array | None, latest: Array, n_rows: int) -> Array:
+    """The units' running mean activity, given their mean over a minibatch of so many rows."""
+    decay: float = _ACTIVITY_DECAY ** min(1, n_rows / _DECAY_ROWS)
     return latest if activity is None else latest + decay * (activity - latest)

@@ -10,14 +10,21 @@ from .._linalg.arrays import Array
 
 Schedule: TypeAlias = float | Sequence[float] | Array | Callable[[int], float]
 
+USUAL_EPOCHS = 50
+
 
 def tabulate(
-    schedule: Schedule | Literal["auto"], name: str, n_epochs: int, *, below: float = np.inf
+    schedule: Schedule | Literal["auto"],
+    name: str,
+    n_epochs: int | Literal["auto"],
+    *,
+    below: float = np.inf,
 ) -> Array | None:
     """A schedule's values, or None for "auto". A callable gets epochs 0 to `n_epochs` - 1."""
     if isinstance(schedule, str):
         return None
     if callable(schedule):
+        n_epochs = USUAL_EPOCHS if isinstance(n_epochs, str) else n_epochs
         schedule = [schedule(epoch) for epoch in range(max(1, n_epochs))]
     refuse_masked(schedule, name)
     values = np.atleast_1d(schedule)

@@ -1,10 +1,38 @@
-"""Holding rows out of training, to tell when to stop."""
+"""Early stopping: the rows that are held out, and the loop that watches their score."""
+
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._data.rows import Rows
 from .._linalg.arrays import Indices
+
+
+def stop_early(
+    epochs: Iterable[tuple[int, tuple[float, ...]]],
+    keep: Callable[[int], object],
+    patience: int | None,
+    is_starting: Callable[[int], bool] = lambda _: False,
+    best: tuple[float, ...] | None = None,
+) -> None:
+    """Run numbered epochs until `patience` of them have lowered none of their losses.
+
+    `keep` is called after each that is the best so far, by the losses in their order. Patience
+    does not count while training `is_starting`. `best` holds the losses before the first epoch.
+    """
+    lowest, last_gain = best, None
+    for epoch, losses in epochs:
+        if lowest is None or np.less(losses, lowest).any() or is_starting(epoch):
+            last_gain = epoch
+        elif last_gain is None:
+            last_gain = epoch - 1
+        lowest = losses if lowest is None else tuple(np.minimum(losses, lowest))
+        if best is None or losses < best:
+            best = losses
+            keep(epoch)
+        if patience is not None and epoch - last_gain >= patience:
+            return
 
 
 def choose_held(labels: Indices, fraction: float, rng: np.random.Generator) -> NDArray[np.bool_]:

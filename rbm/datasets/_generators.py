@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from sklearn.utils import Bunch
 
-from .._estimators.checks import Seed, check_count, check_size, make_generator
+from .._estimators.checks import Seed, check_count, make_generator
+from .._linalg.arrays import check_size
 from . import _shapes
 from ._fetchers import fetch_mnist
 from ._shapes import SIDE, Image

@@ -6,8 +6,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from .._data.rows import Rows
-from .._estimators.checks import Seed, check_size, make_generator
-from .._linalg.arrays import Array, blocks
+from .._estimators.checks import Seed, make_generator
+from .._linalg.arrays import Array, blocks, check_size
 from .._linalg.products import dense
 
 ImageNoise = Literal["random", "border", "block"]

@@ -12,7 +12,7 @@ from tests.rbm.oracle import Joint
 DIGITS, LABELS = load_digits(return_X_y=True)
 DIGITS = DIGITS / 16
 FEW = DIGITS[:200]
-# For runs that are too short or too gentle to learn, on purpose.
+TEXTBOOK = {"init": "random", "hidden_noise": 1, "sample_visible": False, "center": False}
 
 
 def parameters_of(model):
@@ -26,6 +26,7 @@ def assert_same_parameters(model, other):
 
 def model_of(joint, **options):
     options |= {"visible": "gaussian" if joint.gaussian else "bernoulli", "random_state": 0}
+    options = {"variance": 1} | options
     if joint.table is None:
         return RBM.from_parameters(joint.W, joint.b, joint.a, **options)
     return CaRBM.from_parameters(joint.W, joint.b, joint.a, potential=joint.table, **options)

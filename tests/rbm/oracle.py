@@ -155,3 +155,63 @@ def msr_choice(masks, w):
         return (w[mask] ** 2).mean() if mask.any() else 0
 
     return np.argmax([energy(m) - energy(~m) if m.any() else -np.inf for m in masks])
+
+
+class Table:
+    """A machine over columns (three categories, a real value, a bit, two categories), on a grid.
+
+    The real value's integrals are sums over the grid, which the trapezoid rule makes exact.
+    """
+
+    SPACING = 0.1
+    REAL = 3  # its unit
+
+    def __init__(self, weights, hidden_bias, visible_bias, variance, table=None):
+        self.W, self.b, self.a = (np.array(x, float) for x in (weights, hidden_bias, visible_bias))
+        self.variance, self.hiddens = np.array([variance], float), all_states(len(self.b))
+        self.potential = 0 if table is None else table[self.hiddens.sum(axis=1).astype(int)]
+        reals = np.arange(-120, 121)[:, None] * self.SPACING
+        columns = itertools.product(np.eye(3), reals, [[0], [1]], np.eye(2))
+        self.visibles = np.array([np.concatenate(row) for row in columns])
+
+    def minus_energy(self, V):
+        own = V @ self.a - (V[:, self.REAL] ** 2 / self.variance + self.shift()) / 2
+        return own[:, None] + (V @ self.W.T + self.b) @ self.hiddens.T + self.potential
+
+    def shift(self):
+        """The constant that completes the square."""
+        return self.variance * self.a[self.REAL] ** 2
+
+    def log_weights(self, V):
+        return logsumexp(self.minus_energy(V), axis=1)
+
+    def log_partition(self):
+        return logsumexp(self.log_weights(self.visibles)) + np.log(self.SPACING)
+
+    def completions(self, row):
+        """Every way to fill the gaps, and the log of each one's measure."""
+        rows, is_real_known = self.visibles.copy(), not np.isnan(row[self.REAL])
+        if is_real_known:
+            rows = rows[rows[:, self.REAL] == 0]
+            rows[:, self.REAL] = row[self.REAL]
+        rows = rows[((rows == row) | np.isnan(row)).all(axis=1)]
+        return rows, 0 if is_real_known else np.log(self.SPACING)
+
+    def log_marginal(self, row):
+        """Of the known values, without log Z."""
+        rows, log_measure = self.completions(row)
+        return logsumexp(self.log_weights(rows)) + log_measure
+
+    def means(self, row):
+        """Of the visible and the hidden units, given the known values."""
+        rows, _ = self.completions(row)
+        chances = softmax(self.minus_energy(rows))
+        return chances.sum(axis=1) @ rows, chances.sum(axis=0) @ self.hiddens
+
+    def pseudo_likelihood(self, row):
+        hidden = (np.isin(range(7), units) for units in ([0, 1, 2], [3], [4], [5, 6]))
+        rests = [self.log_marginal(np.where(gaps, np.nan, row)) for gaps in hidden]
+        return np.sum(self.log_marginal(row) - np.array(rests))
+
+    def log_likelihood(self, rows):
+        return np.array([self.log_marginal(row) for row in rows]) - self.log_partition()

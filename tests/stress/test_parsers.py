@@ -52,6 +52,7 @@ def models():
         SpRBM(**small, learning_rate=np.array([0.1, 0.2]), momentum=(0.5, 0.9), random_state=0),
         MSRRBM(**small, visible="gaussian", random_state=philox),
         CaRBM(**small, potential=ci.between(1, 3), random_state=np.random.default_rng(0)),
+        RBM(**small, visible="mixed", random_state=0),
         DBN(layers, random_state=0).set_output(transform="pandas"),
         DBNClassifier(layers, n_iter=2, random_state=0),
     ]

@@ -20,6 +20,16 @@ from .study import Label, Study
 
 _MODELS = {cls.__name__: cls for cls in (RBM, SpRBM, MSRRBM, CaRBM)}
 _SEEDS_PER_NETWORK = 100
+# The papers' plain methods, wherever a protocol says nothing and the estimators would adapt.
+_TEXTBOOK: Json = {
+    "variance": 1.0,
+    "init": "random",
+    "hidden_noise": 1.0,
+    "sample_visible": False,
+    "center": False,
+    "l2": 1e-4,
+}
+_PLAIN_TUNING: Json = {"epsilon": 1e-4, "batch_size": 100, "n_iter_no_change": 10}
 
 
 def features(layers: Sequence[RBM], X: Any) -> Any:
@@ -35,9 +45,11 @@ def trained_layers(store: Store, data: Json, layers: list[Json], seed: int) -> l
 
     def train() -> RBM:
         X = features(stack, sources.training(data).X)
-        arguments: Json = layers[len(stack)] | {
-            "random_state": _SEEDS_PER_NETWORK * seed + len(stack)
-        }
+        arguments: Json = (
+            _TEXTBOOK
+            | layers[len(stack)]
+            | {"random_state": _SEEDS_PER_NETWORK * seed + len(stack)}
+        )
         return _MODELS[arguments.pop("model")](**arguments, verbose=store.verbose).fit(X)
 
     for depth in range(1, len(layers) + 1):
@@ -51,7 +63,9 @@ def trained_classifier(store: Store, fine_tuning: Json, **stack: Any) -> DBNClas
 
     def train() -> DBNClassifier:
         layers = trained_layers(store, **stack)
-        options: Json = fine_tuning | {"verbose": store.verbose, "random_state": stack["seed"]}
+        options: Json = (
+            _PLAIN_TUNING | fine_tuning | {"verbose": store.verbose, "random_state": stack["seed"]}
+        )
         frozen = [FrozenEstimator(layer) for layer in layers]
         model = DBNClassifier(frozen, **options).fit(*sources.training(stack["data"]))
         return model.set_params(layers=clone(layers))  # or its file would hold each layer twice

@@ -4,6 +4,7 @@ A layer with bias b has p(s) ∝ exp(-energy(s, b) + s·drive), and its input is
 have one row for each example.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Literal, Self, TypeAlias
@@ -51,6 +52,11 @@ class Units(ABC):
 
     def states(self, n_units: int, width: int) -> Iterator[Array]:
         """All allowed states, in blocks that suit temporaries of this width."""
+        for rows in blocks(int(self.count_states(n_units)), width):
+            yield self.states_at(np.arange(rows.start, rows.stop), n_units)
+
+    def states_at(self, numbers: Indices, n_units: int) -> Array:
+        """The states that have these places in the list."""
         raise NotImplementedError("only finitely many states can be listed")
 
 
@@ -58,8 +64,22 @@ class VisibleUnits(Units):
     """Units that hold the data."""
 
     name: ClassVar[str]
-    # Under learning_rate="auto", how far the start magnifies the data on its way up and back down.
+    # Under init="auto", how far the start magnifies the data on its way up and back down.
     start_gain: ClassVar[float] = 1.0
+    variance: Any = 1.0  # of each real unit given its input, and 1 for the others
+
+    @property
+    def is_real(self) -> Any:
+        """Whether the units are Gaussian: one flag, or one for each."""
+        return False
+
+    def with_variance(self, variance: Any) -> Self:
+        """The same units, of which the real ones have these variances."""
+        return self
+
+    def select(self, units: Any) -> Self:
+        """The layer that some of the units form, when the others are known."""
+        return self
 
     @property
     def length(self) -> Any:
@@ -74,11 +94,27 @@ class VisibleUnits(Units):
         """The units for so many persistent chains, whose lengths follow those of these."""
         return self
 
+    def given(self, inputs: Array, known: NDArray[np.bool_]) -> Array:
+        """The inputs under which the other units follow their conditional, once `settled`."""
+        return inputs
+
+    def settled(self, states: Array, known: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The known units, and those that their states force to be off."""
+        return known
+
     def redraw(
         self, inputs: Array, states: Array, clamp: NDArray[np.bool_], rng: np.random.Generator
     ) -> Array:
         """A draw given that the clamped units keep their states."""
-        return np.where(clamp, states, self.sample(inputs, rng))
+        return np.where(clamp, states, self.sample(self.given(inputs, clamp), rng))
+
+    def log_normalisers(self, bias: Array, drive: Array) -> Array:
+        """Each unit's term of `log_normaliser`."""
+        raise NotImplementedError("these units cannot be summed out one by one")
+
+    def log_normaliser(self, bias: Array, drive: Array) -> Array:
+        sums: Array = self.log_normalisers(bias, drive).sum(axis=-1)
+        return sums
 
     @abstractmethod
     def check_range(self, lowest: float, highest: float, overshoot: float = 0.0) -> None:
@@ -87,7 +123,8 @@ class VisibleUnits(Units):
     def in_range(self, block: Any, overshoot: float = 0.0) -> Any:
         """A dense or sparse block, once it has passed `check_range`."""
         if (values := block.data if sparse.issparse(block) else block).size:
-            self.check_range(float(values.min()), float(values.max()), overshoot)
+            ends = (float(end.reduce(values, axis=None)) for end in (np.fmin, np.fmax))
+            self.check_range(next(ends), next(ends), overshoot)
         return block
 
     def check_spread(self, deviation: float) -> None:
@@ -101,9 +138,9 @@ class VisibleUnits(Units):
     def variances(self, means: Array) -> Array:
         """Each unit's variance, where its bias alone gives it this mean."""
 
-    @abstractmethod
     def most_rate(self, n_hidden: int, mean_square: float) -> float:
         """A cap on the "auto" learning rate, given the mean of ‖v‖² as the step sees the data."""
+        return math.inf
 
     @abstractmethod
     def bias_for(self, means: Array, n_rows: float) -> Array:
@@ -115,7 +152,10 @@ class IndependentUnits(VisibleUnits):
 
     @abstractmethod
     def nodes(self, bias: Array, weights: Array) -> tuple[Array, float]:
-        """A row of values for each unit that sum or integrate its conditional, and their width."""
+        """A row of values for each unit that sum or integrate its conditional, and their width.
+
+        Real units must have variance 1.
+        """
 
     def steps(self, nodes: Array, values: Array) -> Array:
         """What takes each value to its row of nodes, or to others that serve as well."""

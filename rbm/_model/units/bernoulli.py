@@ -1,7 +1,5 @@
 """Independent binary units, for either layer."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +7,7 @@ from scipy.special import expit, logit
 
 from cardinf._runtime.simd import WIDTH
 
-from ..._linalg.arrays import Array, Indices, blocks
+from ..._linalg.arrays import Array, Indices, scratch
 from ..._linalg.kernels import log_products
 from .base import LARGEST_EXPONENT, HiddenUnits, IndependentUnits, LogRatios, Scheme
 
@@ -28,7 +26,7 @@ class BernoulliUnits(IndependentUnits, HiddenUnits):
 
     def mean(self, inputs: Array) -> Array:
         """The sigmoid. NumPy's vectorised exp makes it twice as fast as SciPy's expit."""
-        odds: Array = np.negative(inputs)
+        odds: Array = np.negative(inputs, out=scratch(inputs.shape, inputs.dtype))
         limit = LARGEST_EXPONENT[odds.itemsize]
         odds.clip(-limit, limit, out=odds)
         np.exp(odds, out=odds)
@@ -40,7 +38,8 @@ class BernoulliUnits(IndependentUnits, HiddenUnits):
 
     def mean_and_sample(self, inputs: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         means = self.mean(inputs)
-        return means, (rng.random(means.shape) < means).astype(means.dtype)
+        levels = rng.random(out=scratch(means.shape, np.float64))
+        return means, np.less(levels, means, out=scratch(means.shape, means.dtype))
 
     def energy(self, states: Array, bias: Array) -> Array:
         energies: Array = -np.vecdot(states, bias)
@@ -56,6 +55,10 @@ class BernoulliUnits(IndependentUnits, HiddenUnits):
         products = np.multiply.reduceat(factors, starts, axis=-1, dtype=np.float64)
         sums: Array = np.maximum(inputs, 0, out=inputs).sum(axis=-1) + np.log(products).sum(axis=-1)
         return sums
+
+    def log_normalisers(self, bias: Array, drive: Array) -> Array:
+        logs: Array = np.logaddexp(0, bias + drive)
+        return logs
 
     def log_ratios(self, inputs: Array) -> LogRatios:
         """Each is the log of Π(P(off) + P(on)·exp(shift)), so no pair needs an exponential."""
@@ -79,19 +82,17 @@ class BernoulliUnits(IndependentUnits, HiddenUnits):
     def count_states(self, n_units: int) -> float:
         return 1 << n_units
 
-    def states(self, n_units: int, width: int) -> Iterator[Array]:
-        """The binary digits of 0 to 2ⁿ - 1."""
-        for rows in blocks(1 << n_units, width):
-            numbers = np.arange(rows.start, rows.stop)[:, None]
-            yield (numbers >> np.arange(n_units) & 1).astype(np.float64)
+    def states_at(self, numbers: Indices, n_units: int) -> Array:
+        """The binary digits."""
+        return (numbers[:, None] >> np.arange(n_units) & 1).astype(np.float64)
 
     def check_range(self, lowest: float, highest: float, overshoot: float = 0.0) -> None:
         if max(-lowest, highest - 1) > max(overshoot, _RANGE_SLACK):
             raise ValueError(
                 f"X holds values from {lowest:g} to {highest:g}, but Bernoulli visible units need "
-                f"[0, 1]; scale X to that range, as MinMaxScaler(clip=True) does, and give impute "
-                f"NaN for what is missing. Or train with the threshold binarize=, on standardised "
-                f'X with visible="gaussian", or on word counts with visible="multinomial"'
+                f"[0, 1]; scale X to that range, as MinMaxScaler(clip=True) does, and give NaN "
+                f"for what is missing. Or train with the threshold binarize=, on measurements with "
+                f'visible="gaussian", on a table with "mixed", or on word counts with "multinomial"'
             )
 
     def check_states(self, values: Array) -> None:
@@ -103,10 +104,6 @@ class BernoulliUnits(IndependentUnits, HiddenUnits):
 
     def variances(self, means: Array) -> Array:
         return np.maximum(means * (1 - means), 0)
-
-    def most_rate(self, n_hidden: int, mean_square: float) -> float:
-        """The units saturate, so no size needs a cap."""
-        return math.inf
 
     def bias_for(self, means: Array, n_rows: float) -> Array:
         """The log-odds. One imagined row of each value keeps a constant unit's finite."""

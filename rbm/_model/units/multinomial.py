@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import gammaln, logsumexp, softmax
 
 from ..._linalg.arrays import Array
+from ..._linalg.products import has_gaps
 from .base import LARGEST_EXPONENT, VisibleUnits
 
 _LARGEST_COUNT = 1e9
@@ -71,6 +72,14 @@ class MultinomialUnits(VisibleUnits):
         """They are never listed."""
         return math.inf
 
+    def in_range(self, block: Any, overshoot: float = 0.0) -> Any:
+        if has_gaps(block):
+            raise ValueError(
+                "X holds NaN, but a missing count leaves the document's length unknown, so "
+                "multinomial units cannot read or impute it; use Bernoulli or Gaussian units"
+            )
+        return super().in_range(block, overshoot)
+
     def check_range(self, lowest: float, highest: float, overshoot: float = 0.0) -> None:
         if lowest < 0 or highest > _LARGEST_COUNT:
             raise ValueError(
@@ -89,14 +98,10 @@ class MultinomialUnits(VisibleUnits):
         """Those of Poisson counts, which is near enough for a vocabulary."""
         return means
 
-    def most_rate(self, n_hidden: int, mean_square: float) -> float:
-        """Each word's step is scaled by its variance instead."""
-        return math.inf
-
     def bias_for(self, means: Array, n_rows: float) -> Array:
         """The log frequencies, after one imagined use of each word."""
         counts = means * n_rows + 1
-        logs: Array = np.log(counts / counts.sum())
+        logs: Array = np.log(counts / counts.sum(axis=-1, keepdims=True))
         return logs
 
 

@@ -179,21 +179,21 @@ def test_awkward_shapes_stay_finite(X, options, cls, visible):
         (FEW * 16, 'from 0 to 16.*scale X.*binarize=.*visible="gaussian"'),
         (sparse.csr_array(FEW * 255), "from 0 to 255"),
         (FEW - 0.5, "from -0.5 to 0.5"),
-        (np.where(FEW > 0.9, np.nan, FEW), "contains NaN"),
-        (np.ma.masked_equal(FEW, 0), "masked entries"),
+        (np.where(FEW > 0.9, np.inf, FEW), "contains infinity"),
+        (list(np.ma.masked_equal(FEW, 0)), "masked entries"),
     ],
 )
 def test_refused_data_leaves_the_model_as_it_was(method, X, message):
     model = MSRRBM(8, n_iter=1).fit(FEW)
     before = model.transform(FEW * 1.01)
     with pytest.raises(ValueError, match=message):
-        getattr(model, method)(X[:, :30] if method == "fit" else X)
+        getattr(model, method)(X[:, :30] if method == "fit" and hasattr(X, "shape") else X)
     assert_array_equal(model.transform(FEW * 1.01), before)
 
 
-def test_gaussian_units_ask_for_standardised_data():
-    with pytest.warns(UserWarning, match="standard deviation of 6.*StandardScaler"):
-        RBM(8, visible="gaussian", n_iter=1).fit(FEW * 255)
+def test_fixed_variances_ask_for_standardised_data():
+    with pytest.warns(UserWarning, match="standard deviation of 6.*standardise X"):
+        RBM(8, visible="gaussian", variance=1, n_iter=1).fit(FEW * 255)
     with pytest.raises(ValueError, match="standardise X"):
         RBM(8, visible="gaussian").fit(FEW * 1e300)
 
@@ -206,7 +206,7 @@ def test_memory_does_not_grow_with_the_rows(kind, tmp_path):
     X = np.load(tmp_path / "X.npy", mmap_mode="r") if kind == "memmap" else sparse.csr_array(X)
     options = {"n_iter": 1, "batch_size": 500}
     network = DBN([MSRRBM(60, **options), RBM(4, **options)]).fit(X[:10])
-    short = X[:40_000]
+    short = X[:40_384]  # whose last block is as long
     growth = peak_bytes(lambda: network.fit(X)) - peak_bytes(lambda: network.fit(short))
     assert growth < X.shape[0] - short.shape[0]  # a byte a row
 

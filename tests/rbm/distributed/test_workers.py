@@ -77,12 +77,22 @@ def test_sparse_chunks_and_other_queries():
     np.testing.assert_allclose(model.free_energy(data), model.free_energy(TRAIN))
 
 
+def test_workers_learn_variances_from_rows_with_gaps(client):
+    r = np.random.default_rng(0)
+    rows = r.multivariate_normal([1000, 0], [[100, 9], [9, 1]], 600)
+    rows[r.random(rows.shape) < 0.1] = np.nan
+    options = {"visible": "gaussian", "n_iter": 3, "random_state": 0}
+    alone, shared = (small(**options).fit(rows, client=own) for own in (None, client))
+    np.testing.assert_allclose(shared.variance_, alone.variance_, rtol=0.3)
+    assert shared.impute([[1010, np.nan]])[0, 1] == pytest.approx(0.9, abs=0.3)
+
+
 def test_a_classifier_fine_tunes_on_chunks():
     model = DBNClassifier([small(n_components=40)], n_iter=40, random_state=0)
     assert model.fit(lazy(TRAIN), y[:1500]).score(lazy(TEST), y[1500:]) > 0.8
 
 
-@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN"), (16, r"need \[0, 1\]")])
+@pytest.mark.parametrize(("value", "message"), [(np.inf, "infinity"), (16, r"need \[0, 1\]")])
 @pytest.mark.parametrize("is_parallel", [False, True])
 def test_a_bad_chunk_is_refused_before_training(value, message, is_parallel, client):
     bad, model = TRAIN.copy(), small()

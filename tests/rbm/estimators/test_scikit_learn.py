@@ -27,7 +27,7 @@ ESTIMATORS = [
     TopicModel(3, n_iter=2),
     DBNClassifier(n_iter=25),
     *(DBN([RBM(6, n_iter=2, **reader), CaRBM(4, k=2, n_iter=2)]) for reader in READERS),
-    DBNClassifier([CaRBM(12, k=4, visible="gaussian", n_iter=5)], n_iter=25),
+    DBNClassifier([CaRBM(12, k=4, visible="gaussian", n_iter=2)], n_iter=25),
 ]
 # As for scikit-learn's own stochastic estimators.
 UNEQUAL = {

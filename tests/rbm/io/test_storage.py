@@ -18,7 +18,8 @@ import rbm
 from rbm import DBN, MSRRBM, RBM, CaRBM, DBNClassifier, SpRBM
 from rbm._experiments.runner.store import Store
 from rbm._io import files, model_file
-from tests.rbm.machines import FEW, LABELS, assert_same_parameters
+from rbm._io.migration import upgrade
+from tests.rbm.machines import FEW, LABELS, TEXTBOOK, assert_same_parameters
 
 SAVED = Path(__file__).parents[1] / "saved"
 MACHINES = [
@@ -100,6 +101,37 @@ def test_every_format_version_still_opens(version):
         features = layer.transform(X)
         assert layer.partial_fit(X).n_iter_ == 3
         X = features
+
+
+@pytest.mark.parametrize(
+    ("version", "old", "new"),
+    [
+        (2, {}, {"init": "auto", "batch_size": "auto", "center": "auto", "l2": 1e-4}),
+        (2, {"center": True}, {"center": "auto"}),
+        (2, {"persistent": True, "batch_size": 64}, {"batch_size": 10, "n_chains": 64}),
+        (2, {"learning_rate": 0.1}, TEXTBOOK | {"batch_size": 100}),
+        (2, {"visible": "gaussian"}, {"variance": 1, "persistent": False}),
+        (1, {}, TEXTBOOK | {"center": True, "batch_size": 100}),
+    ],
+)
+def test_old_arguments_become_what_the_model_really_used(version, old, new):
+    params = {"learning_rate": "auto", "batch_size": 100, "center": "auto", "l2": 1e-4}
+    params |= {"visible": "bernoulli", "persistent": False} | old
+    fitted = {"n_rows": 800, "means": np.zeros(2), "spread": 1.0}
+    stored = upgrade({"class": "RBM", "params": params, "fitted": fitted}, version)
+    assert new.items() <= RBM(**stored["params"]).get_params().items()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_model_keeps_its_variances_and_can_be_saved_again(version, path):
+    model = rbm.load(SAVED / f"version-{version}.npz")
+    X = pd.DataFrame(json.loads((SAVED / f"version-{version}.json").read_text("utf-8"))["X"])
+    model.save(path)
+    assert_array_equal(rbm.load(path).predict_proba(X), model.predict_proba(X))
+    assert (model.batch_size, model.epsilon) == [(100, 1e-4), ("auto", "auto")][version - 1]
+    for layer in model.layers_:
+        if layer.visible == "gaussian":
+            assert (layer.partial_fit(np.eye(layer.n_features_in_)).variance_ == 1).all()
 
 
 def test_a_topic_model_of_version_2_still_opens():

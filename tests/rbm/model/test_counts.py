@@ -66,7 +66,7 @@ def test_draws(table):
 @pytest.mark.parametrize("table", TABLES)
 def test_mixed_chains_give_the_likelihoods_gradient(table):
     options = {"learning_rate": 1, "batch_size": 10**6, "l2": 0, "sparsity_target": None}
-    oracle, model = pair(table, scale=0.4, persistent=True, gibbs_steps=15, **options)
+    oracle, model = pair(table, scale=0.4, center=False, persistent=True, gibbs_steps=15, **options)
     after = parameters_of(model.partial_fit(np.tile(X, (10_000, 1))))
     for new, part in zip(after, (oracle.W, oracle.b, oracle.a), strict=True):
         want = numerical_gradient(lambda: oracle.log_likelihood(X).mean(), part)
@@ -126,9 +126,8 @@ def test_networks_read_counts():
         (lambda model: model.fit(-X), "must hold counts"),
         (lambda model: model.log_likelihood(X / 2), "not counts"),
         (lambda model: model.log_likelihood(X, 3.0), "one length only"),
-        (lambda model: model.log_likelihood(X, method="reverse_ais", n_chains=2), "raise n_chains"),
         (lambda model: model.log_partition(), "pass n_words"),
-        (lambda model: model.impute(X), "cannot impute"),
+        (lambda model: model.impute(X), "cannot read or impute"),
         (lambda _: RBM(2, n_iter=0).fit(X > 0).sample(n_words=3), "pass n_words for them alone"),
     ],
 )

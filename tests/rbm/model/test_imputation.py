@@ -28,7 +28,8 @@ def conditional_means(joint, row):
 def test_against_enumeration(table, gaussian, is_exact, monkeypatch):
     joint = random_joint(4, 3, 0.9, table, gaussian)
     if not is_exact:
-        monkeypatch.setattr(imputation, "_STATES_PER_STEP", 0)
+        monkeypatch.setattr(imputation, "_MOST_HIDDEN_STATES", 0)
+        monkeypatch.setattr(imputation, "_MOST_GAP_STATES", 0)
     filled = model_of(joint).impute(np.tile(X, (100, 1))).reshape(100, *X.shape).mean(axis=0)
     want = [conditional_means(joint, row) for row in X]
     assert_allclose(filled, want, rtol=0, atol=1e-10 if is_exact else 0.03)

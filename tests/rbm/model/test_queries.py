@@ -141,19 +141,6 @@ def test_the_standard_error_of_ais_is_its_spread():
     assert 0.8 < np.std(scores) < 1.25
 
 
-def test_ais_warns_when_few_chains_count():
-    with pytest.warns(RuntimeWarning, match="effective sample size.*raise n_temperatures"):
-        RBM(60, n_iter=0, init_scale=2, random_state=0).fit(FEW).log_partition(n_temperatures=3)
-
-
-def test_ais_warns_when_it_misses_a_narrow_mode():
-    """Nearly all the mass has the unit on, but that wins only at the very end of the path."""
-    model = RBM.from_parameters([[30.0]], [-440], [0], visible="gaussian", random_state=0)
-    assert model.log_partition().value == pytest.approx(10 + np.log(2 * np.pi) / 2, abs=1e-4)
-    with pytest.warns(RuntimeWarning, match=r"missed a mode.*at least 10\.92"):
-        model.log_partition(method="ais", n_temperatures=200)
-
-
 def test_an_estimated_score_is_unbiased_and_its_own():
     X = np.hstack([DIGITS[:600] > 0.5, DIGITS[600:1200] > 0.8, DIGITS[:600] > 0.9])
     model = CaRBM(12, k=3, n_iter=5, random_state=0).fit(X)

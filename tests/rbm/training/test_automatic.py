@@ -11,11 +11,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, minmax_scale, scale
 
 from rbm import DBN, MSRRBM, RBM, CaRBM, DBNClassifier, SpRBM
-from tests.rbm.machines import DIGITS, FEW, LABELS
+from rbm._data.rows import Rows
+from tests.rbm.machines import DIGITS, FEW, LABELS, TEXTBOOK, assert_same_parameters
 
 pytestmark = pytest.mark.filterwarnings("error:.* has learned next to nothing")
 
 WINE, GRAPES = datasets.load_wine(return_X_y=True)
+TUMOURS, IS_BENIGN = datasets.load_breast_cancer(return_X_y=True)
 BITS = np.round(DIGITS).astype(np.float32)
 
 
@@ -54,7 +56,7 @@ def test_the_default_classifier_takes_any_range():
 @pytest.mark.parametrize("visible", ["bernoulli", "gaussian"])
 def test_narrow_and_wide_layers_reconstruct(visible, n_components):
     X = minmax_scale(WINE) if visible == "bernoulli" else scale(WINE)
-    model = RBM(n_components, visible=visible, random_state=0).fit(X)
+    model = RBM(n_components, visible=visible, variance=1, random_state=0).fit(X)
     assert np.mean((model.inverse_transform(model.transform(X)) - X) ** 2) < 0.7 * X.var(0).mean()
 
 
@@ -74,11 +76,57 @@ def test_large_initial_weights_are_left_as_they_are():
     assert np.abs(RBM(n_iter=1, **options).fit(FEW).components_ - start).max() < 0.1
 
 
-def test_a_given_rate_starts_from_the_small_weights_and_warns():
-    with pytest.warns(ConvergenceWarning, match='next to nothing.*learning_rate="auto"') as caught:
-        model = CaRBM(learning_rate=0.05, random_state=0).fit(minmax_scale(WINE))
+def test_a_random_start_on_a_small_table_warns():
+    with pytest.warns(ConvergenceWarning, match='next to nothing.*init="auto"') as caught:
+        model = CaRBM(random_state=0, **TEXTBOOK).fit(minmax_scale(WINE))
     assert caught[0].filename == __file__
     assert model.components_.std() < 0.02
+
+
+def test_giving_the_rate_that_auto_chose_changes_nothing_else():
+    machines = (RBM(8, n_iter=3, learning_rate=rate, random_state=0) for rate in ("auto", 0.05))
+    assert_same_parameters(*(model.fit(FEW) for model in machines))
+    X, y = FEW / 50, LABELS[:200]
+    classifiers = (DBNClassifier(n_iter=3, learning_rate=r, random_state=0) for r in ("auto", 0.01))
+    assert_array_equal(*(model.fit(X, y).coef_ for model in classifiers))
+
+
+def test_given_sizes_are_used_as_given(monkeypatch):
+    sizes, batches = [], Rows.batches
+    monkeypatch.setattr(Rows, "batches", lambda *given: sizes.append(given[1]) or batches(*given))
+    model = RBM(
+        4, n_iter=1, persistent=True, batch_size=50, n_chains=7, init="random", init_scale=1
+    ).fit(FEW)
+    assert (sizes[0], len(model._state.chains)) == (50, 7)
+
+
+def _xor(n_rows, random_state):
+    X = np.random.default_rng(random_state).normal(size=(n_rows, 10))
+    return X, X[:, 0] * X[:, 1] > 0
+
+
+@pytest.mark.parametrize(
+    ("table", "least"),
+    [
+        (datasets.make_circles(1200, noise=0.1, factor=0.5, random_state=0), 0.97),
+        (_xor(2400, 0), 0.93),
+        (datasets.make_hastie_10_2(3000, random_state=0), 0.91),
+        ((STRIPES := _xor(2400, 0)[0][:, :2], np.sin(STRIPES @ [3, 1]) > 0), 0.88),
+        ((1e-5 * TUMOURS, IS_BENIGN), 0.94),
+    ],
+    ids=["circles", "xor", "hastie", "stripes", "tiny values"],
+)
+def test_the_default_classifier_learns_what_no_line_can(table, least):
+    X, y = table
+    assert DBNClassifier(random_state=0).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > least
+
+
+def test_few_wide_rows_are_not_learned_by_heart():
+    r = np.random.default_rng(0)
+    train, test = np.split((r.random((300, 200)) < r.uniform(0.2, 0.8, 200)).astype(np.float32), 2)
+    plain, model = (RBM(64, n_iter=n, random_state=0).fit(train) for n in (0, 50))
+    loose = RBM(64, l2=1e-4, random_state=0).fit(train)
+    assert plain.score(test) - model.score(test) < (plain.score(test) - loose.score(test)) / 2
 
 
 def test_fine_tuning_that_learns_nothing_warns():

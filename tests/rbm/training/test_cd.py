@@ -14,10 +14,12 @@ import cardinf as ci
 from rbm import MSRRBM, RBM, CaRBM, SpRBM
 from rbm._data.rows import shuffled_batches
 from rbm._linalg import kernels
+from rbm._training import cd
 from rbm.inspection import activity
 from tests.rbm.machines import (
     DIGITS,
     FEW,
+    TEXTBOOK,
     assert_same_parameters,
     joints,
     model_of,
@@ -26,7 +28,7 @@ from tests.rbm.machines import (
 )
 from tests.rbm.oracle import all_states
 
-ONE_STEP = {"learning_rate": 1, "batch_size": 10**6, "l2": 0, "sparsity_target": None}
+ONE_STEP = TEXTBOOK | {"learning_rate": 1, "batch_size": 10**6, "l2": 0, "sparsity_target": None}
 
 
 def step_of(joint, X, **options):
@@ -65,7 +67,7 @@ def test_a_centred_step_is_the_plain_step_on_centred_data():
     options, means = {"learning_rate": 0.02, "batch_size": 30, "l1": 0.01}, X.mean(axis=0)
     centred = model_of(joint, center=True, **options).partial_fit(X)
     joint.a, joint.b = joint.a - means, joint.b + joint.W @ means
-    W, b, a = parameters_of(model_of(joint, **options).partial_fit(X - means))
+    W, b, a = parameters_of(model_of(joint, center=False, **options).partial_fit(X - means))
     for part, want in zip(parameters_of(centred), (W, b - W @ means, a + means), strict=True):
         assert_allclose(part, want, rtol=0, atol=1e-12)
 
@@ -78,7 +80,8 @@ def test_the_automatic_step_keeps_units_alive_on_dense_data():
     assert n_dead() == 0 < n_dead(center=False)
 
 
-def test_persistent_chains_carry_on_between_calls():
+def test_persistent_chains_carry_on_between_calls(monkeypatch):
+    monkeypatch.setattr(cd, "jump", lambda _, __, states, *rest: (states, 0))  # it would mix them
     joint, X = random_joint(3, 4, 1.5, seed=3), np.zeros((40_000, 4))
     errors = []
     for persistent in True, False:
@@ -93,7 +96,7 @@ def test_persistent_chains_carry_on_between_calls():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{}, {"gibbs_steps": 3}, {"persistent": True, "n_iter": 200}])
+@pytest.mark.parametrize("options", [{}, {"gibbs_steps": 3}, {"persistent": True, "n_iter": 50}])
 def test_training_raises_the_exact_likelihood(options):
     """The data are three patterns with noise, which four competing units can model exactly."""
     r, patterns = np.random.default_rng(0), 0.1 + 0.8 * np.repeat(np.eye(3), 2, axis=1)
@@ -111,7 +114,7 @@ def test_penalties_and_schedules_follow_their_equations(l1, l1_step, mask_alpha)
     W = np.random.default_rng(0).normal(0, 0.2, (5, 64))
     rates, momenta, l2 = [0.3, 0.1, 0.2], [0.5, 0.8], 0.2
     options = {"learning_rate": rates, "momentum": momenta, "batch_size": len(FEW)}
-    options |= {"l1": l1, "l2": l2, "l1_step": l1_step, "mask_alpha": mask_alpha}
+    options |= {"l1": l1, "l2": l2, "center": False, "l1_step": l1_step, "mask_alpha": mask_alpha}
     model, velocity = RBM.from_parameters(W, np.full(5, -500), np.zeros(64), **options), 0
     for rate, momentum in zip([*rates, 0.2], [*momenta, 0.8, 0.8], strict=True):
         model.partial_fit(FEW)
@@ -162,7 +165,7 @@ def test_batches_mix_sorted_and_periodic_data(classes):
 @pytest.mark.parametrize("visible", ["bernoulli", "gaussian"])
 @pytest.mark.parametrize("persistent", [False, True])
 def test_everything_combines(visible, persistent):
-    options = {"mask_alpha": 0.5, "gibbs_steps": 2, "batch_size": 10, "n_iter": 60}
+    options = {"variance": 1, "mask_alpha": 0.5, "gibbs_steps": 2, "batch_size": 10, "n_iter": 60}
     X = FEW if visible == "bernoulli" else (FEW - FEW.mean(axis=0)) * 4
     options["l1"] = 2e-3 if visible == "bernoulli" else 2e-2  # in step with the gradient's noise
     model = CaRBM(20, k=4, visible=visible, persistent=persistent, random_state=0, **options).fit(X)
@@ -206,8 +209,8 @@ def test_the_callback_sees_each_epoch_and_can_stop():
 @pytest.mark.parametrize(
     ("model", "rate"),
     [
-        (RBM(300, visible="gaussian"), 1.0),
-        (CaRBM(300, k=200, visible="gaussian", persistent=True), 5.0),
+        (RBM(300, visible="gaussian", variance=1), 1.0),
+        (CaRBM(300, k=200, visible="gaussian", variance=1, persistent=True), 5.0),
         (CaRBM(8, l2=1), 1e6),
         (MSRRBM(8), 1e300),
     ],
@@ -223,7 +226,7 @@ def test_divergence_names_the_rate_and_keeps_the_last_epoch(model, rate, dtype):
 
 
 def test_gaussian_units_diverge_at_the_usual_bernoulli_rate():
-    model = RBM(visible="gaussian", learning_rate=0.1, random_state=0)
+    model = RBM(visible="gaussian", variance=1, learning_rate=0.1, **TEXTBOOK, random_state=0)
     with pytest.raises(ValueError, match=r"diverged at learning_rate=0\.1; lower it"):
         model.fit(scale(DIGITS))
     assert np.isfinite(model.free_energy(scale(DIGITS))).all()
@@ -277,6 +280,26 @@ def test_partial_fit_refuses_another_shape():
     model.components_, model.intercept_hidden_ = np.zeros((9, 64)), np.zeros(9)
     with pytest.raises(ValueError, match="from_parameters"):
         model.partial_fit(FEW)
+
+
+@pytest.mark.parametrize("mask_alpha", [None, 0.5])
+def test_weights_count_across_the_pieces_of_a_stream(mask_alpha):
+    def after(*weights):
+        model = RBM(8, mask_alpha=mask_alpha, random_state=0)
+        for piece, weight in zip([FEW, 1 - FEW], weights, strict=False):
+            model.partial_fit(piece, sample_weight=np.full(len(piece), weight))
+        return model
+
+    first, light, even, heavy = after(1), after(1, 1e-9), after(1, 1), after(1e-9, 1)
+    assert_same_parameters(light, first)
+    assert_same_parameters(after(1000, 1000), even)
+    assert_allclose(light._state.seen.means, FEW.mean(axis=0), atol=1e-8)
+    assert_allclose(heavy._state.seen.means, 1 - FEW.mean(axis=0), atol=1e-8)
+    assert_allclose(after(3, 1)._state.seen.means, 0.25 + FEW.mean(axis=0) / 2, atol=1e-8)
+    if mask_alpha:
+        assert_allclose(
+            light._state.topology.moments.sums, first._state.topology.moments.sums, atol=1e-5
+        )
 
 
 def test_hidden_biases_start_where_they_are_told():

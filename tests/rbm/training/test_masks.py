@@ -22,7 +22,9 @@ def test_masks_and_first_choices(seed, n_features, alpha, offset):
     r = np.random.default_rng(seed)
     X = r.normal(size=(30, n_features)) @ r.normal(size=(n_features, n_features))
     X = X * (r.random(n_features) > 0.2) + offset
-    model = MSRRBM(6, visible="gaussian", mask_alpha=alpha, n_iter=0, random_state=0).fit(X)
+    model = MSRRBM(
+        6, visible="gaussian", variance=1, mask_alpha=alpha, n_iter=0, random_state=0
+    ).fit(X)
     assert model.masks_.dtype == bool
     assert_array_equal(model.masks_, msr_masks(X - offset, alpha))
     assert_array_equal(model.mask_index_, choices(model, model.components_))

@@ -1,0 +1,66 @@
+"""Bringing a stored estimator of format 1 or 2 to the present one, as it is read.
+
+In those formats `learning_rate` also decided other things. Each of them now has an argument, which
+gets the value that the model really used.
+"""
+
+from typing import Any
+
+import numpy as np
+
+_MACHINES = "RBM", "SpRBM", "MSRRBM", "CaRBM"
+_OLD_BATCH, _OLD_EPSILON = 100, 1e-4
+
+
+def upgrade(stored: dict[str, Any], version: int) -> dict[str, Any]:
+    """An estimator's decoded fields, as the present version would have stored them."""
+    name, params, fitted = stored["class"], stored["params"], stored["fitted"]
+    if version < 3 and name in _MACHINES:
+        _upgrade_machine(params, fitted, version)
+    if version < 3 and name == "DBNClassifier":
+        _upgrade_classifier(params, fitted, version)
+    if version < 2 and name in ("DBN", "DBNClassifier") and fitted is not None:
+        fitted["n_finished"] = len(fitted["layers"])
+    return stored
+
+
+def _upgrade_machine(params: dict[str, Any], fitted: dict[str, Any] | None, version: int) -> None:
+    has_auto_rate, size = _is(params["learning_rate"], "auto"), params["batch_size"]
+    if _is(params["visible"], "gaussian"):
+        params["variance"] = 1.0
+    params["n_chains"] = size
+    if version == 1 or not has_auto_rate:
+        params |= {"init": "random", "hidden_noise": 1.0, "sample_visible": False}
+        if _is(params["center"], "auto"):
+            params["center"] = has_auto_rate
+    else:
+        if params["center"] is True:
+            params["center"] = "auto"
+        n_batches = 160 if params["persistent"] else 80 * _is(params["visible"], "multinomial")
+        if _is(size, _OLD_BATCH):
+            params["batch_size"] = "auto"
+        elif n_batches and fitted is not None:
+            params["batch_size"] = min(size, max(10, round(fitted["n_rows"] / n_batches)))
+    if fitted is not None:
+        ones = np.ones(len(fitted["means"]))
+        fitted["counts"] = fitted["n_rows"] * ones
+        fitted["variances"] = fitted["spread"] / len(ones) * ones  # only their sum was kept
+        fitted |= {"variance": ones, "table": None, "full_weight": float(fitted["n_rows"] > 0)}
+
+
+def _upgrade_classifier(
+    params: dict[str, Any], fitted: dict[str, Any] | None, version: int
+) -> None:
+    params.setdefault("epsilon", _OLD_EPSILON)
+    if version == 2 and _is(params["learning_rate"], "auto"):
+        if _is(params["epsilon"], _OLD_EPSILON):
+            params["epsilon"] = "auto"
+    elif _is(params["batch_size"], "auto") and not _is(params["optimizer"], "cg"):
+        params["batch_size"] = _OLD_BATCH
+    if fitted is not None:
+        fitted["fills"] = None
+
+
+def _is(value: Any, wanted: str | float) -> bool:
+    """An argument may be an array, which would not compare as one value."""
+    return type(value) is type(wanted) and value == wanted
