@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from cardinf._runtime.floats import ignoring_float_errors
 
 from ._data.tables import is_missing
-from ._estimators.checks import check_count, check_new_rows
+from ._estimators.checks import check_count, check_new_rows, refuse_gaps
 from ._estimators.rbm import RBM
 from ._estimators.stack import Stack, first_layer, hidden_rows
 from ._linalg.arrays import Array, Indices, check_size
@@ -171,7 +171,7 @@ def coherence(model: Any, X: Any, n_words: int = 10) -> Array:
             "coherence compares pairs of words; give a model with two features or more"
         )
     check_size("the pairs of words", (len(components), n_words, n_words), "lower n_words")
-    documents = check_new_rows(model, X).read_as(0, np.float64)
+    documents = check_new_rows(model, X).read_as(0, np.float64).then(refuse_gaps)
     topics = [_largest(row, n_words) for row in components]
     together = np.zeros((len(topics), n_words, n_words))
     for chunk in documents.chunks():

@@ -290,6 +290,16 @@ def _rounded(values: Array, dtype: str) -> NDArray[Any]:
 
 
 def _series(library: str, column: Column, values: NDArray[Any]) -> Any:
+    try:
+        return _typed_series(library, column, values)
+    except (TypeError, AttributeError) as error:  # a stored dtype may come from another version
+        raise ValueError(
+            f"{library} cannot give column {column.name!r} its dtype {column.dtype!r:.80}; train "
+            f"on a table with a plainer one"
+        ) from error
+
+
+def _typed_series(library: str, column: Column, values: NDArray[Any]) -> Any:
     if library == "pandas":
         import pandas as pd
 

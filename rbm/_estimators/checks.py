@@ -59,17 +59,18 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> None:
 def check_rows(estimator: Any, X: Any, name: str, schema: Schema | None) -> Rows:
     """A user's data, which may have gaps. With a schema it is a table."""
     if schema is None:
-        return Rows.check(X, estimator, name, gaps=estimator._reads_gaps)
+        return Rows.check(X, estimator, name, gaps=getattr(estimator, "_reads_gaps", False))
     return Rows(schema.encode(X), np.float64, schema=schema)
 
 
 def check_new_rows(estimator: Any, X: Any, name: str = "X") -> Rows:
     """Data for a fitted estimator, with the features that it was trained on."""
     check_is_fitted(estimator)
+    schema = getattr(estimator, "_schema", None)  # `coherence` also takes scikit-learn's models
     if hasattr(X, "columns"):  # wrong names are the likelier cause of any other fault
         check_features(estimator, X, reset=False)
-        return check_rows(estimator, X, name, estimator._schema)
-    data = check_rows(estimator, X, name, estimator._schema)
+        return check_rows(estimator, X, name, schema)
+    data = check_rows(estimator, X, name, schema)
     check_features(estimator, X, reset=False)
     return data
 

@@ -58,6 +58,10 @@ def models():
     ]
 
 
+def _name_of(model):
+    return "table" if getattr(model, "visible", None) == "mixed" else type(model).__name__
+
+
 def assert_clear(error, *parts):
     assert type(error) is ValueError, repr(error)
     assert all(part in str(error) for part in parts), f"no file or cure in {error}"
@@ -277,7 +281,7 @@ class UaiEvidence(UaiFile):
 
 DATA_SETS = "mnist", "usps", "cifar10", "20newsgroups", "nips", "convex"
 TARGETS = {
-    **{type(model).__name__: partial(ModelFile, model) for model in models()},
+    **{_name_of(model): partial(ModelFile, model) for model in models()},
     **{f"stored-{name}": partial(StoredDataSet, name) for name in DATA_SETS},
     **{f"original-{name}": partial(OriginalFiles, name) for name in ("20newsgroups", "nips")},
     "step": StoredStep,
