@@ -207,15 +207,11 @@ class Inference:
 
     def _joint(self, problem: Problem, variables: Integers, first: Floats) -> Floats:
         """By the chain rule, with the states so far as a batch of evidence."""
-        law, step = (
-            self._chances(first, variables[0])[0],
-            1 + _ENTRIES_AT_ONCE // sum(x.size for x in problem.parameters),
-        )
+        law = self._chances(first, variables[0])[0]
+        step = 1 + _ENTRIES_AT_ONCE // sum(x.size for x in problem.parameters)
         for n, v in enumerate(variables[1:], 1):
-            states, following = (
-                np.argwhere(law > 0),
-                np.zeros((*law.shape, self._layout.states.sizes[v])),
-            )
+            states = np.argwhere(law > 0)
+            following = np.zeros((*law.shape, self._layout.states.sizes[v]))
             for given in np.split(states, range(step, len(states), step)):
                 beliefs = self._solve(problem.given(variables[:n], given)).beliefs
                 self._require_no(beliefs.doubts)

@@ -32,10 +32,8 @@ class Ancestral:
         """The rest has its states by now."""
         states, sizes = decoding.states, problem.layout.states.sizes
         for barren in reversed(self._barren):
-            (scores, parents), entries = (
-                conditional(problem, *barren),
-                np.zeros_like(states[:, 0], int),
-            )
+            scores, parents = conditional(problem, *barren)
+            entries = np.zeros_like(states[:, 0], int)
             for v in parents:
                 fixed = problem.parameters.states[:, v, None]
                 entries = entries * sizes[v] + np.where(fixed == FREE, states[:, v], fixed)

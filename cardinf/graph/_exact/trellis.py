@@ -38,20 +38,16 @@ def schedule_of(network: Network, trellis: Trellis) -> Schedule:
     runs["length"] = runs["out_stride"] = 1
     bodies["n_blocks"] = bodies["n_summed"] = bodies["row_length"] = 1
     bodies["first_run"], bodies["end_run"] = ends[:-1], ends[1:]
-    bodies["n_cells"], numbers = (
-        [step.n_states for step in steps],
-        np.arange(len(steps), dtype=np.int32),
-    )
+    bodies["n_cells"] = [step.n_states for step in steps]
+    numbers = np.arange(len(steps), dtype=np.int32)
     weights, unaries = starts.size + numbers, [1 + step.variable for step in steps]
     tree = np.stack(
         [np.append(ONE, weights[:-1] + len(steps)), weights, unaries], axis=1, dtype=np.int32
     )
     places, cells = np.concatenate(pairs, axis=1)
     sums = sparse.coo_array((np.ones(cells.size), (places, cells)), (n_weights, own.starts[-1]))
-    more, uses = (
-        own.starts[-1] + running_starts(sizes),
-        np.ones(own.uses.size + len(steps), np.int32),
-    )
+    more = own.starts[-1] + running_starts(sizes)
+    uses = np.ones(own.uses.size + len(steps), np.int32)
     uses[1 + own.n_variables : own.uses.size] = 0
     leaves = (
         own._replace(starts=np.append(own.starts, more[1:]), uses=uses),

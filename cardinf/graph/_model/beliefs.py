@@ -41,10 +41,8 @@ class Ranking(NamedTuple):
     def times(self, other: "Ranking", k: int) -> "Ranking":
         """The k best pairs of states, for variables that are independent of these."""
         n_partners = np.minimum(other.scores.size, k // np.arange(1, self.scores.size + 1))
-        own, theirs = (
-            np.repeat(np.arange(n_partners.size), n_partners),
-            stretches(0 * n_partners, n_partners),
-        )
+        own = np.repeat(np.arange(n_partners.size), n_partners)
+        theirs = stretches(0 * n_partners, n_partners)
         best = np.argsort(-(scores := self.scores[own] + other.scores[theirs]), kind="stable")[:k]
         states = np.concatenate([self.states[own[best]], other.states[theirs[best]]], axis=1)
         doubts = self.gap + other.gap, self.doubts + other.doubts
@@ -132,11 +130,9 @@ class Beliefs(Findings):
         one, rows = copy.copy(self), slice(row, row + 1)
         Findings.__init__(one)
         one.deferred = []
-        one.log_partition, one.logits, one.values = (
-            self.log_partition[rows],
-            self.logits[rows],
-            self.values[rows],
-        )
+        one.log_partition = self.log_partition[rows]
+        one.logits = self.logits[rows]
+        one.values = self.values[rows]
         return one
 
     def add_deferred(self, factors: Integers, out: Floats) -> Floats:

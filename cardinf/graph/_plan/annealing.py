@@ -134,10 +134,8 @@ def _sweep(
                     mark, n_states = marks[np.uint32(v)], sizes[np.uint32(v)]
                     is_new = not mark & is_z
                     stays = is_new & (mark > 1)
-                    below, size = (
-                        below * (n_states if is_new else 1),
-                        size * (n_states if stays else 1),
-                    )
+                    below = below * (n_states if is_new else 1)
+                    size = size * (n_states if stays else 1)
                     above *= n_states if stays & (not mark & 2) else 1
                     length += stays
             lower = _TERM_WORK * below + _CELL_WORK * size

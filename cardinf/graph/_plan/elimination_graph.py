@@ -37,11 +37,9 @@ class EliminationGraph(NamedTuple):
 
 def without_edges(sizes: Integers) -> EliminationGraph:
     """For variables with so many states, all of them stale."""
-    n_edges, nodes, usage = (
-        _EDGES_PER_VARIABLE * sizes.size,
-        np.zeros(sizes.size, _NODE),
-        np.zeros(1, _USAGE),
-    )
+    n_edges = _EDGES_PER_VARIABLE * sizes.size
+    nodes = np.zeros(sizes.size, _NODE)
+    usage = np.zeros(1, _USAGE)
     nodes["bits"], nodes["is_stale"] = np.log2(sizes, dtype=np.float64), True
     usage["n_links"], usage["n_stale"] = 1, sizes.size
     edges = np.zeros(1 << (3 * n_edges // 2).bit_length(), np.int64)

@@ -130,10 +130,8 @@ class Network:
         starts, members = self.layout.factors[:2]
         lengths = starts[factors + 1] - starts[factors]
         links = stretches(starts[factors], lengths)
-        owners, members = (
-            np.repeat(np.arange(factors.size, dtype=np.int32), lengths),
-            members[links],
-        )
+        owners = np.repeat(np.arange(factors.size, dtype=np.int32), lengths)
+        members = members[links]
         if not (is_free := self._is_free[members]).all():
             owners, members, links = owners[is_free], members[is_free], links[is_free]
         numbers = np.empty(self.variables[-1] + 1 - (first := self.variables[0]), np.int32)

@@ -78,10 +78,8 @@ class Orders:
 
     def by_fill(self, limits: Floats, seed: int = 0) -> tuple[Integers, Floats]:
         """As `min_fill` gives it for the loops, after the peeled variables."""
-        sizes, (peeled, core) = (
-            self._network.structure.sizes,
-            np.split(self.peeled, [self.n_peeled]),
-        )
+        sizes = self._network.structure.sizes
+        peeled, core = np.split(self.peeled, [self.n_peeled])
         core, n_terms = min_fill(self.graph, sizes, core, self._components, limits, seed)
         return np.append(peeled, core), n_terms
 

@@ -229,12 +229,10 @@ def _write(
             if rank < 4:
                 at, loop.out, n_cells = at - 1, min(n_cells, _MOST_CELLS), n_cells * axis.size
                 own = shapes.axes[at]
-                own.variable, own.reach, own.low, own.size = (
-                    axis.variable,
-                    axis.reach,
-                    axis.low,
-                    axis.size,
-                )
+                own.variable = axis.variable
+                own.reach = axis.reach
+                own.low = axis.low
+                own.size = axis.size
             if end > first and _continues(loops[end - 1], loop):
                 loops[end - 1].size *= loop.size
             elif loop.size > 1 or convolves:

@@ -86,11 +86,9 @@ class _Layer:
         self._scopes = [scopes[a:b] for a, b in itertools.pairwise(structure.scope_starts.tolist())]
         self.leaf_sizes = np.array([math.prod(sizes[v] for v in own) for own in self._scopes])
         self._completed: dict[int, list[int]] = collections.defaultdict(list)
-        self._edges, self._zeros, places = (
-            set[int](),
-            dict[int, Flags](),
-            np.argsort(order).tolist(),
-        )
+        self._edges = set[int]()
+        self._zeros = dict[int, Flags]()
+        places = np.argsort(order).tolist()
         has_zeros, lengths = zeros.any(), np.diff(factors.starts)[network.tables].tolist()
         for leaf, a, length in zip(
             itertools.count(1 + len(sizes)), network.tables.tolist(), lengths
@@ -181,10 +179,8 @@ class _Layer:
             *(leaf for leaf in self._completed[v] if leaf not in self._edges),
             *(1 + t for t in totals),
         ]
-        on, everything = (
-            int(np.searchsorted(states[-1], 1)),
-            np.arange(states.shape[1] * bool(others)),
-        )
+        on = int(np.searchsorted(states[-1], 1))
+        everything = np.arange(states.shape[1] * bool(others))
         ends = states[[rows.index(sum(self._scopes[leaf]) - v) for leaf in edges], on:]
         which, where = np.divmod(np.flatnonzero(ends > 0), max(1, ends.shape[1]))
         of_edges = on + where, np.array(edges, np.int32)[which], BOTH_ON

@@ -123,10 +123,8 @@ def _find_components(
     """By union-find. Components are numbered in the order of their first variables."""
     n = is_free.size
     leaders, has_loop = np.arange(n, dtype=np.int32), np.zeros(n, np.bool_)
-    of_variable, of_factor = (
-        np.full(n, NO_COMPONENT, np.int32),
-        np.full(roots.size, NO_COMPONENT, np.int32),
-    )
+    of_variable = np.full(n, NO_COMPONENT, np.int32)
+    of_factor = np.full(roots.size, NO_COMPONENT, np.int32)
     for a in range(roots.size):
         first = -1
         for v in scope_of(factors, a):

@@ -103,12 +103,10 @@ def _list_entries(
 @kernel
 def load(leaves: Leaves, inputs: Inputs, logs: Floats) -> None:
     """Write the leaves of each row as logarithms."""
-    states, parameters, starts, entries = (
-        inputs.states,
-        inputs.parameters,
-        leaves.starts,
-        leaves.entries,
-    )
+    states = inputs.states
+    parameters = inputs.parameters
+    starts = leaves.starts
+    entries = leaves.entries
     for place in range(len(logs)):
         row, own = inputs.first_row + place, logs[place]
         factors, fixed = factors_in(inputs.factors, parameters, row), row_of(parameters.states, row)
@@ -192,11 +190,9 @@ def gather(
     states, starts, entries = inputs.states, leaves.starts, leaves.entries
     for place in range(len(posteriors)):
         row, own = inputs.first_row + place, posteriors[place]
-        fixed, logits, values = (
-            row_of(inputs.parameters.states, row),
-            of_logits[row],
-            of_values[row],
-        )
+        fixed = row_of(inputs.parameters.states, row)
+        logits = of_logits[row]
+        values = of_values[row]
         for leaf in range(leaves.sources.size):
             if not leaves.is_read[leaf]:
                 continue

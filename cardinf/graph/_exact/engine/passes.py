@@ -40,10 +40,8 @@ def _span(body: Any, run: Any, starts: tuple[int, int, int, int], turn: int) -> 
 
 @inline
 def _starts(program: Program, starts: Integers, step: int, block: int) -> tuple[int, int, int, int]:
-    tree, (out, a, b) = (
-        program.tree,
-        offsets_of(program, program.bodies[program.form_of[step]], block),
-    )
+    tree = program.tree
+    out, a, b = offsets_of(program, program.bodies[program.form_of[step]], block)
     return (
         starts[starts.size - len(tree) + step] + out,
         starts[tree[step, A]] + a,
@@ -63,10 +61,8 @@ def collect(
             body = program.bodies[program.form_of[step]]
             out = starts[starts.size - len(program.tree) + step]
             if body.is_short and semiring == FLOATS:
-                runs, at = (
-                    program.runs[body.first_run : body.end_run],
-                    _starts(program, starts, step, 0),
-                )
+                runs = program.runs[body.first_run : body.end_run]
+                at = _starts(program, starts, step, 0)
                 own.shifts[step] = semirings.collect_short(own.values, runs, at, body.n_cells)
                 continue
             for is_sum in range(semiring == FLOATS, 1 + (semiring != MAXIMA)):
@@ -99,10 +95,8 @@ def distribute(
             body = program.bodies[program.form_of[step]]
             out = starts[starts.size - len(program.tree) + step]
             if body.is_short and semiring == FLOATS:
-                runs, at = (
-                    program.runs[body.first_run : body.end_run],
-                    _starts(program, starts, step, 0),
-                )
+                runs = program.runs[body.first_run : body.end_run]
+                at = _starts(program, starts, step, 0)
                 raised += semirings.distribute_short(own, runs, at, body.n_cells, own.shifts[step])
                 continue
             raised += semirings.divide(own, out, out + body.n_cells, own.shifts[step])

@@ -66,10 +66,8 @@ def program_of(network: Network, shapes: Shapes) -> Program:
     is_short = (bodies["n_blocks"] == 1) & (bodies["a_stride"] == 1) & (bodies["n_cells"] <= WIDTH)
     is_short &= (bodies["b_stride"] | bodies["u_stride"]) == 0
     bodies["is_short"] = is_short & (np.bincount(owners, is_partial, forms.size) == 0)
-    owners, loops = (
-        np.repeat(np.arange(forms.size), forms["end"] - forms["first"]),
-        loops[~is_inner],
-    )
+    owners = np.repeat(np.arange(forms.size), forms["end"] - forms["first"])
+    loops = loops[~is_inner]
     loops = loops[np.argsort(2 * owners[~is_inner] + (loops["out"] > 0), kind="stable")]
     return Program(shapes.tree, shapes.form_of, bodies, loops, runs)
 

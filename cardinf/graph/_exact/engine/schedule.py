@@ -55,12 +55,10 @@ class Schedule:
         products: dict[int, Product] | None = None,
         sums: "sparse.coo_array | None" = None,
     ) -> None:
-        self.program, (self.leaves, starts), self.sums, products = (
-            program,
-            own,
-            sums,
-            products or {},
-        )
+        self.program = program
+        self.leaves, starts = own
+        self.sums = sums
+        products = products or {}
         places, self.n_leaf_cells = place(program.tree, sizes, most_cells), int(own[0].starts[-1])
         first = padded(self.n_leaf_cells)
         self.starts = np.append(starts, first + places.starts)

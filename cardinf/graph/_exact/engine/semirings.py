@@ -240,10 +240,8 @@ def distribute_short(
 ) -> float:
     """Likewise `divide` and `share`."""
     (values, _, posteriors, _), (out, a, b, u) = planes, starts
-    own, weights = (
-        _first(n, simd.load(values, out), 1.0),
-        _first(n, simd.load(posteriors, out), 0.0),
-    )
+    own = _first(n, simd.load(values, out), 1.0)
+    weights = _first(n, simd.load(posteriors, out), 0.0)
     ratios = weights * (simd.full(simd.power_of_two(-max(shift, -1022.0))) / own)
     ratios = simd.where((own > FLOOR) & (weights > FLOOR), ratios, 0.0)
     kept = simd.local_array(WIDTH)

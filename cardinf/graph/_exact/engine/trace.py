@@ -116,15 +116,11 @@ def follow(
         own, picks, states = planes_of(planes, row), traceback.picks[row], traceback.states[row]
         for step in range(end - 1, first - 1, -1):
             a, b, unary = tree[step, A], tree[step, B], tree[step, UNARY]
-            stream, n = (
-                random.stream_of(traceback.key, traceback.first_row + row, step),
-                weights.size,
-            )
+            stream = random.stream_of(traceback.key, traceback.first_row + row, step)
+            n = weights.size
             picked, entries = picks[traceback.slots[step]], leaves.entries[starts[unary] :]
-            in_a, in_b = (
-                picks[traceback.slots[max(0, a - n_leaves)]],
-                picks[traceback.slots[max(0, b - n_leaves)]],
-            )
+            in_a = picks[traceback.slots[max(0, a - n_leaves)]]
+            in_b = picks[traceback.slots[max(0, b - n_leaves)]]
             is_variable = 0 < unary <= leaves.n_variables
             values = states[leaves.sources[unary] if is_variable else 0][traceback.first_draw :]
             for draw in range(picked.size):

@@ -58,12 +58,10 @@ def _set_aside(cells: Floats, span: Span, step: int, scratch: Floats, row: int) 
 @routine
 def _bound(scratch: Floats, row: int, size: int) -> None:
     """Write the upper convex hull of the exponents (Andrew's monotone chain)."""
-    height, bound, corners, n = (
-        scratch[row + _EXPONENT],
-        scratch[row + _BOUND],
-        scratch[_CORNERS],
-        0,
-    )
+    height = scratch[row + _EXPONENT]
+    bound = scratch[row + _BOUND]
+    corners = scratch[_CORNERS]
+    n = 0
     for i in range(WIDTH, WIDTH + size):
         if height[i] == -math.inf:
             continue

@@ -23,12 +23,10 @@ NONE = -1
 
 @inline
 def _write(nodes: Integers, node: int, left: int, right: int, low: int, high: int) -> None:
-    nodes[node, LEFT], nodes[node, RIGHT], nodes[node, LOW], nodes[node, HIGH] = (
-        left,
-        right,
-        low,
-        high,
-    )
+    nodes[node, LEFT] = left
+    nodes[node, RIGHT] = right
+    nodes[node, LOW] = low
+    nodes[node, HIGH] = high
 
 
 @routine

@@ -35,12 +35,10 @@ class Forest:
     """Solves components without loops whose factors are all plain."""
 
     def __init__(self, components: Components, share: Share) -> None:
-        self._components, self._share, factors, roots = (
-            components,
-            share,
-            components.layout.factors,
-            components.roots,
-        )
+        self._components = components
+        self._share = share
+        factors = components.layout.factors
+        roots = components.roots
         kinds = np.full(roots.size, TABLES, np.uint8)
         kinds[factors.first_count :] = COUNTS
         own = components.counts[np.isin(components.counts, share.factors, kind="table")]

@@ -50,10 +50,8 @@ class _Filled:
     ) -> None:
         self._tilter, self._most_work, n_nodes = tilter, budget.most_work, len(tilter.moments)
         steps, width = tilter.flattened.steps, 20 * math.sqrt(piece.tilt.variance)
-        self._parents, self._is_whole = (
-            np.zeros(len(steps), np.int64),
-            (is_whole := budget.is_balanced),
-        )
+        self._parents = np.zeros(len(steps), np.int64)
+        self._is_whole = (is_whole := budget.is_balanced)
         self._parents[steps[:-1, A_STEP:VARIABLE]] = np.arange(tilter.n_steps)[:, None]
         is_path = (steps[:, A_STEP:VARIABLE].min(axis=1) == NONE).all()
         self._work = n_nodes * min(width, piece.potential.high) / 2 * (not is_whole)
@@ -132,10 +130,8 @@ class _Filled:
         slots = slots_of(np.ascontiguousarray(steps[:-1, A_STEP : VARIABLE + 1]), 0)
         picks = allocate((slots.max() + 1, draws.size, 2), np.int64, "the sample")
         picks[0, :, NODE], picks[0, :, COUNT] = self._tilter.circuit.root, totals
-        traceback, n_steps = (
-            BandTraceback(slots, picks, draws, key, leaves.sources[1:], states),
-            self._cuts[-1],
-        )
+        traceback = BandTraceback(slots, picks, draws, key, leaves.sources[1:], states)
+        n_steps = self._cuts[-1]
         stride, work = max(1, _PICKS_AT_ONCE // draws.size), self._work + 4 * draws.size * n_steps
         with progress(work) as advance:
             for end, first in itertools.pairwise(reversed(self._cuts)):
@@ -200,10 +196,8 @@ def choose(tilter: Tilter, cover: Cover, states: Integers, budget: Budget) -> Fr
         else:
             raise UnsureError
         if loss < needed:
-            cover.floor, totals = (
-                piece.bound - Fraction(loss),
-                filled.entries.argmax(0, keepdims=True),
-            )
+            cover.floor = piece.bound - Fraction(loss)
+            totals = filled.entries.argmax(0, keepdims=True)
             filled.follow(filled.first + totals, np.zeros(1, np.int64), np.uint64(0), states)
     if cover.floor == -math.inf:  # the totals within reach have gaps
         raise UnsureError

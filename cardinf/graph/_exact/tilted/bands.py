@@ -95,10 +95,8 @@ def fill(bands: Bands, first: int, end: int, used: int) -> tuple[int, int, float
                     own_lost += _loss(bands, shares[t])
                 elif places[a, SIZE] and places[b, SIZE]:
                     start = places[a, LOW] + places[b, LOW] + weight_of(circuit, t)
-                    low, high = (
-                        min(low, start),
-                        max(high, start + places[a, SIZE] + places[b, SIZE] - 2),
-                    )
+                    low = min(low, start)
+                    high = max(high, start + places[a, SIZE] + places[b, SIZE] - 2)
             low, high = max(low, bands.limits[node, 0]), min(high, bands.limits[node, 1])
             start, stop = used, used + max(0, high - low + 1)
             if stop > bands.room:
@@ -113,11 +111,9 @@ def fill(bands: Bands, first: int, end: int, used: int) -> tuple[int, int, float
                 own_lost, start = own_lost + _loss(bands, entries[start]), start + 1
             while start < stop and entries[stop - 1] < bands.threshold:
                 own_lost, stop = own_lost + _loss(bands, entries[stop - 1]), stop - 1
-            places[node, LOW], places[node, SIZE], places[node, START] = (
-                low + start - used,
-                stop - start,
-                start,
-            )
+            places[node, LOW] = low + start - used
+            places[node, SIZE] = stop - start
+            places[node, START] = start
             used, most_lost = stop, max(most_lost, own_lost)
         lost += most_lost
         if work > _WORK_AT_ONCE:
@@ -200,13 +196,8 @@ def follow(bands: Bands, traceback: BandTraceback, first: int, end: int) -> None
                 picks[traceback.slots[later], i, NODE] = a
                 picks[traceback.slots[later], i, COUNT] = count - weight_of(circuit, t) - second
             if earlier != NONE:
-                (
-                    picks[traceback.slots[earlier], i, NODE],
-                    picks[traceback.slots[earlier], i, COUNT],
-                ) = (
-                    b,
-                    second,
-                )
+                picks[traceback.slots[earlier], i, NODE] = b
+                picks[traceback.slots[earlier], i, COUNT] = second
             if subject != NONE:
                 traceback.states[traceback.variables[subject], draw] = (
                     column(circuit, t, UNARY) - steps[step, c.LOGITS]

@@ -79,10 +79,8 @@ def flatten(network: Network, shapes: Shapes, links: Integers) -> Flattened:
     base, nodes = int(leaves.starts[-1]) - 1, 1 + running_starts(sizes[n_leaves:])
     steps = steps_of_tree(network, shapes)
     steps[:, NODE], steps[:-1, LOGITS] = nodes, starts[tree[:, trees.UNARY]]
-    of_cells, own = (
-        np.zeros(leaves.starts[1 + n], np.int32),
-        np.repeat(links, sizes[1 : 1 + n], axis=1),
-    )
+    of_cells = np.zeros(leaves.starts[1 + n], np.int32)
+    own = np.repeat(links, sizes[1 : 1 + n], axis=1)
     of_cells[1:] = steps_of(
         network.layout.states.levels, own[0], own[1], leaves.entries[1 : of_cells.size]
     )
@@ -114,10 +112,8 @@ def _list_terms(program: Program, starts: Integers, weights: Integers, circuit: 
         for cell in range(program.bodies[program.form_of[step]].n_cells):
             first, n = n, int64(list_terms(program, step, cell, terms, n))
             for i in range(first, n):
-                a, b = (
-                    starts[tree[step, trees.A]] + terms[i, trees.A],
-                    starts[tree[step, trees.B]] + terms[i, trees.B],
-                )
+                a = starts[tree[step, trees.A]] + terms[i, trees.A]
+                b = starts[tree[step, trees.B]] + terms[i, trees.B]
                 terms[i, UNARY] += starts[tree[step, trees.UNARY]]
                 terms[i, FIRST], terms[i, SECOND] = max(a, b), min(a, b)
                 terms[i, WEIGHT] = weights[terms[i, UNARY]] if terms[i, UNARY] < weights.size else 0

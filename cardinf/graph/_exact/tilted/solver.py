@@ -138,11 +138,9 @@ class Tilted:
         n_standing = np.count_nonzero(bounds.free_standing(self._steps, strides))
         if self._budget.is_balanced or n_standing >= _ENOUGH_STANDING * np.count_nonzero(strides):
             return self._in_order
-        orders, allowance, self._unused = (
-            Orders(network),
-            _ALLOWANCE * self._n_terms / order.size,
-            [],
-        )
+        orders = Orders(network)
+        allowance = _ALLOWANCE * self._n_terms / order.size
+        self._unused = []
         order = bounds.spread_out(orders.graph, order, strides, network.structure.sizes, allowance)
         shapes = orders.measured(order, limits := np.full(1, _MOST_GROWTH * self._work))
         return (

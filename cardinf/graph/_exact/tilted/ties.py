@@ -28,10 +28,8 @@ _ROUNDING, _DRIFT, _TOLERANCE = 1e-15, 1e-12, 1e-10  # of a share, of a line, an
 def best_state(tilter: Tilter, piece: TiltedRange) -> tuple[float, Integers] | None:
     """Its loss under the piece's bound and its variables' states, unless lines do not suit."""
     circuit, steps, shares = tilter.circuit, tilter.flattened.steps, tilter.shares
-    starts, lines = (
-        np.zeros(circuit.root + 2, np.int64),
-        np.empty((_USUAL_LINES * circuit.root + 3 * _MOST_LINES, 4)),
-    )
+    starts = np.zeros(circuit.root + 2, np.int64)
+    lines = np.empty((_USUAL_LINES * circuit.root + 3 * _MOST_LINES, 4))
     size = 1e3 + abs(float(piece.tilt.log_z))  # of the scores from which the shares were taken
     if not _fill(circuit, shares, _ROUNDING * size, starts, lines):
         return None
@@ -103,10 +101,8 @@ def _envelope(
     (i, i_end), (j, j_end), n, low = own, other, own[1], 0.0
     while i < i_end or j < j_end:
         high = min(_reach(lines, i, i_end, low), _reach(lines, j, j_end, low - shift) + shift)
-        old, new = (
-            _ends(lines, i, i_end, low, high),
-            _ends(lines, j, j_end, low - shift, high - shift),
-        )
+        old = _ends(lines, i, i_end, low, high)
+        new = _ends(lines, j, j_end, low - shift, high - shift)
         left, right = max(old[0], new[0] + share), max(old[1], new[1] + share)
         before, after = new[0] + share - old[0], new[1] + share - old[1]
         if before * after < 0 and min(abs(before), abs(after)) > rounding + _DRIFT * abs(left):
@@ -168,9 +164,7 @@ def _follow(
                     best, chosen = own, t
         if steps[step, VARIABLE] != NONE:
             states[steps[step, VARIABLE]] = column(circuit, chosen, UNARY) - steps[step, LOGITS]
-        node, total, score = (
-            nodes_of(circuit, chosen)[0],
-            total - weight_of(circuit, chosen),
-            score + shares[chosen],
-        )
+        node = nodes_of(circuit, chosen)[0]
+        total = total - weight_of(circuit, chosen)
+        score = score + shares[chosen]
     return score

@@ -23,10 +23,8 @@ class Tallies:
 
     def __init__(self, model: Model, width: int) -> None:
         self._model, self.sums = model, np.zeros((N_RUNS // width, model.n_cells, width))
-        self.totals, self.log_scales = (
-            np.zeros((len(self.sums), width)),
-            np.full(len(self.sums), -np.inf),
-        )
+        self.totals = np.zeros((len(self.sums), width))
+        self.log_scales = np.full(len(self.sums), -np.inf)
         self.n_draws = 0
         self.draw_work = 1.2 * (model.sizes.size + model.origins.size) + 0.5 * len(model.scopes)
 

@@ -131,10 +131,8 @@ class Chains:
         for done in range(0, n_draws, batch := max(1, _CALL_CELLS // WIDTH // n)):
             size = min(batch, n_draws - done)
             states = np.empty((n_groups, n, size, WIDTH), np.int32)
-            scores, step = (
-                np.empty((n_groups, size, WIDTH)),
-                1 + int(_CALL_WORK * n_groups / self.sweep_work),
-            )
+            scores = np.empty((n_groups, size, WIDTH))
+            step = 1 + int(_CALL_WORK * n_groups / self.sweep_work)
             for start in range(0, size * spacing, step):
                 stop = min(size * spacing, start + step)
                 self._advance(states, scores, (self._n_sweeps, start, stop, spacing))

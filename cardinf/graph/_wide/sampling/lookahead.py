@@ -37,10 +37,8 @@ def look_ahead(
     """`ranks` has each variable's turn. A pilot's draws show how far members move together."""
     counts = model.with_factors(np.arange(model.origins.size) >= model.first_count)
     links, sizes = np.zeros((len(counts.links), 6), np.int64), np.diff(counts.scope_starts)
-    links[:, :3], variables = (
-        counts.links,
-        np.repeat(np.arange(ranks.size), np.diff(counts.link_starts)),
-    )
+    links[:, :3] = counts.links
+    variables = np.repeat(np.arange(ranks.size), np.diff(counts.link_starts))
     order = np.lexsort((ranks[variables], links[:, 0]))
     lasts, log_scale = [], 0.0
     for (_, potential), slope in zip(model.potentials(), slopes, strict=True):

@@ -70,10 +70,8 @@ class Guide:
         self._conditionals = own = _flattened(buckets, model.sizes)
         ranks, n_counts = self._order.argsort(), tilts.slopes.size
         # A variable must follow its particle through resampling while later ones depend on it.
-        self._needed_until, users = (
-            ranks + 1,
-            np.repeat(ranks, np.diff(own.axis_starts[own.starts])),
-        )
+        self._needed_until = ranks + 1
+        users = np.repeat(ranks, np.diff(own.axis_starts[own.starts]))
         np.maximum.at(self._needed_until, own.axes[:, 0], users + 1)
         n_links = np.diff(own.starts) + np.bincount(
             model.scopes[model.scope_starts[model.first_count] :, 0], minlength=ranks.size
@@ -114,11 +112,9 @@ class Guide:
             np.empty((model.sizes.max(), n)),
             np.empty(n, np.int32),
         )
-        guide, log_z, turn = (
-            (order, self._odds, self._conditionals, self._ahead),
-            self._log_scale,
-            0,
-        )
+        guide = (order, self._odds, self._conditionals, self._ahead)
+        log_z = self._log_scale
+        turn = 0
         history = []
         while turn < order.size and log_z > -math.inf:
             turn, gain = _advance(model, *guide, swarm, turn, key)

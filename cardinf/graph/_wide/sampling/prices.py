@@ -62,7 +62,5 @@ class Prices:
         # Strong terms can pull a factor apart by any amount, which doubling steps soon match.
         is_trapped = (n_near > 0) & (n_good == 0)
         self.logs = np.minimum(self.logs + steps * np.where(steps < 0, self._haste, 1), _HIGHEST)
-        self._haste, self._errors = (
-            np.where(is_trapped, 2 * self._haste, 1).clip(max=_MOST_HASTE),
-            errors,
-        )
+        self._haste = np.where(is_trapped, 2 * self._haste, 1).clip(max=_MOST_HASTE)
+        self._errors = errors

@@ -131,10 +131,8 @@ def advance(
                 0,
                 _score(model, ladder, group, rung, _chances(stream, rung, odds)),
             )
-            up, down = (
-                betas[min(rung + 1, last)] - betas[rung],
-                betas[max(rung - 1, 0)] - betas[rung],
-            )
+            up = betas[min(rung + 1, last)] - betas[rung]
+            down = betas[max(rung - 1, 0)] - betas[rung]
             for lane in range(WIDTH):
                 score, sums = group.scores[rung, lane], group.sums[rung]
                 if score > -math.inf:

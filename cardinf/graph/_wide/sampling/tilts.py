@@ -53,10 +53,8 @@ def _of_members(model: Model, members: Integers, logits: Floats) -> tuple[float,
     """The mean and variance of their steps' sum."""
     mean = variance = 0.0
     for link in range(len(members)):
-        own, size = (
-            logits[model.state_starts[members[link, 0]] :],
-            n_states(model, members[link, 0]),
-        )
+        own = logits[model.state_starts[members[link, 0]] :]
+        size = n_states(model, members[link, 0])
         top, total, first, second = -math.inf, 0.0, 0.0, 0.0
         for state in range(size):
             top = max(top, own[state])

@@ -103,10 +103,8 @@ def crawl(
             here = int(entries[a, run])
             there = np.uint64(here + shift_of(model, model.links, link, old, new))
             was, will = shares[np.uint64(here)] > 0.5, shares[there] > 0.5
-            gain, n_after = (
-                gain + values[there] - values[np.uint64(here)],
-                n_after + int(will) - int(was),
-            )
+            gain = gain + values[there] - values[np.uint64(here)]
+            n_after = n_after + int(will) - int(was)
             each = 1 / max(1, _size(worm, a))
             focus, focus_after = focus + was * each, focus_after + will * each
         forward = _chance_of_proposal(worm, n_broken, focus) * uniform(stream, at + 3)

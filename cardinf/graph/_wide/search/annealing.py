@@ -15,9 +15,8 @@ from ..setting import Setting
 # Powers of the distribution, in units that make a typical term 1.
 _HOT, _WARM, _COOL, _COLD = 0.3, 1.0, 4.0, 30.0
 _N_STEPS, _DRAWS_PER_STEP, _HUGE = 24, 8, 1e3
-_ROUNDS = (100.0,) * 6 + (
-    500.0,
-) * 2  # their sweeps: some models gain by restarts, others by patience
+# The sweeps of each round. Some models gain by restarts, and others by patience.
+_ROUNDS = (100.0,) * 6 + (500.0,) * 2
 
 
 def anneal(
@@ -35,10 +34,8 @@ def anneal(
         powers = np.geomspace(_WARM if number % 2 else _HOT, _COLD, _N_STEPS)
         if number == 0 and paid > _HUGE * typical:  # huge terms are settled at their own scale
             powers = np.append(np.geomspace(_HOT * typical / paid, _HOT, _N_STEPS), powers)
-        chains, lasts = (
-            Chains(cool, sites, found[:1] * WIDTH, setting.rng),
-            dict[int, tuple[Integers, int]](),
-        )
+        chains = Chains(cool, sites, found[:1] * WIDTH, setting.rng)
+        lasts = dict[int, tuple[Integers, int]]()
         left = min(left, work / chains.sweep_work)
         if (n_sweeps := min(n_sweeps, left)) < _N_STEPS and number:
             break

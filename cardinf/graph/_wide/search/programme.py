@@ -69,10 +69,8 @@ class Programme:
         self._gains = np.concatenate([logits @ self._picks, *(each.gains for each in equations)])
         self._is_whole = np.concatenate([np.ones(self._n_picks), *(e.is_whole for e in equations)])
         self._low, self._high = np.zeros(self._gains.size), np.ones(self._gains.size)
-        self._low[columns[off]], self._high[: self._n_picks] = (
-            ~is_allowed[off],
-            is_allowed[self._is_off == 0],
-        )
+        self._low[columns[off]] = ~is_allowed[off]
+        self._high[: self._n_picks] = is_allowed[self._is_off == 0]
         self._unit = unit_of(model)
         self._pivot_work = _PIVOT_WORK + _ROW_WORK * self._targets.size
         self._reduced, self._bound, self._n_pivots = 0 * self._gains, math.inf, 0
@@ -108,10 +106,8 @@ class Programme:
             bound = self._constant + (duals * self._targets).sum()
             bound += np.maximum(reduced * self._low, reduced * self._high).sum()
             self._reduced, self._bound, self._n_pivots = reduced, bound, self._n_pivots + result.nit
-            chances, useful = (
-                self._chances(x),
-                np.flatnonzero(~is_kept & (reduced * self._high > 1e-12)),
-            )
+            chances = self._chances(x)
+            useful = np.flatnonzero(~is_kept & (reduced * self._high > 1e-12))
             if not useful.size:
                 break
             is_kept[useful[np.argsort(-reduced[useful], kind="stable")[:batch]]] = True
@@ -213,14 +209,10 @@ def _table_equations(model: Model) -> Iterator[_Equations]:
         scopes = model.scopes[model.scope_starts[alike, None] + np.arange(k)]
         shapes, kinds = np.unique(model.sizes[scopes[..., 0]], return_inverse=True, axis=0)
         for kind, shape in enumerate(shapes):
-            (variables, strides, _), m = (
-                scopes[kinds == kind].transpose(2, 0, 1),
-                (kinds == kind).sum(),
-            )
-            states, firsts = (
-                np.indices(shape).reshape(k, shape.prod()),
-                1 + running_starts(shape - 1),
-            )
+            variables, strides, _ = scopes[kinds == kind].transpose(2, 0, 1)
+            m = (kinds == kind).sum()
+            states = np.indices(shape).reshape(k, shape.prod())
+            firsts = 1 + running_starts(shape - 1)
             values = model.values[model.origins[alike[kinds == kind], None] + strides @ states]
             tables, entries = np.nonzero(values > -np.inf)
             axes, columns = np.nonzero(states[:, entries])
@@ -252,10 +244,8 @@ def _count_equations(model: Model) -> Iterator[_Equations]:
     if n := len(totals):
         states, steps = model.steps(scopes := model.scopes[model.scope_starts[first] :])
         rows = np.repeat(n + np.arange(n), np.diff(model.scope_starts[first:]))
-        rows, owners = (
-            np.repeat(rows, model.sizes[scopes[:, 0]]),
-            np.repeat(np.arange(n), [*map(len, totals)]),
-        )
+        rows = np.repeat(rows, model.sizes[scopes[:, 0]])
+        owners = np.repeat(np.arange(n), [*map(len, totals)])
         places = np.append(owners, n + owners), np.tile(np.arange(owners.size), 2)
         yield _Equations(
             (-1.0 * steps[steps > 0], (rows[steps > 0], states[steps > 0])),
