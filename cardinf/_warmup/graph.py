@@ -76,13 +76,14 @@ def _dense(n: int) -> FactorGraph:
 
 
 def _wide() -> None:
-    """With little effort, so that a small model is estimated and searched."""
-    graph, cells = _dense(12), np.arange(24).reshape(4, 6)
+    """A matrix with fixed margins, of which one entry is ruled out."""
+    graph, cells = FactorGraph(), np.arange(400).reshape(20, 20)
+    graph.add_variables(cells, np.where(cells, np.sin(cells), -np.inf))
+    graph.add_edges([(1, 22)], 0.5)
     for line in *cells, *cells.T:
-        graph.add_cardinality(line, at_most(2))
+        graph.add_cardinality(line, exactly(5))
     with contextlib.suppress(IntractableError):
-        graph.infer(effort=1e-3)
-    graph.modes(method="approximate", effort=1e-3)
+        graph.infer(effort=0.05)
 
 
 def _ask(make: Callable[[], FactorGraph], method: Method = "auto") -> None:
