@@ -21,7 +21,7 @@ from .tempering import Base, Mask, anneal, scatter, softmax, spread_levels
 # Listing takes a row about as long as its chains would, at so many hidden states, or so many
 # states of its gaps. It is worth more for a few rows.
 _MOST_HIDDEN_STATES, _MOST_GAP_STATES, _FEW_ROWS = 1 << 20, 1 << 11, 64
-_N_SCOUTS, _SCOUTING_STEPS = 512, 20
+_N_SCOUTS, _SCOUTING_STEPS, _N_HEAVIEST = 512, 20, 8
 _FIRST_CHAINS, _FIRST_STEPS, _LONG_WALK, _MOST_SWEEPS = 48, 6, 24, 1 << 23
 _LEAST_EFFECTIVE, _LEAST_EFFECTIVE_SHARE = 12, 1 / 8
 # Three of these make a tenth of a standard deviation, which for a chance is 0.05.
@@ -101,12 +101,20 @@ class Imputer:
 
     def _tempering(self, rows: Array, known: Mask) -> Array:
         if self.n_steps is None:
-            return self._settle(rows, known, _FIRST_CHAINS, _FIRST_STEPS, _FIRST_STEPS)
+            return self._settle(rows, known, None, _FIRST_CHAINS, _FIRST_STEPS, _FIRST_STEPS)
         n_chains = math.isqrt(self.n_steps)
         half = max(1, self.n_steps // n_chains // 2)
-        return self._estimate(rows, known, n_chains, half, half)[0]
+        return self._estimate(rows, known, None, n_chains, half, half)[0]
 
-    def _settle(self, rows: Array, known: Mask, n_chains: int, n_steps: int, n_kept: int) -> Array:
+    def _settle(
+        self,
+        rows: Array,
+        known: Mask,
+        found: Array | None,
+        n_chains: int,
+        n_steps: int,
+        n_kept: int,
+    ) -> Array:
         """Rows with few effective chains get a longer path, and noisy ones more sweeps after it."""
         if n_chains * (n_steps + n_kept) > _MOST_SWEEPS:
             raise ValueError(
@@ -114,28 +122,39 @@ class Imputer:
                 f"sweeps each; give the machine's impute or transform a number as n_steps for an "
                 f"unchecked answer, and the larger the better"
             )
-        means, errors, ess = self._estimate(rows, known, n_chains, n_steps, n_kept)
+        means, errors, ess, found = self._estimate(rows, known, found, n_chains, n_steps, n_kept)
         is_noisy, is_few = errors > _MOST_ERROR, ess < _LEAST_EFFECTIVE
-        is_uneven = is_noisy & (ess < _LEAST_EFFECTIVE_SHARE * n_chains) & (n_steps < _LONG_WALK)
+        share = _LEAST_EFFECTIVE_SHARE / (1 if n_steps < _LONG_WALK else 3)
+        is_uneven = is_noisy & (ess < share * n_chains)
         # Long chains that are still noisy do not mix, and only more of them will help.
         widened = (2, 1, 2) if n_kept < _LONG_WALK else (4, 1, 1)
         longer = is_few | is_uneven
         for again, work in (longer, (2, 3, 1)), (is_noisy & ~longer, widened):
             if again.any():
                 more = map(int, np.multiply((n_chains, n_steps, n_kept), work))
-                means[again] = self._settle(rows[again], known[again], *more)
+                means[again] = self._settle(rows[again], known[again], found[again], *more)
         return means
 
     def _estimate(
-        self, rows: Array, known: Mask, n_chains: int, n_steps: int, n_kept: int
-    ) -> tuple[Array, Array, Array]:
-        """Each row's means, their largest standard error, and its effective number of chains."""
+        self,
+        rows: Array,
+        known: Mask,
+        found: Array | None,
+        n_chains: int,
+        n_steps: int,
+        n_kept: int,
+    ) -> tuple[Array, ...]:
+        """Each row's means, their largest standard error, its effective chains, and the heaviest.
+
+        Those were `found` where the last base had too little mass, so this one covers them.
+        """
         machine, rng, results = self.machine, self.rng, []
         which = rng.permutation(max(len(rows), _N_SCOUTS))[:_N_SCOUTS] % len(rows)
         scouts = np.where(known[which], rows[which], scatter(machine, _N_SCOUTS, rng))
-        places = machine.decode(
-            machine.encode(machine.gibbs(scouts, _SCOUTING_STEPS, rng, known[which]))
-        )
+        scouts = machine.gibbs(scouts, _SCOUTING_STEPS, rng, known[which])
+        if found is not None:
+            scouts[::4] = found[which[::4], rng.integers(_N_HEAVIEST, size=len(which[::4]))]
+        places = machine.decode(machine.encode(scouts))
         base = Base.around(machine.visible, places, tempering.MOST_COMPONENTS)
         spreads = np.maximum(self.variances, machine.visible.variance + places.var(axis=0))
         is_real = machine.visible.is_real & (not self.of_hidden)
@@ -149,9 +168,10 @@ class Imputer:
             means = np.sum(shares * values, axis=1)
             errors = np.linalg.norm(shares * (values - means[:, None]), axis=1) / deviations
             errors *= self.of_hidden or ~known[part]
-            results.append((means, errors.max(axis=1), 1 / np.square(shares).sum(axis=(1, 2))))
-        means, errors, ess = map(np.concatenate, zip(*results, strict=True))
-        return means, errors, ess
+            ess, order = 1 / np.square(shares).sum(axis=(1, 2)), shares.argsort(axis=1)
+            heaviest = np.take_along_axis(states.reshape(*shape, -1), order[:, -_N_HEAVIEST:], 1)
+            results.append((means, errors.max(axis=1), ess, heaviest))
+        return tuple(map(np.concatenate, zip(*results, strict=True)))
 
     def _time_average(self, base: Base, states: Array, n_steps: int) -> Array:
         """Over Gibbs chains. It averages the means, which have less noise than the draws."""
