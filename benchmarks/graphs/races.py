@@ -29,7 +29,8 @@ def checked_error(got: ArrayLike, want: ArrayLike, tolerance: float) -> float:
 
 def duration(seconds: float) -> str:
     """A time to three digits."""
-    return f"{seconds:#.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:#.3g}".rstrip(".") + " ms"
+    value, unit = (seconds, "s") if seconds >= 0.9995 else (seconds * 1e3, "ms")
+    return f"{value:#.3g}".rstrip(".") + f" {unit}"
 
 
 def ratio(value: float) -> str:
