@@ -1,7 +1,7 @@
 """Cardinality distributions and the log Z of graphs for JAX, under `jit`, `vmap` and `grad`."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Self, SupportsIndex
 
 from ._adapters.base import needing
@@ -11,12 +11,11 @@ with needing("jax"):
     import jax.numpy as jnp
 
 from . import _checks
-from ._adapters import edges, jax_graph, jax_ops
+from ._adapters import edges, jax_ops
 from ._adapters.base import ShapedAdapter
+from ._adapters.jax_graph import log_partition
 from ._adapters.operands import Backend, Request, TensorMethod
 from ._potentials import Bounds, labels_for
-from .graph import FactorGraph, Handle
-from .graph._options import Method as GraphMethod
 
 __all__ = ["Cardinality", "log_partition"]
 
@@ -182,43 +181,3 @@ class Cardinality(ShapedAdapter[jax.Array]):
             return result
         constants = jax.lax.stop_gradient(jax.tree.map(jax_ops.widened, operands))
         return result + jax_ops.edge_term(request, constants, self._odds).astype(result.dtype)
-
-
-def log_partition(
-    graph: FactorGraph,
-    parameters: Mapping[Handle, Any],
-    evidence: Mapping[Any, Any] | None = None,
-    *,
-    method: GraphMethod = "exact",
-) -> jax.Array:
-    """log Z of a factor graph, differentiable once in the JAX arrays among its parameters.
-
-    It is computed on the CPU, in float64. A bad row raises nothing. One with no allowed state gives
-    -inf and gradients of NaN, and NaN stays within its row.
-
-    Parameters
-    ----------
-    graph : cardinf.graph.FactorGraph
-    parameters : mapping from handles to values
-        As for `FactorGraph.infer`: logits, weights, tables or potentials, with any batch axes
-        first. Values that are not JAX arrays are constants.
-    evidence : mapping from names to values, optional
-        As for `FactorGraph.infer`. Arrays of states, which may be traced, give a batch.
-    method : {"exact", "auto", "approximate"}
-        As for `FactorGraph.infer`. Do not learn from an approximate log Z: an optimiser finds the
-        parameters for which it is most wrong.
-
-    Returns
-    -------
-    JAX array of the batch's shape, in the promoted dtype of the JAX arrays in `parameters`
-
-    Examples
-    --------
-    >>> import cardinf as ci
-    >>> g = FactorGraph()
-    >>> units = g.add_variables(range(4))
-    >>> _ = g.add_cardinality(range(4), ci.exactly(1))
-    >>> jax.grad(lambda logits: log_partition(g, {units: logits}))(jnp.zeros(4)).tolist()
-    [0.25, 0.25, 0.25, 0.25]
-    """
-    return jax_graph.log_partition(graph, parameters, evidence, method)

@@ -3,7 +3,7 @@
 import copy
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,13 +18,12 @@ with needing("torch"):
     from torch.distributions import Distribution, constraints, register_kl
 
 from . import _checks
-from ._adapters import edges, torch_graph, torch_ops, torch_tensors
+from ._adapters import edges, torch_ops, torch_tensors
 from ._adapters.base import Adapter
 from ._adapters.operands import Backend, Operands, Request, TensorMethod
 from ._adapters.queries import QUERIES
+from ._adapters.torch_graph import log_partition
 from ._potentials import Bounds, labels_for
-from .graph import FactorGraph, Handle
-from .graph._options import Method as GraphMethod
 
 __all__ = ["Cardinality", "CardinalityLayer", "log_partition"]
 
@@ -395,52 +394,3 @@ def _on_device(bounds: Bounds, device: Any) -> Bounds:
 
 def _moved(tensor: Tensor, source: int, target: int) -> Tensor:
     return tensor if source == target else tensor.movedim(source, target)
-
-
-def log_partition(
-    graph: FactorGraph,
-    parameters: Mapping[Handle, Any],
-    evidence: Mapping[Any, Any] | None = None,
-    *,
-    method: GraphMethod = "exact",
-    validate_args: bool = True,
-) -> Tensor:
-    """log Z of a factor graph, differentiable once in the tensors among its parameters.
-
-    It is computed on the CPU, in float64.
-
-    Parameters
-    ----------
-    graph : cardinf.graph.FactorGraph
-    parameters : mapping from handles to values
-        As for `FactorGraph.infer`: logits, weights, tables or potentials, with any batch axes
-        first. Values that are not tensors are constants.
-    evidence : mapping from names to values, optional
-        As for `FactorGraph.infer`. Tensors of states give a batch.
-    method : {"exact", "auto", "approximate"}
-        As for `FactorGraph.infer`. Do not learn from an approximate log Z: an optimiser finds the
-        parameters for which it is most wrong.
-    validate_args : bool
-        If false, a bad row raises nothing. One with no allowed state gives -inf and zero
-        gradients, and NaN stays within its row.
-
-    Returns
-    -------
-    tensor of the batch's shape
-        In the promoted dtype of the tensors in `parameters`, and under autocast at least float32.
-
-    Examples
-    --------
-    >>> import cardinf as ci
-    >>> g = FactorGraph()
-    >>> units = g.add_variables(range(4))
-    >>> _ = g.add_cardinality(range(4), ci.exactly(1))
-    >>> logits = torch.zeros(4, requires_grad=True)
-    >>> log_partition(g, {units: logits}).backward()
-    >>> logits.grad
-    tensor([0.2500, 0.2500, 0.2500, 0.2500])
-    """
-    run = torch_graph.log_partition
-    if torch.compiler.is_compiling():  # which would try to trace the graph's own code
-        run = torch.compiler.disable(run)
-    return run(graph, parameters, evidence, method, validate_args)

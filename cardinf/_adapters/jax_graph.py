@@ -3,7 +3,7 @@
 The tangent is a plain product with the beliefs, so it works in both modes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from ..graph import FactorGraph
+from ..graph import FactorGraph, Handle
+from ..graph._options import Method
 from .graphs import NO_SECOND_DERIVATIVE, GraphCall
 from .jax_ops import promoting, varying_alike, widened
 
@@ -72,9 +73,49 @@ _with_beliefs.defjvp(_refuse)
 
 
 @promoting()
-def log_partition(graph: FactorGraph, parameters: Any, evidence: Any, method: Any) -> jax.Array:
+def _log_partition(graph: FactorGraph, parameters: Any, evidence: Any, method: Any) -> jax.Array:
     """Answer in at least float32, and return the dtype of the parameters."""
     call = GraphCall(graph, method, strict=False)
     arrays = call.take(parameters, evidence, jax.Array, lambda n: np.arange(float(n)))
     result: jax.Array = _value(call, varying_alike([widened(array) for array in arrays]))
     return result.astype(_dtype_of(call, arrays))
+
+
+def log_partition(
+    graph: FactorGraph,
+    parameters: Mapping[Handle, Any],
+    evidence: Mapping[Any, Any] | None = None,
+    *,
+    method: Method = "exact",
+) -> jax.Array:
+    """log Z of a factor graph, differentiable once in the JAX arrays among its parameters.
+
+    It is computed on the CPU, in float64. A bad row raises nothing. One with no allowed state gives
+    -inf and gradients of NaN, and NaN stays within its row.
+
+    Parameters
+    ----------
+    graph : cardinf.graph.FactorGraph
+    parameters : mapping from handles to values
+        As for `FactorGraph.infer`: logits, weights, tables or potentials, with any batch axes
+        first. Values that are not JAX arrays are constants.
+    evidence : mapping from names to values, optional
+        As for `FactorGraph.infer`. Arrays of states, which may be traced, give a batch.
+    method : {"exact", "auto", "approximate"}
+        As for `FactorGraph.infer`. Do not learn from an approximate log Z: an optimiser finds the
+        parameters for which it is most wrong.
+
+    Returns
+    -------
+    JAX array of the batch's shape, in the promoted dtype of the JAX arrays in `parameters`
+
+    Examples
+    --------
+    >>> import cardinf as ci
+    >>> g = FactorGraph()
+    >>> units = g.add_variables(range(4))
+    >>> _ = g.add_cardinality(range(4), ci.exactly(1))
+    >>> jax.grad(lambda logits: log_partition(g, {units: logits}))(jnp.zeros(4)).tolist()
+    [0.25, 0.25, 0.25, 0.25]
+    """
+    return _log_partition(graph, parameters, evidence, method)

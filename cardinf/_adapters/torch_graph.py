@@ -1,13 +1,14 @@
 """A factor graph's log Z as a torch function, with its gradient."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..graph import FactorGraph
+from ..graph import FactorGraph, Handle
+from ..graph._options import Method
 from .graphs import NO_SECOND_DERIVATIVE, GraphCall
 from .operands import unbroadcast
 from .torch_ops import is_autocast, widened
@@ -85,7 +86,7 @@ def _device_of(values: Iterable[Any]) -> Any:
     return torch.device("cpu")
 
 
-def log_partition(
+def _log_partition(
     graph: FactorGraph, parameters: Any, evidence: Any, method: Any, strict: bool
 ) -> Tensor:
     """Answer in at least float32, and unless under autocast return the dtype of the parameters."""
@@ -100,3 +101,52 @@ def log_partition(
     wanted = _with_gradient(call, [t.requires_grad and torch.is_grad_enabled() for t in tensors])
     result: Tensor = _LogPartition.apply(call, wanted, *tensors)[0]
     return result if is_autocast(result.device) else result.to(_dtype_of(call, tensors))
+
+
+def log_partition(
+    graph: FactorGraph,
+    parameters: Mapping[Handle, Any],
+    evidence: Mapping[Any, Any] | None = None,
+    *,
+    method: Method = "exact",
+    validate_args: bool = True,
+) -> Tensor:
+    """log Z of a factor graph, differentiable once in the tensors among its parameters.
+
+    It is computed on the CPU, in float64.
+
+    Parameters
+    ----------
+    graph : cardinf.graph.FactorGraph
+    parameters : mapping from handles to values
+        As for `FactorGraph.infer`: logits, weights, tables or potentials, with any batch axes
+        first. Values that are not tensors are constants.
+    evidence : mapping from names to values, optional
+        As for `FactorGraph.infer`. Tensors of states give a batch.
+    method : {"exact", "auto", "approximate"}
+        As for `FactorGraph.infer`. Do not learn from an approximate log Z: an optimiser finds the
+        parameters for which it is most wrong.
+    validate_args : bool
+        If false, a bad row raises nothing. One with no allowed state gives -inf and zero
+        gradients, and NaN stays within its row.
+
+    Returns
+    -------
+    tensor of the batch's shape
+        In the promoted dtype of the tensors in `parameters`, and under autocast at least float32.
+
+    Examples
+    --------
+    >>> import cardinf as ci
+    >>> g = FactorGraph()
+    >>> units = g.add_variables(range(4))
+    >>> _ = g.add_cardinality(range(4), ci.exactly(1))
+    >>> logits = torch.zeros(4, requires_grad=True)
+    >>> log_partition(g, {units: logits}).backward()
+    >>> logits.grad
+    tensor([0.2500, 0.2500, 0.2500, 0.2500])
+    """
+    run = _log_partition
+    if torch.compiler.is_compiling():  # which would try to trace the graph's own code
+        run = torch.compiler.disable(run)
+    return run(graph, parameters, evidence, method, validate_args)
