@@ -95,6 +95,10 @@ class Model(NamedTuple):
             (a, self.values[a:b]) for a, b in zip(self.origins[first:].tolist(), ends, strict=True)
         ]
 
+    def peaked_potentials(self) -> list[tuple[int, Floats]]:
+        """Those with a gap or a dip, which can give their total several peaks."""
+        return [(origin, own) for origin, own in self.potentials() if not is_concave(own)]
+
     def longest_steps(self) -> Integers:
         """For each count, the furthest that one variable can move it."""
         starts = self.scope_starts[self.first_count :]

@@ -13,7 +13,7 @@ from scipy import special
 from ...._kernels.numerics.arrays import Floats
 from ...._runtime.compiler import kernel
 from ...._runtime.lazy import lazy
-from ..model import Model, is_concave
+from ..model import Model
 from .tallies import N_RUNS, Tallies
 
 Aim: TypeAlias = Literal["probabilities", "log_partition", "draws", "rough draws"]
@@ -22,6 +22,7 @@ _RISK = 0.01
 _DISCORD = 0.25  # the most variance between runs, as a share of that of single draws
 _LOG_Z_SPREAD = 0.5  # the most that runs' estimates of log Z may deviate, to weigh the runs
 _LOG_Z_CAUTION = 1.25  # since its errors are skewed, and the work stops when they look small
+_PEAKED_CAUTION = 2.0  # with a peaked count, whose rare crossings give the errors long tails
 _ROUGH_DRAWS = 3  # independent ones that each run should be worth, for a typical variable
 _ISOTROPIC = 1.6  # the largest eigenvalue of mere noise, over the median
 
@@ -97,10 +98,11 @@ class Estimate:
         """About how many times the work the goal needs. At most 1 means that it is met."""
         rough = self.roughness
         if goal.aim == "log_partition":
-            span = (
-                _LOG_Z_CAUTION * goal.n_errors * self.log_partition_stderr * goal.n_components**0.5
-            )
-            if self._are_unbiased:  # early variables may have few ancestors, at no cost to log Z
+            caution = _PEAKED_CAUTION if self._peaked else _LOG_Z_CAUTION
+            span = caution * goal.n_errors * self.log_partition_stderr * goal.n_components**0.5
+            # Early variables may have few ancestors, at no cost to log Z. But with a peaked count
+            # discord can also mean that few particles have reached a peak.
+            if self._are_unbiased and not self._peaked:
                 rough = min(self._spread / _LOG_Z_SPREAD, 10) ** 2
             return max(rough, (span / (4 * goal.atol)) ** 2) if span >= 0 else math.inf
         if goal.aim == "rough draws":
@@ -118,19 +120,28 @@ class Estimate:
         of_log_z -= 4 * math.hypot(self.log_partition_stderr, other.log_partition_stderr)
         return bool(gaps.max() > atol / 4 or of_log_z > atol)
 
+    def count_gap(self, other: "Estimate") -> float:
+        """The most that the two differ in the chance of a range of some peaked count's totals."""
+        gaps = (np.cumsum(self.means[cells] - other.means[cells]) for cells in self._peaked)
+        return max((float(np.ptp(own)) for own in gaps), default=0.0)
+
     @lazy
     def is_split(self) -> bool:
         """Whether the runs keep to different peaks of some count's potential."""
-        for origin, potential in self._model.potentials():
-            if not is_concave(potential):
-                cells = slice(start := self._model.logits.size + origin, start + potential.size)
-                totals = np.arange(potential.size, dtype=np.float64)
-                totals -= self.means[cells] @ totals
-                means = np.einsum("gcr,c", self._tallies.sums[:, cells], totals) * self._scales
-                between = self._weights @ means.ravel() ** 2
-                if between > _DISCORD * (self.means[cells] @ totals**2) or not self._weights.all():
-                    return True
+        for cells in self._peaked:
+            totals = np.arange(cells.stop - cells.start, dtype=np.float64)
+            totals -= self.means[cells] @ totals
+            means = np.einsum("gcr,c", self._tallies.sums[:, cells], totals) * self._scales
+            between = self._weights @ means.ravel() ** 2
+            if between > _DISCORD * (self.means[cells] @ totals**2) or not self._weights.all():
+                return True
         return False
+
+    @lazy
+    def _peaked(self) -> list[slice]:
+        """The cells of each count that can have several peaks."""
+        n = self._model.logits.size
+        return [slice(n + at, n + at + own.size) for at, own in self._model.peaked_potentials()]
 
     def margin(self, goal: Goal) -> float:
         """Within which all the probabilities lie together, by the union bound."""

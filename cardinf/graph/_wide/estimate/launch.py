@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...._kernels.numerics.arrays import Integers
-from ..model import is_concave
 from ..sampling.chains import Chains
 from ..sampling.sites import sites_of
 from ..sampling.starts import Starts
@@ -52,7 +51,7 @@ class Launch:
     def _scattered(self) -> Iterator[Integers | None]:
         """At the highest totals of counts with several peaks; at both extremes; and the rest."""
         setting, model, rng = self._setting, self._setting.model, self._setting.rng
-        peaked = [(origin, own) for origin, own in model.potentials() if not is_concave(own)]
+        peaked = model.peaked_potentials()
         for origin, own in sorted(peaked, key=lambda each: -each[1].size)[:_N_PEAKS]:
             values = model.values.copy()
             values[origin : origin + own.size][own < own.max()] = -np.inf

@@ -30,6 +30,7 @@ _EARLY = 4  # times that; particles whose first step takes no more go first, to 
 _LEAST_GROWTH, _MOST_GROWTH, _SURPLUS = 1.25, 4.0, 1.2
 _REFUTED = 100.0  # as a shortfall
 _SLACK = 0.05  # by which noisy bounds on log Z may cross
+_MISSED_MASS = 1.5  # times atol; log Z has four times that, and the chains are noisy
 _PATIENCE = 0.05  # of the work, after which a method whose runs get no closer is given up
 _FIRST_RUNGS, _DRAW_BYTES = 8, 24
 
@@ -146,7 +147,10 @@ class Race:
             is_heard = theirs.roughness <= 1 and self._is_independent(other)
             if is_heard and theirs.contradicts(estimate, self.goal.atol):
                 return False
-            if method is self._particles and theirs.is_split:  # their guide follows one peak
+            # The particles' guide follows one peak of a count, and log Z would lack the others.
+            if method is self._particles and (
+                theirs.is_split or theirs.count_gap(estimate) > _MISSED_MASS * self.goal.atol
+            ):
                 return False
         return True
 

@@ -110,8 +110,10 @@ class Tempering:
             self._burn(n_sweeps, report)
             chains.tune()
         # Prices that were far too high may have drawn all the runs into one peak.
-        if (before - chains.prices.logs[-1]).max(initial=0) > _STEEP_FALL:
+        if has_fallen := (before - chains.prices.logs[-1]).max(initial=0) > _STEEP_FALL:
             chains.restart()
+        # New rungs start with the states of colder ones, which would make log Z too high.
+        if has_fallen or chains.betas.size > 1:
             self._burn(_N_TUNINGS * n_sweeps, report)
             chains.set_betas(chains.betas)
         self._tallies, self._n_sweeps, self._n_offered = Tallies(self._model, WIDTH), 0, 0
@@ -134,8 +136,10 @@ class Tempering:
         """Each run's, from the ladder and from an independent run of the base."""
         if self._chains.betas.size == 1 or self._goal.aim != "log_partition":
             return None
+        if (ratios := self._chains.log_ratios()) is None:
+            return None
         if not (base := self._base):
-            return self._chains.log_ratios() + float(np.log(self._model.n_allowed()).sum())
+            return ratios + float(np.log(self._model.n_allowed()).sum())
         goal, before = self._goal._replace(atol=self._goal.atol / 2), base.work
         while base.work + base.cost(3) < self.work or not base.work:
             if base.estimate and base.estimate.shortfall(goal) <= 1:
@@ -145,7 +149,7 @@ class Tempering:
         if not base.estimate or base.estimate.roughness > 1:
             return None
         errors = base.log_zs - base.log_zs.mean()
-        return np.asarray(self._chains.log_ratios() + base.estimate.log_partition + errors)
+        return np.asarray(ratios + base.estimate.log_partition + errors)
 
     def draws(self, n_draws: int, sweeps: int | None) -> Integers:
         """(variables, draws), far enough apart to be nearly independent. There may be too few."""

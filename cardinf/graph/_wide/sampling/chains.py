@@ -8,6 +8,7 @@ a peak by way of the flatter rungs, and the rungs' overlaps add up to log Z.
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import special
 
 from ...._kernels.numerics.arrays import Floats, Integers
 from ...._kernels.numerics.random import key_from
@@ -151,12 +152,25 @@ class Chains:
 
         run_blocks(run, len(keys), int(self.sweep_work * (times[2] - times[1]) / len(keys) / 3))
 
-    def log_ratios(self) -> Floats:
-        """Each run's estimate of log Z on the last rung, less that on the first."""
+    def log_ratios(self) -> Floats | None:
+        """Log Z on the last rung less that on the first, as a jackknife pseudo-value for each run.
+
+        The runs are pooled before any log is taken, since the log of one run's mean is biased by
+        half its variance. None if a rung has had unbroken states in fewer than two runs.
+        """
         sums = np.concatenate([group.sums for group in self._groups], axis=2)
-        up, down = (sums[:, row] - np.log(sums[:, UNBROKEN]) for row in (UP, DOWN))
+        n_runs = sums.shape[2]
+        # A column for each run that is left out, and a last one for none.
+        is_in = 1 - np.eye(n_runs, n_runs + 1)
+        counts = sums[:, UNBROKEN] @ is_in
+        if not counts.all():
+            return None
+        up, down = (
+            special.logsumexp(sums[:, row, :, None], axis=1, b=is_in) - np.log(counts)
+            for row in (UP, DOWN)
+        )
         ratios = up[:-1].sum(axis=0) - down[1:].sum(axis=0)
-        return np.where(np.isnan(ratios), -np.inf, ratios)  # for a run that was always broken
+        return np.asarray(ratios[-1] + (n_runs - 1) * (ratios[-1] - ratios[:-1]))
 
     def peak_masses(self) -> Floats:
         """For each run, a noisy lower bound on the log Z of the peak that it is in, or else -inf.

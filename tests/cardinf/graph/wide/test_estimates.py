@@ -10,6 +10,7 @@ import pytest
 from scipy import special
 
 import cardinf as ci
+from benchmarks.graphs.families import peaked_counts
 from cardinf._runtime import dispatch
 from cardinf.graph import FactorGraph, IntractableError
 from cardinf.graph._wide.estimate import importance, race, tempering
@@ -298,3 +299,15 @@ def test_the_interpreter_gives_the_same_estimate(monkeypatch):
             model.graph().infer(effort=1e-6)
     np.testing.assert_allclose(estimates[:3], estimates[3:], atol=1e-12)
     assert len(estimates) == 6
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("all_wide")
+@pytest.mark.parametrize("seed", [128, 206])
+def test_log_z_holds_the_bulk_and_the_peak_of_a_count(seed, monkeypatch):
+    """On the first a short ladder errs high, and on the second the particles miss the bulk."""
+    monkeypatch.setattr(importance, "_LARGEST_BUCKET", 64)
+    g = peaked_counts(np.random.default_rng(seed))
+    r = g.infer()
+    assert not r.exact
+    assert abs(r.log_partition - g.infer(method="exact").log_partition) < 0.12
