@@ -35,7 +35,7 @@ class Trial(NamedTuple):
 
 
 @contextlib.contextmanager
-def _as_if_wide(bucket: int) -> Iterator[None]:
+def as_if_wide(bucket: int) -> Iterator[None]:
     """No contraction, and buckets too small to stand in for one."""
 
     def too_wide(component: hard.Component, _: object) -> list[stages.Stage]:
@@ -53,7 +53,7 @@ def _as_if_wide(bucket: int) -> Iterator[None]:
 def _trial(g: FactorGraph, evidence: dict[int, int], bucket: int) -> Trial:
     exact = g.infer(evidence, method="exact")
     want, trial = exact.probabilities, Trial(*[math.nan] * 6)
-    with _as_if_wide(bucket), contextlib.suppress(IntractableError):
+    with as_if_wide(bucket), contextlib.suppress(IntractableError):
         rough = g.infer(evidence, method="approximate").probabilities
         trial, start = (
             trial._replace(propagation_error=abs(rough - want).max()),

@@ -10,7 +10,9 @@ import pytest
 from scipy import special
 
 import cardinf as ci
+from benchmarks.graphs.estimates import as_if_wide
 from benchmarks.graphs.families import peaked_counts
+from benchmarks.graphs.races import unplanned
 from cardinf._runtime import dispatch
 from cardinf.graph import FactorGraph, IntractableError
 from cardinf.graph._wide.estimate import importance, race, tempering
@@ -302,12 +304,12 @@ def test_the_interpreter_gives_the_same_estimate(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("all_wide")
 @pytest.mark.parametrize("seed", [128, 206])
-def test_log_z_holds_the_bulk_and_the_peak_of_a_count(seed, monkeypatch):
+def test_log_z_holds_the_bulk_and_the_peak_of_a_count(seed):
     """On the first a short ladder errs high, and on the second the particles miss the bulk."""
-    monkeypatch.setattr(importance, "_LARGEST_BUCKET", 64)
     g = peaked_counts(np.random.default_rng(seed))
-    r = g.infer()
-    assert not r.exact
-    assert abs(r.log_partition - g.infer(method="exact").log_partition) < 0.12
+    want = g.infer(method="exact").log_partition
+    with as_if_wide(64):
+        r = unplanned(g).infer(effort=0.25)
+        assert not r.exact
+        assert abs(r.log_partition - want) < 0.12
