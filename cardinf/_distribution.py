@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _checks
 from ._checks import Shape
-from ._count import Count
+from ._count.distribution import Count
 from ._engine.batch import as_rows, make_batch, restrict, row_numbers
 from ._engine.calibration import FROM_SIZES, calibrate, logit
 from ._engine.divergence import kl_divergence

@@ -55,4 +55,5 @@ TASKS = [
     *(partial(_route, route, dtype) for dtype in (np.float64, np.float32) for route in ROUTES),
     *(partial(_queries, dtype) for dtype in (np.float64, np.float32)),
     partial(poisson_binomial, [0.5, 0.5], [1, 2]),
+    partial(poisson_binomial, [0.5, 0.5], [1, 2], given=at_most(1)),
 ]

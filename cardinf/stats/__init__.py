@@ -3,7 +3,7 @@
 Names follow SciPy for distributions and statsmodels for fits.
 """
 
-from .._count import Count
+from .._count.distribution import Count
 from ._conditional_logit.fit import conditional_logit
 from ._conditional_logit.result import ConditionalLogitResult
 from ._poisson_binomial import poisson_binomial

@@ -1,35 +1,25 @@
-"""The law of a weighted sum of independent trials.
-
-Trials of one weight are a count, whose law `Cardinality` gives. The counts are then added up by the
-recursion that the factor graphs use for weights. To condition on the number of successes, each
-success also adds a stride longer than any sum, so that one total tells both the number and the sum.
-"""
+"""The public function: it checks the trials, and finds the lattice that their sum lies on."""
 
 import math
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import as_real_array, broadcast, check_probabilities, first_index
-from .._count import Count, normalised, pieces
-from .._distribution import Cardinality
+from .._checks import InfeasibleError, as_real_array, broadcast, check_probabilities, first_index
+from .._count.distribution import Count
+from .._count.logs import pieces
 from .._engine.calibration import logit
 from .._kernels.numerics.arrays import Floats, Integers
-from .._kernels.numerics.compensated import SHRINK
-from .._kernels.numerics.vector_math import LOG_2
-from .._kernels.polynomials.weighted_sum import add_multiples
-from .._potentials import PotentialLike
+from .._potentials import PotentialLike, potential_table
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.memory import require_memory
-from .._runtime.simd import WIDTH
+from ._sums.classes import CURE, count_laws
+from ._sums.conditioned import allowed_range, conditioned_law
+from ._sums.free import free_law
 from ._tables import refuse_column, require_same_labels
 
 _LARGEST_SUM = 2**53  # of the weights; beyond it a float cannot name every count
-_MOST_TERMS = 1e12  # some minutes of work
-_TERMS_AT_ONCE = 1 << 27  # between two chances for Ctrl-C
-_MOST_TRIALS_AT_ONCE = 1 << 15
-_BYTES_PER_CELL = 64
-_CURE = "round the weights to a coarser unit"
+_BYTES_PER_VALUE = 64
 
 
 @ignoring_float_errors
@@ -38,8 +28,10 @@ def poisson_binomial(
 ) -> Count:
     """The distribution of the number of successes in independent trials, or of their total weight.
 
-    Without weights it takes O(n^1.5) time, and with them n times the sum of the weights. `given`
-    multiplies that by the largest number of successes that it allows, or of failures if less.
+    Without weights it takes O(n^1.5) time, or O(n) for equal chances. With them it takes n times
+    the sum of the weights. `given` multiplies that by at most the largest number of successes that
+    it allows, or of failures if less. Under ``exactly(m)``, two distinct weights cost no more than
+    none.
 
     Parameters
     ----------
@@ -78,18 +70,25 @@ def poisson_binomial(
     for axis in -1, -2:
         require_same_labels(axis, p=p, weights=weights)
     logits = logit(check_probabilities(np.broadcast_to(chances, shape), "p", "clip it"))
-    trials, whole = (
-        Cardinality(logits, given),
-        np.broadcast_to(whole, (*whole.shape[:-1], shape[-1])),
-    )
+    whole = np.broadcast_to(whole, (*whole.shape[:-1], shape[-1]))
     if not (whole.sum(axis=-1, dtype=np.float64) < _LARGEST_SUM).all():
-        raise ValueError(f"the weights must sum to less than 2**53; {_CURE}")
-    step, highest = int(np.gcd.reduce(whole, axis=None)) or 1, whole.sum(axis=-1)
+        raise ValueError(f"the weights must sum to less than 2**53; {CURE}")
+    step = _common_factor(whole)
+    if given is None:
+        if (whole <= step).all():
+            law = count_laws(np.where(whole > 0, logits, -np.inf))
+        else:
+            law = _weighted_laws(logits, whole // step, None)[0]
+        return Count(law, step, highest=whole.sum(axis=-1))
     if (whole == step).all():
-        log_pmf = trials.count_log_pmf()
-    else:
-        log_pmf = _weighted_laws(trials, whole // step)
-    return Count(log_pmf, step, highest if given is None else None)
+        return Count(count_laws(logits, given), step)
+    potential = _feasible_potential(logits, given)
+    low, high = allowed_range(potential)
+    # With a fixed number of successes, only the weights' differences need a place in the table.
+    base = whole.min(axis=-1) * (low == high)
+    step = _common_factor(excess := whole - base[..., None])
+    law, least = _weighted_laws(logits, excess // step, potential)
+    return Count(law, step, origin=low * base + step * least)
 
 
 def _check_weights(value: ArrayLike) -> Integers:
@@ -104,80 +103,53 @@ def _check_weights(value: ArrayLike) -> Integers:
     return weights.clip(max=_LARGEST_SUM).astype(np.int64)
 
 
-def _weighted_laws(trials: Cardinality, weights: Integers) -> Floats:
-    """The rows that share their weights are computed together."""
-    shape, (n,) = trials.batch_shape, trials.event_shape
-    width = int(weights.sum(axis=-1).max(initial=0)) + 1
-    require_memory(_BYTES_PER_CELL * math.prod(shape) * width, "the distribution", _CURE)
-    logits, out = np.broadcast_to(trials.logits, (*shape, n)), _impossible(math.prod(shape), width)
-    out = out.reshape(*shape, width)
-    counts = None if trials.potential is None else trials.count_log_pmf()
-    for index in np.ndindex(weights.shape[:-1]):
+def _common_factor(weights: Integers) -> int:
+    return int(np.gcd.reduce(weights, axis=None)) or 1
+
+
+def _feasible_potential(logits: Floats, given: PotentialLike) -> Floats:
+    """Its table for each row, without the counts that certain trials rule out."""
+    n = logits.shape[-1]
+    table, counts = potential_table(given, n), np.arange(n + 1)
+    shape = broadcast(p=logits.shape[:-1], given=table.shape[:-1])
+    require_memory(_BYTES_PER_VALUE * math.prod(shape) * n, "the trials")
+    low, high = (flags.sum(-1, keepdims=True) for flags in (logits == np.inf, logits > -np.inf))
+    table = np.where((low <= counts) & (counts <= high), table, -np.inf)
+    if (is_infeasible := table.max(axis=-1) == -np.inf).any():
+        where = f" in row {first_index(is_infeasible)}" if shape else ""
+        raise InfeasibleError(
+            f"given allows no number of successes that can occur{where}; compare it with the {n} "
+            f"trials, and with those whose chance is 0 or 1"
+        )
+    return table
+
+
+def _weighted_laws(
+    logits: Floats, weights: Integers, potential: Floats | None
+) -> tuple[Floats, Integers]:
+    """The log-weights of the sums, and the sums that they start from.
+
+    The rows that share their weights are computed together.
+    """
+    shape, n = (logits if potential is None else potential).shape[:-1], logits.shape[-1]
+    low, high = (0, n) if potential is None else allowed_range(potential)
+    orders, ascending = np.argsort(weights, kind="stable"), np.sort(weights)
+    least, most = ascending[..., :low].sum(axis=-1), ascending[..., n - high :].sum(axis=-1)
+    width = int((most - least).max(initial=0)) + 1
+    require_memory(_BYTES_PER_VALUE * math.prod(shape) * width, "the distribution", CURE)
+    logits, out = np.broadcast_to(logits, (*shape, n)), np.empty((*shape, width))
+    for piece in pieces(out.shape):
+        out[piece] = -np.inf
+    for index in np.ndindex(weights.shape[:-1]) if out.size else ():
         sizes = zip(index, weights.shape, strict=False)
         rows = (..., *(i if size > 1 else slice(None) for i, size in sizes), slice(None))
-        own, x = weights[index], logits[rows].reshape(-1, n)
-        if counts is None:
-            law = _law(x, own, int(own.sum()) + 1)
+        own, x = ascending[index], logits[rows].reshape(-1, n)[:, orders[index]]
+        if potential is None:
+            law, start = free_law(x, own), 0
         else:
-            law = _conditional_law(x, own, counts[rows].reshape(-1, n + 1))
+            table = potential[rows].reshape(-1, n + 1)
+            law, start = conditioned_law(x, own, table), own[low : allowed_range(table)[0]].sum()
         law = law.reshape(*out[rows].shape[:-1], law.shape[1])
         for piece in pieces(law.shape):
-            out[rows][piece] = law[piece]
-    return out
-
-
-def _impossible(n_rows: int, width: int) -> Floats:
-    logs = np.empty((n_rows, width))
-    for piece in pieces(logs.shape):
-        logs[piece] = -np.inf
-    return logs
-
-
-def _law(logits: Floats, steps: Integers, width: int) -> Floats:
-    """For each row, log P(Σ steps·h = c) for every c below `width`."""
-    require_memory(_BYTES_PER_CELL * len(logits) * (width + WIDTH), "the table of sums", _CURE)
-    order = np.argsort(steps, kind="stable")  # short steps first keep the table short for longest
-    distinct, starts, sizes = np.unique(steps[order], return_index=True, return_counts=True)
-    widths = np.minimum(np.cumsum(distinct * sizes.astype(np.float64)) + 1, width).astype(np.int64)
-    if (n_terms := len(logits) * (widths @ (sizes + 1.0))) > _MOST_TERMS:
-        raise ValueError(
-            f"the distribution would take {n_terms:.0e} terms, and the limit is {_MOST_TERMS:.0e}; "
-            f"{_CURE}"
-        )
-    cells, terms = np.empty((len(logits), 2, width + WIDTH)), np.empty((len(steps) + 1, 3))
-    for piece in pieces(cells[:, 0].shape):
-        cells[:, 0][piece], cells[:, 1][piece] = 1.0, -np.inf
-    cells[:, 1, width - 1], reached = 0.0, 1
-    for step, alike, most in zip(distinct, np.split(order, starts[1:]), widths, strict=True):
-        size = int(np.clip(_TERMS_AT_ONCE // most, 1, _MOST_TRIALS_AT_ONCE))
-        for members in np.split(alike, range(size, len(alike), size)):
-            reached = min(reached + int(step) * len(members), width)
-            n_rows = max(1, _TERMS_AT_ONCE // ((reached + WIDTH) * (len(members) + WIDTH)))
-            for rows in (slice(row, row + n_rows) for row in range(0, len(logits), n_rows)):
-                counts = Cardinality(logits[rows, members]).count_log_pmf()
-                add_multiples(cells[rows], reached, step, counts, terms)
-    mantissas, exponents = cells[:, :, width - 1 :: -1].swapaxes(0, 1)
-    logs = np.empty(mantissas.shape)
-    for piece in pieces(logs.shape):
-        logs[piece] = np.log(mantissas[piece]) + exponents[piece] * (LOG_2 / SHRINK)
-    return logs
-
-
-def _conditional_law(logits: Floats, weights: Integers, count_log_pmf: Floats) -> Floats:
-    """The law of Σ weights·h when that of Σh is given."""
-    counts, n = np.flatnonzero((count_log_pmf > -np.inf).any(axis=0)), len(weights)
-    out = _impossible(len(logits), int(weights.sum()) + 1)
-    if not counts.size:
-        return out
-    if counts[0] + counts[-1] > n:  # the failures are fewer
-        return _conditional_law(-logits, weights, count_log_pmf[:, ::-1])[:, ::-1]
-    least, most = int(weights.min()), int(counts[-1])
-    stride = int(np.sort(weights - least)[n - most :].sum()) + 1
-    joint = _law(logits, stride + weights - least, (most + 1) * stride)
-    for count in counts:
-        sums = out[:, count * least : count * least + stride]
-        given_count = normalised(joint[:, count * stride :][:, : sums.shape[1]])
-        for piece in pieces(sums.shape):
-            terms = given_count[piece] + count_log_pmf[:, count, None]
-            np.logaddexp(sums[piece], terms, out=sums[piece])
-    return out
+            out[rows][..., start:][piece] = law[piece]
+    return out, least

@@ -1,7 +1,8 @@
 """The whole count distribution in O(n^1.5), right in the farthest tails.
 
 The units' polynomials are multiplied in a tree, as extended numbers. Counts are log-concave, so the
-terms of each coefficient have one peak, and only those near it are summed.
+terms of each coefficient have one peak, and only those near it are summed. A long run of equal
+units is a binomial, which takes linear time.
 """
 
 import math
@@ -26,7 +27,7 @@ _DEPTH_IN_BITS = 60
 _LEAF = 128  # units, which the plain recursion multiplies faster
 _STRIDE = 8  # of the search for a window's end
 _MARGIN = 2 * WIDTH
-# Polynomials wait on a stack, and merge like the bits of a binary counter.
+# Polynomials wait on a stack, where each has at least twice the units of the one above it.
 _STACK_DEPTH = 64
 
 Buffers = tuple[Flags, Integers, Floats, Floats, Floats, Floats]
@@ -141,6 +142,32 @@ def _push_leaf(x: Floats, is_on: Flags, shift: float, end: int, buffers: Buffers
     return size
 
 
+@routine
+def _push_run(x: Floats, is_on: Flags, shift: float, end: int, stack: Floats) -> int:
+    """The same for equal units, up to a factor: each term follows from its neighbour."""
+    n, n_on = x.size, 0
+    for j in range(n):
+        n_on += is_on[j]
+    stack[0, end + n_on], stack[1, end + n_on] = extended.ONE
+    for way in range(-1, 2, 2):
+        off, on = unit_weights(x[0], way < 0, shift)
+        flip, term = extended.times(off, on), extended.ONE  # one of the two is 1
+        for c in range(n_on + way, n + 1 if way > 0 else -1, way):
+            ways = (n - c + 1) / c if way > 0 else (c + 1) / (n - c)
+            term = extended.normalised(term[0] * flip[0] * ways, term[1] + flip[1])
+            stack[0, end + c], stack[1, end + c] = term
+    return n + 1
+
+
+@inline
+def _run_end(x: Floats, start: int) -> int:
+    """Where the finite logits that equal this one stop."""
+    stop = start
+    while stop < x.size and x[stop] == x[start] and abs(x[stop]) < math.inf:
+        stop += 1
+    return stop
+
+
 @kernel
 def log_pmfs(batch: Batch, modes: Floats, out: Floats, buffers: Buffers) -> None:
     """log P(Σh = c) for feasible rows, given their modes."""
@@ -151,13 +178,18 @@ def log_pmfs(batch: Batch, modes: Floats, out: Floats, buffers: Buffers) -> None
         fixed_on = 0
         for j in range(x.size):
             fixed_on += x[j] == math.inf
-        # Each entry of `sizes` holds a polynomial's terms and its leaves.
-        depth = end = 0
-        for j in range(0, max(x.size, 1), _LEAF):
-            size = _push_leaf(x[j : j + _LEAF], is_on[j : j + _LEAF], shift_for(mode), end, buffers)
-            sizes[depth, 0], sizes[depth, 1] = min(size, f.high - fixed_on + 1), 1
-            depth, end, is_last = depth + 1, end + sizes[depth, 0], j + _LEAF >= x.size
-            while depth > 1 and (is_last or sizes[depth - 2, 1] == sizes[depth - 1, 1]):
+        # Each entry of `sizes` holds a polynomial's terms and its units.
+        depth = end = j = 0
+        while j < max(x.size, 1):
+            stop = _run_end(x, j)
+            if stop - j >= _LEAF:
+                size = _push_run(x[j:stop], is_on[j:stop], shift_for(mode), end, stack)
+            else:
+                stop = j + _LEAF
+                size = _push_leaf(x[j:stop], is_on[j:stop], shift_for(mode), end, buffers)
+            sizes[depth, 0], sizes[depth, 1] = min(size, f.high - fixed_on + 1), stop - j
+            depth, end, j = depth + 1, end + sizes[depth, 0], stop
+            while depth > 1 and (j >= x.size or sizes[depth - 2, 1] < 2 * sizes[depth - 1, 1]):
                 depth -= 1
                 a_size, b_size = sizes[depth - 1, 0], sizes[depth, 0]
                 start, size = end - a_size - b_size, min(a_size + b_size - 1, f.high - fixed_on + 1)

@@ -11,7 +11,7 @@ from ..._runtime import simd
 from ..._runtime.compiler import kernel, routine
 from ..._runtime.simd import WIDTH, full, load, store
 from ..numerics import extended
-from ..numerics.arrays import Floats
+from ..numerics.arrays import Floats, Integers
 from ..numerics.compensated import SHRINK
 
 
@@ -38,17 +38,20 @@ def sum_out(cells: Floats, at: int, width: int, kept: int, terms: Floats, maximi
 
 
 @kernel
-def add_multiples(cells: Floats, width: int, step: int, log_pmfs: Floats, terms: Floats) -> None:
-    """For each row, add `step` times a count to a sum that can then take `width` values.
+def add_multiples(cells: Floats, laws: Floats, stages: Integers, terms: Floats) -> None:
+    """For each row, add multiples of counts to a sum.
 
-    A row of `cells` holds the sum's law backwards from its last cell before the zeros: if only the
-    last total has weight, g(c) is the weight of falling c short of it. `terms` is scratch.
+    A stage has a count's step, the stretch of `laws` that holds its log-weights, and the
+    number of values that the sum can then take. A row of `cells` holds the sum's law backwards from
+    its last cell before the zeros: if only the last total has weight, g(c) is the weight of falling
+    c short of it. `terms` is scratch.
     """
     for row in range(len(cells)):
-        n_terms = 0
-        for count, log_p in enumerate(log_pmfs[row]):
-            if log_p > -math.inf:
-                terms[n_terms, 0] = count * step
-                terms[n_terms, 1], terms[n_terms, 2] = extended.from_log(log_p * SHRINK)
-                n_terms += 1
-        sum_out(cells[row], cells.shape[2] - WIDTH - width, width, width, terms[:n_terms], False)
+        for step, start, stop, width in stages:
+            n_terms, at = 0, cells.shape[2] - WIDTH - width
+            for count, log_p in enumerate(laws[row, start:stop]):
+                if log_p > -math.inf:
+                    terms[n_terms, 0] = count * step
+                    terms[n_terms, 1], terms[n_terms, 2] = extended.from_log(log_p * SHRINK)
+                    n_terms += 1
+            sum_out(cells[row], at, width, width, terms[:n_terms], False)

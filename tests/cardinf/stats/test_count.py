@@ -1,5 +1,7 @@
 """`Count`, beside SciPy's distributions and exact arithmetic."""
 
+import inspect
+import itertools
 import pickle
 
 import numpy as np
@@ -45,6 +47,47 @@ def test_every_method_and_edge_is_scipys(p):
         assert_array_equal(ours.ppf(SHARES), peer.ppf(SHARES))
         assert_array_equal(ours.isf(SHARES), peer.isf(SHARES))
         assert_array_equal(ours.interval([0, 0.9, 1, np.nan]), peer.interval([0, 0.9, 1, np.nan]))
+
+
+def test_no_method_of_a_frozen_distribution_is_missing():
+    peer = stats.binom(3, 0.5)
+    methods = {name for name in dir(peer) if inspect.ismethod(getattr(peer, name))}
+    assert {name for name in methods if name[0] != "_"} <= set(dir(Count))
+
+
+@pytest.mark.parametrize("p", [0.7, 0.04])
+def test_moments_and_means_are_scipys(p):
+    ours, peer = poisson_binomial([p] * 12), stats.binom(12, p)
+    assert_allclose(ours.stats(), peer.stats(), 1e-12)
+    for letters in "mvsk", "k", "km":
+        assert_allclose(ours.stats(moments=letters), peer.stats(moments=letters), 1e-11)
+    for order in 0, 1, 2, 3.0, 7:
+        assert_allclose(ours.moment(order), peer.moment(order), 1e-12)
+    for arguments in (), (np.sqrt,), (np.cos, 2, 9), (None, 3, None, True), (lambda k: 1, None, 5):
+        assert_allclose(ours.expect(*arguments), peer.expect(*arguments), 1e-11)
+
+
+def test_moments_of_rows_that_start_at_different_sums():
+    weights = np.array([[10, 13, 19, 31], [100, 103, 103, 130]])
+    count = poisson_binomial(0.5, weights, given=ci.exactly(2))
+    sums = weights[:, list(itertools.combinations(range(4), 2))].sum(axis=2).T
+    want = sums.mean(0), sums.var(0), stats.skew(sums), stats.kurtosis(sums)
+    assert_allclose(count.stats("mvsk"), want, 1e-12, 1e-14)
+    assert_allclose(count.moment(3), (sums**3).mean(0), 1e-12)
+    assert_allclose(count.expect(np.log, [29, 0]), (np.log(sums) * (sums >= 29)).mean(0), 1e-12)
+    assert_array_equal(count.support(), [sums.min(0), sums.max(0)])
+    assert_array_equal(count.median(), np.sort(sums, axis=0)[2])
+    assert [set(own) for own in count.rvs((200, 2), 0).T] == [set(own) for own in sums.T]
+
+
+def test_means_reach_into_the_far_tails():
+    count = poisson_binomial([0.01] * 2000)
+    assert_allclose(count.expect(np.exp), (0.99 + 0.01 * np.e) ** 2000, 1e-11)  # exp(710) is inf
+    assert_allclose(count.expect(lb=1999, conditional=True), 1999 + 1 / 198_001, 1e-14)
+    assert np.isnan(count.expect(lb=2001, conditional=True))
+    assert_allclose(poisson_binomial([1e-200] * 2).moment(1500), 2**1500 / 10**400, 1e-11)
+    assert_allclose(poisson_binomial([1e-250]).stats("sk"), [1e125, 1e250], 1e-11)
+    assert_array_equal(poisson_binomial([1, 0]).stats("mvsk"), [1, 0, np.nan, np.nan])
 
 
 def test_known_values():
@@ -128,6 +171,10 @@ def test_shapes():
         (lambda count: count.cdf([0, 1, 2]), "do not broadcast"),
         (lambda count: count.pmf("1"), "real numbers"),
         (lambda count: count.interval(95), "write 95% as 0.95"),
+        (lambda count: count.stats("mean"), "letters from 'mvsk'"),
+        (lambda count: count.moment(0.5), "order must be a whole number"),
+        (lambda count: count.expect(lambda k: k[:1]), "one value for each"),
+        (lambda count: count.expect(lb=[[0], [1]]), "lb must be a number"),
         (lambda count: count.rvs(1), "must end with the batch shape"),
         (lambda count: count.rvs(random_state="a"), "random_state must be"),
         (lambda count: count.rvs((10**15, 2)), "draw fewer"),

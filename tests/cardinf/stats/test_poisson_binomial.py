@@ -11,10 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import cardinf as ci
-from cardinf import _count
-from cardinf.stats import _poisson_binomial, poisson_binomial
+from cardinf._count import logs as count_logs
+from cardinf.stats import poisson_binomial
+from cardinf.stats._sums import classes
 from tests.checks import assert_logs
-from tests.oracle import Enumeration
+from tests.oracle import Enumeration, mp
 
 CHANCES = st.floats(0, 1) | st.sampled_from([0, 1, 0.5, 1e-300, 1 - 1e-16])
 FRAME = pd.DataFrame({"p": [0.1, 0.2], "w": [1, 2]}, index=["a", "b"])
@@ -78,6 +79,62 @@ def test_rank_sums_as_scipy_gives_them(m):
     assert law.support() == (sum(range(1, m + 1)), sum(range(41 - m, 41)))
 
 
+@pytest.mark.parametrize("p", [0.5, 1e-200])
+def test_rank_sums_with_ties_as_by_counting_the_ways(p):
+    ranks = (2 * stats.rankdata(np.random.default_rng(0).integers(0, 25, 70))).astype(int)
+    ways = np.zeros((31, ranks.sum() + 1))
+    ways[0, 0] = 1
+    for rank in ranks:
+        ways[1:, rank:] += ways[:-1, :-rank].copy()
+    law = poisson_binomial(p, ranks, given=ci.exactly(30))
+    assert_allclose(law.pmf(range(ways.shape[1])), ways[30] / float(math.comb(70, 30)), 1e-12)
+
+
+@pytest.mark.parametrize("scale", [1, 3, 30], ids=["plain floats", "near their limit", "extended"])
+@pytest.mark.parametrize(("low", "high"), [(25, 25), (20, 31), (0, 9), (44, 60)])
+def test_unequal_chances_under_a_bound_or_a_table(scale, low, high):
+    r = np.random.default_rng(0)
+    p, weights = special.expit(-scale * r.exponential(2, 60)), r.integers(0, 20, 60)
+    logs = np.full((61, weights.sum() + 1), -np.inf)
+    logs[0, 0] = 0
+    for x, weight in zip(special.logit(p), weights, strict=True):
+        logs[1:] = np.logaddexp(logs[1:], np.roll(logs[:-1], weight, axis=1) + x)
+    table = ci.potential_table(ci.between(low, high), 60) + r.normal(0, scale, 61)
+    want = special.log_softmax(np.logaddexp.reduce(logs + table[:, None]))
+    assert_logs(poisson_binomial(p, weights, given=table).logpmf(range(len(want))), want)
+
+
+def test_fishers_noncentral_hypergeometric_law():
+    is_marked = np.arange(20_000) % 5 < 2
+    p, drawn = np.where(is_marked, 0.75, 0.5), ci.exactly(9000)
+    law, logs = poisson_binomial(p, is_marked, given=drawn), [mp.mpf(0)]
+    for k in range(8000):
+        logs.append(logs[-1] + mp.log(mp.mpf(3 * (8000 - k) * (9000 - k)) / (k + 1) / (3001 + k)))
+    whole = mp.log(mp.fsum(map(mp.exp, logs)))
+    assert_allclose(law.logpmf(range(8001)), [float(log - whole) for log in logs], 1e-11)
+    assert law.support() == (0, 8000)
+    assert_allclose(law.mean(), stats.nchypergeom_fisher(20_000, 8000, 9000, 3).mean(), 1e-9)
+    spread_out = poisson_binomial(p, 10**9 + 7 + 10**6 * is_marked, given=drawn)
+    assert spread_out.cdf(9000 * (10**9 + 7) + 10**6 * 4900) == law.cdf(4900)
+
+
+def test_a_million_equal_trials():
+    count, peer = poisson_binomial(np.full(10**6, 0.3)), stats.binom(10**6, 0.3)
+    k = np.linspace(285_000, 315_000, 31)
+    assert_allclose([count.cdf(k), count.sf(k)], [peer.cdf(k), peer.sf(k)], 1e-9)
+    assert_allclose(count.logpmf([0, 10**6]), 1e6 * np.log([0.7, 0.3]), 1e-13)
+
+
+@pytest.mark.parametrize("bounds", [None, ci.at_most(150), ci.between(400, 900)])
+@pytest.mark.parametrize("shift", [0, 1e12])
+def test_runs_of_equal_units_among_others(bounds, shift):
+    r = np.random.default_rng(0)
+    values = [0.5, -np.inf, *r.normal(size=70), -40, 3, np.inf, 0.5, 0]
+    x = shift + np.repeat(values, [400, 130, *[1] * 70, 300, 200, 140, 128, 127])
+    want = ci.Cardinality(x, bounds, method="chain").count_log_pmf()
+    assert_logs(ci.Cardinality(x, bounds).count_log_pmf(), want)
+
+
 def test_leaving_out_few_costs_as_little_as_choosing_few():
     law = poisson_binomial(0.5, np.arange(2000), given=ci.exactly(1999))
     assert_allclose(law.pmf(sum(range(2000)) - np.arange(2000)), 1 / 2000)
@@ -102,8 +159,8 @@ def test_small_pieces_of_work_give_the_same_law(given, monkeypatch):
     p, weights, k = r.random((5, 40)), r.integers(0, 4, 40), np.arange(-1, 90)[:, None]
     want = poisson_binomial(p, weights, given=given)
     want.sf(0)
-    monkeypatch.setattr(_poisson_binomial, "_TERMS_AT_ONCE", 200)
-    monkeypatch.setattr(_count, "_VALUES_AT_ONCE", 35)
+    monkeypatch.setattr(classes, "TERMS_AT_ONCE", 200)
+    monkeypatch.setattr(count_logs, "_VALUES_AT_ONCE", 35)
     got = poisson_binomial(p, weights, given=given)
     for name in "logpmf", "logcdf", "logsf", "cdf", "sf":
         assert_allclose(getattr(got, name)(k), getattr(want, name)(k), rtol=1e-11)
@@ -152,6 +209,7 @@ def test_forms_of_input():
         (0.5, [1, 10**15], None, "GiB of memory.*coarser unit"),
         (0.5, np.arange(5000), ci.exactly(2500), "GiB of memory.*coarser unit"),
         (0.5, np.arange(2 * 10**6) % 2 + 1, None, "terms, and the limit"),
+        ([0.5, 1], [1, 2], ci.exactly([1, 0]), r"no number of successes .* in row \(1,\)"),
         (0.5, [1, 2], 1, "write at_most"),
     ],
 )

@@ -1,52 +1,22 @@
-"""A distribution on whole numbers, given as a table of log-probabilities."""
+"""The public class, under SciPy's names. It turns counts into places in its table, and back."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from . import _checks
-from ._kernels.numerics.arrays import Floats, Integers
-from ._runtime.floats import ignoring_float_errors
-from ._runtime.lazy import lazy
-from ._runtime.memory import require_memory
+from .. import _checks
+from .._kernels.numerics.arrays import Floats, Integers
+from .._runtime.floats import ignoring_float_errors
+from .._runtime.memory import require_memory
+from .logs import normalised
+from .table import Table
 
 # A tail that misses q by so small a share of itself does so by rounding, and counts as reaching it.
 _SLACK = 1e-12
 _BYTES_PER_VALUE = 64  # of a result or of the table, with what is derived from it
-_VALUES_AT_ONCE = 1 << 22
-
-
-def pieces(shape: tuple[int, ...]) -> Iterator[tuple[Any, slice]]:
-    """Indices of stretches of a table's last axis, since NumPy ends a call before Ctrl-C acts."""
-    step = max(1, _VALUES_AT_ONCE // max(1, math.prod(shape[:-1])))
-    for start in range(0, shape[-1], step):
-        yield ..., slice(start, min(start + step, shape[-1]))
-
-
-@ignoring_float_errors
-def normalised(logs: Floats) -> Floats:
-    """Rows of log-weights as log-probabilities, right even near 0. A row without weight stays."""
-    peaks = logs.argmax(axis=1)[:, None]
-    tops = np.nan_to_num(np.take_along_axis(logs, peaks, 1), neginf=0.0)
-    shifted, others = np.empty(logs.shape), np.zeros(tops.shape)
-    for piece in pieces(logs.shape):
-        shifted[piece] = logs[piece] - tops
-        is_other = np.arange(piece[1].start, piece[1].stop) != peaks
-        others += (np.exp(shifted[piece]) * is_other).sum(axis=1, keepdims=True)
-    for piece in pieces(logs.shape):
-        shifted[piece] -= np.log1p(others)
-    return shifted
-
-
-def _accumulate(function: np.ufunc, values: Floats, out: Floats) -> None:
-    """Running totals along the rows, which go on from the first column of `out`."""
-    for _, at in pieces(values.shape):
-        part = out[:, at.start : at.stop + 1]
-        part[:, 1:] = values[:, at]
-        function.accumulate(part, axis=1, out=part)
 
 
 class Count:
@@ -70,19 +40,20 @@ class Count:
            [0.902, 0.098]])
     """
 
-    def __init__(self, log_pmf: Floats, step: int = 1, highest: Integers | None = None) -> None:
-        # `log_pmf` is over the multiples of `step`. The support is from 0 to `highest` if that is
+    def __init__(
+        self, logs: Floats, step: int = 1, origin: ArrayLike = 0, highest: Integers | None = None
+    ) -> None:
+        # `logs` weighs the counts origin + step·i. The support is from 0 to `highest` if that is
         # given, as SciPy has it for certain trials too, and otherwise what can occur.
-        require_memory(_BYTES_PER_VALUE * log_pmf.size, "the distribution")
-        self._shape, self._step, self._width = log_pmf.shape[:-1], step, log_pmf.shape[-1]
-        self._log_pmf = normalised(log_pmf.reshape(-1, self._width))
-        self._rows = np.arange(len(self._log_pmf)).reshape(self._shape)
+        require_memory(_BYTES_PER_VALUE * logs.size, "the distribution")
+        self._table, self._shape, self._step = Table(logs), logs.shape[:-1], step
+        self._origin: Integers = np.full(self._shape, origin, np.int64)
+        self._low: Integers = self._origin
         if highest is None:
-            is_possible = log_pmf > -np.inf
-            self._low = step * is_possible.argmax(axis=-1)
-            self._high = step * (self._width - 1 - is_possible[..., ::-1].argmax(axis=-1))
-        else:
-            self._low, self._high = np.zeros_like(self._rows), np.broadcast_to(highest, self._shape)
+            is_possible = logs > -np.inf
+            self._low = self._count_at(is_possible.argmax(axis=-1))
+            highest = self._count_at(logs.shape[-1] - 1 - is_possible[..., ::-1].argmax(axis=-1))
+        self._high = np.full(self._shape, highest)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -118,8 +89,10 @@ class Count:
         float or ndarray
         """
         values = self._argument(k, "k")
-        index = np.fmin(np.fmax(values // self._step, 0), self._width - 1).astype(np.intp)
-        logs = np.where(index * self._step == values, self._log_pmf[self._rows, index], -np.inf)
+        table, places = self._table, self._places(values, 0)
+        logs = np.where(
+            self._count_at(places) == values, table.log_pmf[table.rows, places], -np.inf
+        )
         return np.where(np.isnan(values), np.nan, logs)[()]
 
     def cdf(self, x: ArrayLike) -> Floats:
@@ -134,7 +107,7 @@ class Count:
         -------
         float or ndarray
         """
-        return self._look_up(self._tails[0], x)
+        return self._look_up(self._table.tails[0], x)
 
     def logcdf(self, x: ArrayLike) -> Floats:
         """log P(count <= x).
@@ -148,7 +121,7 @@ class Count:
         -------
         float or ndarray
         """
-        return self._look_up(self._log_tails[0], x)
+        return self._look_up(self._table.log_tails[0], x)
 
     def sf(self, x: ArrayLike) -> Floats:
         """P(count > x). The chance of `k` or more is ``sf(k - 1)``.
@@ -162,7 +135,7 @@ class Count:
         -------
         float or ndarray
         """
-        return self._look_up(self._tails[1], x)
+        return self._look_up(self._table.tails[1], x)
 
     def logsf(self, x: ArrayLike) -> Floats:
         """log P(count > x).
@@ -176,7 +149,7 @@ class Count:
         -------
         float or ndarray
         """
-        return self._look_up(self._log_tails[1], x)
+        return self._look_up(self._table.log_tails[1], x)
 
     def ppf(self, q: ArrayLike) -> Floats:
         """The least k with ``cdf(k) >= q``. As in SciPy, ``ppf(0)`` is one below the support.
@@ -251,7 +224,7 @@ class Count:
         -------
         float or ndarray
         """
-        return self._step * self._expect(np.arange(self._width))
+        return self._origin + self._step * self._table.mean_of(np.arange(self._table.width))
 
     def var(self) -> Floats:
         """The variance of the count.
@@ -260,10 +233,7 @@ class Count:
         -------
         float or ndarray
         """
-        # About the mode first, since the mean's own rounding may exceed a tiny variance.
-        gaps = np.arange(self._width, dtype=np.float64) - self._log_pmf.argmax(axis=1)[:, None]
-        gaps -= np.reshape(self._expect(gaps), (-1, 1))
-        return self._step**2 * self._expect(gaps**2)
+        return self._step**2 * self._table.mean_of(self._table.deviations() ** 2)
 
     def std(self) -> Floats:
         """The standard deviation of the count.
@@ -281,7 +251,96 @@ class Count:
         -------
         float or ndarray
         """
-        return self._expect(np.where(self._log_pmf > -np.inf, 0.0 - self._log_pmf, 0.0))
+        logs = self._table.log_pmf
+        return self._table.mean_of(np.where(logs > -np.inf, 0.0 - logs, 0.0))
+
+    @ignoring_float_errors
+    def stats(self, moments: str = "mv") -> Any:
+        """The mean, the variance, the skewness and the excess kurtosis, or some of them.
+
+        Parameters
+        ----------
+        moments : str
+            Letters from "mvsk". As in SciPy, the results come in that order whatever theirs is.
+
+        Returns
+        -------
+        float or ndarray, or a tuple of them for several letters
+            A count that is certain has NaN for its skewness and kurtosis.
+        """
+        if not isinstance(moments, str) or not moments or set(moments) - set("mvsk"):
+            raise ValueError(f"moments must be letters from 'mvsk', such as 'mv', not {moments!r}")
+        results = [
+            own() for letter, own in (("m", self.mean), ("v", self.var)) if letter in moments
+        ]
+        if shapes := [shape for shape in (("s", 3, 0), ("k", 4, 3)) if shape[0] in moments]:
+            gaps = self._table.deviations()
+            scores = gaps / np.sqrt(self._table.mean_of(gaps**2)).reshape(-1, 1)
+            results += [
+                self._table.mean_power(scores, order) - normal for _, order, normal in shapes
+            ]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def moment(self, order: int) -> Floats:
+        """The mean of a power of the count.
+
+        Parameters
+        ----------
+        order : int
+            The power, from 0 up.
+
+        Returns
+        -------
+        float or ndarray
+        """
+        power = _checks.as_real_array(order, "order")
+        if power.ndim or not (0 <= power < np.inf and power == np.floor(power)):
+            raise ValueError(
+                f"order must be a whole number from 0 up, not {order!r}; or use expect"
+            )
+        return self._table.mean_power(self._counts(), int(power))
+
+    def expect(
+        self,
+        func: Callable[[Floats], ArrayLike] | None = None,
+        lb: ArrayLike | None = None,
+        ub: ArrayLike | None = None,
+        conditional: bool = False,
+    ) -> Floats:
+        """The mean of a function of the count.
+
+        Parameters
+        ----------
+        func : callable, optional
+            It is called once, with the counts that have any chance as a vector of float64, and
+            returns a value for each. By default that is the count itself.
+        lb, ub : number or array_like of shape `batch_shape`, optional
+            The least and the greatest count to sum over.
+        conditional : bool
+            Whether to divide by the chance of that range, however small. A chance of 0 gives NaN.
+
+        Returns
+        -------
+        float or ndarray
+        """
+        counts = self._counts()
+        is_outside = (counts < self._limit(lb, "lb", -np.inf)) | (
+            counts > self._limit(ub, "ub", np.inf)
+        )
+        logs = np.where(is_outside, -np.inf, self._table.log_pmf)
+        with np.errstate(under="ignore"):
+            chances = np.exp(normalised(logs) if conditional else logs)
+        values = counts[is_used := chances > 0]
+        results = values if func is None else _checks.as_real_array(func(values), "func's result")
+        if results.shape not in ((), values.shape):
+            raise ValueError(
+                f"func must return one value for each of the {len(values)} counts, not the shape "
+                f"{results.shape}; wrap it in np.vectorize, and ask for one mean at a time"
+            )
+        with np.errstate(all="ignore"):
+            chances[is_used] *= results
+            means = np.where(conditional & ~is_used.any(axis=1), np.nan, chances.sum(axis=1))
+        return self._table.shaped(means)
 
     def rvs(self, size: Any = None, random_state: Any = None) -> Integers:
         """Draw counts.
@@ -303,10 +362,12 @@ class Count:
         require_memory(_BYTES_PER_VALUE * math.prod(shape), "the sample", "draw fewer at a time")
         if not isinstance(random_state, np.random.RandomState):
             random_state = _checks.check_rng(random_state, "random_state")
-        return self._step * self._search(self._cdf_keys, 1 - random_state.random(shape))
+        return self._count_at(self._table.search(1 - random_state.random(shape)))
 
     def __repr__(self) -> str:
-        return f"<Count on 0..{self._step * (self._width - 1)} with batch shape {self._shape}>"
+        if self._shape:
+            return f"<Count with batch shape {self._shape}>"
+        return f"<Count on {self._low}..{self._high}, mean {self.mean():.6g}, std {self.std():.6g}>"
 
     def _argument(self, value: ArrayLike, name: str) -> Floats:
         array = _checks.as_real_array(value, name)
@@ -314,64 +375,36 @@ class Count:
         require_memory(_BYTES_PER_VALUE * math.prod(shape), "the result", "ask for fewer at a time")
         return array.astype(np.float64, copy=False)
 
-    @ignoring_float_errors
-    def _expect(self, values: NDArray[Any]) -> Floats:
-        sums: Floats = (np.exp(self._log_pmf) * values).sum(axis=1)
-        return sums.reshape(self._shape)[()]
+    def _limit(self, value: ArrayLike | None, name: str, default: float) -> Floats:
+        limit = self._argument(default if value is None else value, name)
+        if np.isnan(limit).any() or np.broadcast_shapes(limit.shape, self._shape) != self._shape:
+            raise ValueError(f"{name} must be a number, or one for each law, not {value!r}")
+        return np.broadcast_to(limit, self._shape).reshape(-1, 1)
 
-    @lazy
-    @ignoring_float_errors
-    def _log_tails(self) -> Floats:
-        """The log of cdf and of sf, from one step below 0 on."""
-        tails = np.empty((2, len(self._log_pmf), self._width + 1))
-        cdf, sf = tails
-        cdf[:, 0] = sf[:, -1] = -np.inf
-        _accumulate(np.logaddexp, self._log_pmf, cdf)
-        _accumulate(np.logaddexp, self._log_pmf[:, ::-1], sf[:, ::-1])
-        for piece in pieces(tails.shape):
-            # A sum near 1 has lost the digits that the other tail still has.
-            is_lower, smaller = cdf[piece] < sf[piece], tails[piece].min(axis=0)
-            tails[piece] = np.where([is_lower, ~is_lower], smaller, np.log1p(0.0 - np.exp(smaller)))
-        _accumulate(np.maximum, cdf[:, 1:], cdf)  # rounding, where the two meet
-        _accumulate(np.minimum, sf[:, 1:], sf)
-        return tails
+    def _count_at(self, places: Integers) -> Integers:
+        return self._origin + self._step * places
 
-    @lazy
-    @ignoring_float_errors
-    def _tails(self) -> Floats:
-        tails = np.empty(self._log_tails.shape)
-        for piece in pieces(tails.shape):
-            np.exp(self._log_tails[piece], out=tails[piece])
-        return tails
+    def _counts(self) -> Floats:
+        """Of all the table's places."""
+        steps: Floats = self._step * np.arange(self._table.width, dtype=np.float64)
+        return steps + self._origin.reshape(-1, 1)
+
+    def _places(self, counts: Floats, lowest: int) -> Integers:
+        """The places at or below these counts, within the table."""
+        places = np.floor((np.floor(counts) - self._origin) / self._step)
+        return np.asarray(np.fmin(np.fmax(places, lowest), self._table.width - 1), np.int64)
 
     @ignoring_float_errors
     def _look_up(self, tail: Floats, x: ArrayLike) -> Floats:
         values = self._argument(x, "x")
-        index = np.fmin(np.fmax(np.floor(values / self._step) + 1, 0), self._width).astype(np.intp)
-        return np.where(np.isnan(values), np.nan, tail[self._rows, index])[()]
-
-    @lazy
-    def _cdf_keys(self) -> NDArray[Any]:
-        return self._keyed(self._rows.reshape(-1, 1), self._tails[0, :, 1:]).ravel()
-
-    @lazy
-    def _sf_keys(self) -> NDArray[Any]:
-        return self._keyed(self._rows.reshape(-1, 1), -self._tails[1, :, 1:]).ravel()
-
-    def _keyed(self, rows: Integers, values: Floats) -> NDArray[Any]:
-        """Complex numbers sort by their real parts first, so one search serves all the rows."""
-        return rows + 1j * values if self._shape else values
-
-    def _search(self, keys: NDArray[Any], values: Floats) -> Integers:
-        places = keys.searchsorted(self._keyed(self._rows, values))
-        counts: Integers = places - self._width * self._rows
-        return counts
+        found = tail[self._table.rows, self._places(values, -1) + 1]
+        return np.where(np.isnan(values), np.nan, found)[()]
 
     @ignoring_float_errors
     def _quantile(self, q: ArrayLike, *, is_upper: bool) -> Floats:
         shares = self._argument(q, "q")
         smaller = np.minimum(shares, 1 - shares)
-        keys, sought = (self._sf_keys, -shares) if is_upper else (self._cdf_keys, shares)
-        counts = self._step * self._search(keys, sought - _SLACK * smaller)
+        sought = (-shares if is_upper else shares) - _SLACK * smaller
+        counts = self._count_at(self._table.search(sought, is_upper=is_upper))
         ends = np.where(shares == is_upper, self._low - 1, self._high)
         return np.where(smaller > 0, counts, np.where(smaller == 0, ends, np.nan))[()]
