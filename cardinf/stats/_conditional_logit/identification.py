@@ -13,11 +13,13 @@ def orthonormal_basis(strata: Strata) -> tuple[Floats, dict[int, list[int]]]:
     """A matrix B that makes the columns of ``X @ B`` orthonormal, and the columns that it omits.
 
     Each of those comes with the earlier ones that it is a combination of; with none, it is zero.
+    Rows count by their weights.
     """
-    X = strata.X
+    X, scales = strata.X, np.repeat(np.sqrt(strata.weights), strata.sizes)[:, None]
     p, step = X.shape[1], max(_BLOCK_ROWS, 4 * X.shape[1])
     # A triangular factor has the columns' lengths and angles, in few rows.
-    factors = [np.linalg.qr(X[start : start + step], "r") for start in range(0, len(X), step)]
+    pieces = (slice(start, start + step) for start in range(0, len(X), step))
+    factors = [np.linalg.qr(X[rows] * scales[rows], "r") for rows in pieces]
     R = np.asarray(np.linalg.qr(np.concatenate([np.zeros((1, p)), *factors]), "r"))
     lengths, omitted, rank = np.linalg.norm(R, axis=0), {}, 0
     basis, Q = np.zeros((p, p)), np.zeros((len(R), p))  # Q = R @ basis

@@ -10,7 +10,7 @@ from .strata import Block
 _MOST_STEPS, _MOST_HALVINGS = 200, 60
 _FIRST_REACH = 16.0  # the most that a step may change any logit; it doubles while that works
 _TOLERANCE = 1e-8  # of a step's change in a logit, over 1 plus its size
-_NOISE = 1e-11  # of the log-likelihood, over 1 plus its size
+_NOISE = 1e-11  # of the log-likelihood, over the heaviest weight plus its size
 _LEAST_CURVATURE, _LEAST_EIGENVALUE = 1e-200, 1e-14  # the second, of a unit diagonal
 
 
@@ -39,9 +39,9 @@ def climb(
     The last `n_fixed` coordinates stay as they are.
     """
     free, reach = slice(len(beta) - n_fixed), _FIRST_REACH
-    value, score, information = _evaluate(blocks, beta)
+    value, score, information = evaluate(blocks, beta)
     for _ in range(_MOST_STEPS):
-        covariance = _inverse(information[free, free])
+        covariance = inverse(information[free, free])
         step = np.append(covariance @ score[free], np.zeros(n_fixed))
         move, relative_move = np.max([(0, 0), *(_moves(b, beta, step) for b in blocks)], axis=0)
         if has_converged := bool(relative_move < _TOLERANCE):
@@ -49,9 +49,9 @@ def climb(
         last = Iterate(beta, value, score, covariance, step, float(score @ step) / 2, has_converged)
         if has_converged or last.variance > most_variance:
             break
-        floor = value - _NOISE * (1 + abs(value))
+        floor = value - _NOISE * (heaviest(blocks) + abs(value))
         for length in min(1.0, reach / move) * 0.5 ** np.arange(_MOST_HALVINGS):
-            value, score, information = _evaluate(blocks, beta + length * step)
+            value, score, information = evaluate(blocks, beta + length * step)
             if value >= floor:
                 break
         else:
@@ -60,24 +60,30 @@ def climb(
     return last
 
 
-def _evaluate(blocks: list[Block], beta: Floats) -> tuple[float, Floats, Floats]:
+def heaviest(blocks: list[Block]) -> float:
+    """The largest weight of a stratum, which is the scale of the log-likelihood."""
+    return max((float(block.weights.max()) for block in blocks), default=0.0)
+
+
+def evaluate(blocks: list[Block], beta: Floats) -> tuple[float, Floats, Floats]:
     """The log-likelihood, its gradient, and minus its Hessian."""
     value, score, information = 0.0, np.zeros(len(beta)), np.zeros((len(beta), len(beta)))
     for block in blocks:
         d, X = block.distribution(beta), block.X.reshape(len(beta), block.offset.size)
-        value += d.log_prob(block.is_case).sum()
-        score += X @ (block.is_case - d.marginals()).ravel()
-        information += X @ d.marginals_vjp(block.X).reshape(X.shape).T
+        weighted = X * np.repeat(block.weights, block.offset.shape[1])
+        value += (d.log_prob(block.is_case) * block.weights).sum()
+        score += weighted @ (block.is_case - d.marginals()).ravel()
+        information += weighted @ d.marginals_vjp(block.X).reshape(X.shape).T
     return float(value), score, (information + information.T) / 2
 
 
-def _inverse(information: Floats) -> Floats:
+def inverse(information: Floats) -> Floats:
     """Saturated strata leave no curvature but rounding, of either sign; it is raised to a floor."""
     scales = np.sqrt(np.maximum(information.diagonal(), _LEAST_CURVATURE))
     values, vectors = np.linalg.eigh((information / scales / scales[:, None]).clip(-1, 1))
     root = vectors / scales[:, None] / np.sqrt(np.maximum(values, _LEAST_EIGENVALUE))
-    inverse: Floats = root @ root.T
-    return inverse
+    covariance: Floats = root @ root.T
+    return covariance
 
 
 def _moves(block: Block, beta: Floats, step: Floats) -> tuple[float, float]:

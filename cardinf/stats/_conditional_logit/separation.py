@@ -18,9 +18,9 @@ _MOST_ROUNDS, _PAIRS_PER_COLUMN = 1000, 20
 _OPTIONS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
 
-def overlap(data: Data, fixed: int | None = None) -> Data:
-    """The rows that stay tied along every direction which leaves the column `fixed` alone."""
-    for _ in data.names:  # each pass uses up a dimension
+def overlap(data: Data, fixed: int | slice | None = None) -> Data:
+    """The rows that stay tied along every direction which leaves the columns `fixed` alone."""
+    for _ in range(data.X.shape[1]):  # each pass uses up a dimension
         if not (strata := informative_strata(data)).sizes.size:
             break
         if (is_tied := Cone(strata, fixed).ties()).all():
@@ -32,7 +32,7 @@ def overlap(data: Data, fixed: int | None = None) -> Data:
 class Cone:
     """The separating directions of some strata, in units of each column's typical size."""
 
-    def __init__(self, strata: Strata, fixed: int | None = None) -> None:
+    def __init__(self, strata: Strata, fixed: int | slice | None = None) -> None:
         # Medians, so that one extreme value does not make all the others look tied.
         units = [np.median(np.abs(x[x != 0])) if x.any() else np.inf for x in strata.X.T]
         self._strata, self._X = strata, strata.X / units

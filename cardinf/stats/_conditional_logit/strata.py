@@ -24,7 +24,9 @@ class Strata(NamedTuple):
     sizes: Integers
     starts: Integers
     rows: Integers  # their places in the data
-    raw_lengths: Floats  # of the columns before centring
+    raw_lengths: Floats  # of the weighted columns before centring
+    weights: Floats  # of each stratum
+    clusters: Integers  # likewise
 
 
 class Block(NamedTuple):
@@ -34,6 +36,8 @@ class Block(NamedTuple):
     X: Floats  # (columns, strata, size)
     offset: Floats
     cases: Bounds
+    weights: Floats
+    clusters: Integers
 
     def distribution(self, beta: Floats) -> Cardinality:
         """Of who the cases are."""
@@ -41,9 +45,12 @@ class Block(NamedTuple):
 
 
 def informative_strata(data: Data) -> Strata:
-    """Leave out the strata of only cases or only controls, whose likelihood is always 1."""
+    """Leave out the strata of only cases or only controls, whose likelihood is always 1.
+
+    So is that of a stratum without weight.
+    """
     sizes = np.bincount(data.strata)
-    cases = np.bincount(data.strata[data.is_case], minlength=len(sizes))
+    cases = np.bincount(data.strata[data.is_case & (data.weights > 0)], minlength=len(sizes))
     kept = np.flatnonzero((cases > 0) & (cases < sizes))
     kept = kept[np.argsort(sizes[kept], kind="stable")]
     firsts, sizes = (sizes.cumsum() - sizes)[kept], sizes[kept]
@@ -51,13 +58,15 @@ def informative_strata(data: Data) -> Strata:
     places = np.repeat(firsts - starts, sizes) + np.arange(sizes.sum())
     rows = np.argsort(data.strata, kind="stable")[places]
     X, offset = data.X.T.take(rows, 1).T, data.offset[rows]
-    raw_lengths = np.array([np.linalg.norm(column) for column in X.T])
+    weights, clusters = data.weights[rows], data.clusters[rows[starts]]
+    raw_lengths = np.sqrt([weights @ column**2 for column in X.T])
     for column in (*X.T, offset):
         # About the first row, so that what is constant in a stratum, up to rounding, becomes 0.
         gaps = column - np.repeat(column[starts], sizes)
         gaps[np.abs(gaps) < ROUNDING * np.abs(column)] = 0
         column[:] = gaps - np.repeat(np.add.reduceat(gaps, starts) / sizes, sizes)
-    return Strata(data.is_case[rows], X, offset, sizes, starts, rows, raw_lengths)
+    by_row = data.is_case[rows], X, offset
+    return Strata(*by_row, sizes, starts, rows, raw_lengths, weights[starts], clusters)
 
 
 def cut_into_blocks(strata: Strata, basis: Floats) -> list[Block]:
@@ -75,5 +84,6 @@ def cut_into_blocks(strata: Strata, basis: Floats) -> list[Block]:
         is_case[is_real], offset[is_real] = strata.is_case[rows], strata.offset[rows]
         for padded, column in zip(X, basis.T @ strata.X[rows].T, strict=True):
             padded[is_real] = column
-        blocks.append(Block(is_case, X, offset, exactly(is_case.sum(axis=1))))
+        own = strata.weights[first:last], strata.clusters[first:last]
+        blocks.append(Block(is_case, X, offset, exactly(is_case.sum(axis=1)), *own))
     return blocks

@@ -1,12 +1,12 @@
 """`conditional_logit`, against enumeration, SciPy's odds ratio, and a linear program."""
 
-import itertools
 import pickle
 import tracemalloc
 import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -14,29 +14,7 @@ from scipy import optimize, sparse, special, stats
 from scipy.stats.contingency import odds_ratio
 
 from cardinf.stats import conditional_logit
-
-
-def study(seed, n_strata=40, n_columns=3, effect=0.7):
-    r = np.random.default_rng(seed)
-    groups = r.permutation(np.repeat(np.arange(n_strata), r.integers(1, 8, n_strata)))
-    X = r.normal(size=(len(groups), n_columns))
-    return r.logistic(size=len(X)) < effect * X.sum(axis=1), X, groups
-
-
-def enumerated(beta, y, X, groups, offset):
-    """The log-likelihood, the score and the information, from every choice of cases."""
-    value, score, information = 0, 0, 0
-    for rows in (np.flatnonzero(groups == group) for group in set(groups)):
-        choices = [list(c) for c in itertools.combinations(rows, y[rows].sum())]
-        cases, sums = rows[y[rows]], np.array([X[c].sum(axis=0) for c in choices])
-        logs = special.log_softmax(sums @ beta + [offset[c].sum() for c in choices])
-        gaps = sums - np.exp(logs) @ sums
-        value, score = (
-            value + logs[choices.index(list(cases))],
-            score + gaps[choices.index(list(cases))],
-        )
-        information += gaps.T * np.exp(logs) @ gaps
-    return value, score, information
+from tests.cardinf.stats.studies import enumerated, fit_frame, frame, profile, study
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -100,16 +78,6 @@ def test_labels_order_and_forms_change_nothing():
     assert_allclose(conditional_logit(y[::-1], X[::-1], groups[::-1]).params, want, rtol=1e-12)
 
 
-def frame(**more):
-    y, X, groups = study(2, n_columns=2)
-    columns = {"y": y, "set": groups, "age": X[:, 0], "smokes": X[:, 1] > 0}
-    return pd.DataFrame(columns, index=np.arange(len(y))[::-1]).assign(**more)
-
-
-def fit_frame(data):
-    return conditional_logit(data["y"], data.drop(columns=["y", "set"]), data["set"])
-
-
 def test_a_frame_labels_the_results():
     fit = pickle.loads(pickle.dumps(fit_frame(data := frame())))
     for part in fit.params, fit.bse, fit.pvalues, fit.conf_int(), fit.cov_params().T:
@@ -134,7 +102,7 @@ def test_a_frame_labels_the_results():
 def test_a_column_without_information_is_named(extra, message):
     with pytest.warns(UserWarning, match=message) as caught:
         fit = fit_frame(frame(extra=extra, last=lambda d: d.age**2))
-    assert [warning.filename for warning in caught] == [__file__]
+    assert [warning.filename for warning in caught] == [fit_frame.__code__.co_filename]
     want = fit_frame(frame(last=lambda d: d.age**2))
     assert fit.converged
     assert message in fit.summary()
@@ -181,17 +149,6 @@ def test_a_hair_short_of_separation_keeps_the_small_p_value():
     assert fit.converged
     assert_allclose(fit.params, np.log(16e9), rtol=1e-6)
     assert_allclose(fit.pvalues, stats.chi2.sf(16 * np.log(2), 1), rtol=1e-6)
-
-
-def profile(y, X, groups, fixed):
-    """The highest enumerated log-likelihood with some coefficients fixed, by SciPy's search."""
-    free = [j for j in range(X.shape[1]) if j not in fixed]
-    offset = X[:, list(fixed)] @ list(fixed.values())
-
-    def loss(beta):
-        return [-part for part in enumerated(beta, y, X[:, free], groups, offset)[:2]]
-
-    return -optimize.minimize(loss, np.zeros(len(free)), jac=True, tol=1e-9).fun
 
 
 @pytest.mark.parametrize(
@@ -284,19 +241,19 @@ def test_separation_is_found_just_when_a_linear_program_finds_it(seed):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"age": lambda d: d.age.mask(d.set == 3)}, "column 'age' of X holds NaN in row"),
-        ({"age": lambda d: d.set.astype("Int64").mask(d.y)}, "column 'age' of X holds NaN"),
+        ({"age": lambda d: d.age.mask(d.set == 3)}, r"in column 'age' of X\); the first is"),
+        ({"age": lambda d: d.set.astype("Int64").mask(d.y)}, "missing value .* 'age' of X"),
         ({"age": np.inf}, "column 'age' of X holds inf"),
         ({"day": pd.Timestamp(0)}, "column 'day' of X must hold plain numbers"),
         ({"age": lambda d: d.age.astype(str)}, "column 'age' of X holds .* different texts"),
         ({"age": lambda d: d.age.astype(object).mask(d.y, "?")}, "'age' of X mixes text"),
-        ({"town": lambda d: d.set.astype("category").mask(d.y)}, "'town' of X has a missing label"),
-        ({"town": lambda d: d.smokes.astype(str).mask(d.y)}, "'town' of X has a missing label"),
+        ({"town": lambda d: d.set.astype("category").mask(d.y)}, "missing value .*'town' of X"),
+        ({"town": lambda d: d.smokes.astype(str).mask(d.y)}, "missing value .*'town' of X"),
         ({"y": lambda d: d.y + 1}, "1 for a case and 0 for a control, but holds 2"),
-        ({"y": lambda d: d.y.mask(d.set == 3)}, "y holds NaN"),
+        ({"y": lambda d: d.y.mask(d.set == 3)}, "missing value .* in y"),
         ({"y": 0}, "no stratum has both"),
-        ({"set": lambda d: d.set.mask(d.y)}, "missing label"),
-        ({"set": lambda d: d.set.astype("string").mask(d.y)}, "missing label"),
+        ({"set": lambda d: d.set.mask(d.y)}, "missing value .* in groups"),
+        ({"set": lambda d: d.set.astype("string").mask(d.y)}, "missing value .* in groups"),
     ],
 )
 def test_bad_columns(change, message):
@@ -309,11 +266,14 @@ def test_bad_columns(change, message):
     [
         (lambda d: (d.y.sort_index(), d.age, d.set), "y and X have different indexes"),
         (lambda d: (d.y, d.age, d.set.sort_index()), "y and groups have different indexes"),
-        (lambda d: ([1, 0], [1, 2], [(1, np.nan)] * 2), "groups has a missing label"),
+        (lambda d: ([1, 0], [1, 2], [(1, np.nan)] * 2), "2 of the 2 rows have NaN"),
         (lambda d: ([1, 0], d.age, d.set), "y needs one value for each"),
-        (lambda d: (d.y, d.age, d[["set", "smokes"]]), "groups needs one value for each"),
+        (lambda d: (d[["y", "y"]].to_numpy(), d.age, d.set), "y needs one value for each"),
+        (lambda d: (d.y, d.age, [d.set, d.set[1:]]), r"y and groups\[1\] have different indexes"),
+        (lambda d: (d.y, d.age, None), "groups must have a row for each subject"),
+        (lambda d: (d.y, pl.from_pandas(d).lazy(), d.set), "collect it"),
         (lambda d: (d.y, d[[]], d.set), "X has no columns"),
-        (lambda d: ([1, 0], [[1, 2], [3, np.nan]], [0, 0]), "column 'x2' of X holds NaN in row 1"),
+        (lambda d: ([1, 0], [[1, 2], [3, np.nan]], [0, 0]), "'x2' of X.; the first is row 1"),
         (lambda d: ([], np.zeros((0, 2)), []), "no stratum has both"),
     ],
 )
