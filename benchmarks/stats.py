@@ -79,6 +79,21 @@ def _regressions() -> Iterator[Row]:
     yield _row("A million rows, in strata of 2 to 1,000", large, "100,000 rows", tenth, check)
 
 
+def _clusters() -> Iterator[Row]:
+    y, X, groups = study = _study(np.full(20_000, 5))
+    clusters = groups // 10
+    job = partial(conditional_logit, *study, cov_type="cluster", clusters=clusters)
+    own, plain = best_times(job, partial(conditional_logit, *study))
+    fit, rows = job(), np.argsort(groups).reshape(-1, 5)
+    d = ci.Cardinality(X[rows] @ fit.params, ci.exactly(y[rows].sum(axis=1)), method="chain")
+    scores = ((y[rows] - d.marginals())[..., None] * X[rows]).reshape(2000, -1, 5).sum(axis=1)
+    errors = np.linalg.norm(scores @ conditional_logit(*study).cov_params(), axis=0)
+    check = f"Errors within {format_error(np.abs(fit.bse / errors - 1).max())} of themselves"
+    yield _row(
+        "20,000 strata of 5, with errors by 2,000 clusters", own, "The plain fit", plain, check
+    )
+
+
 def _plain_recursion(p: np.ndarray, weights: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     law, top = np.zeros(weights.sum() + 1, dtype), 1
     law[0] = 1
@@ -119,7 +134,50 @@ def _laws() -> Iterator[Row]:
     )
 
 
+def _equal_trials() -> Iterator[Row]:
+    p, k = np.full(10**6, 0.3), np.arange(10**6 + 1)
+    jobs = lambda: poisson_binomial(p).cdf(k), lambda: stats.binom(10**6, 0.3).cdf(k)
+    own, theirs = best_times(*jobs)
+    check = f"Within {format_error(np.abs(jobs[0]() - jobs[1]()).max())}"
+    yield _row("The whole `cdf` of a million equal trials", own, "SciPy's `binom`", theirs, check)
+
+    is_marked, k = np.arange(20_000) < 8000, np.arange(8001)
+    p, drawn = np.where(is_marked, 2 / 3, 0.5), ci.exactly(10_000)
+    jobs = (
+        lambda: poisson_binomial(p, is_marked, given=drawn).logpmf(k),
+        lambda: stats.nchypergeom_fisher(20_000, 8000, 10_000, 2).logpmf(k),
+    )
+    ways = [math.comb(12_000, 10_000)]  # whole numbers, so every log is right to its rounding
+    for i in range(8000):
+        ways.append(ways[-1] * 2 * (8000 - i) * (10_000 - i) // ((i + 1) * (2001 + i)))
+    error = np.abs(jobs[0]() - [*map(math.log, ways)] + math.log(sum(ways))).max()
+    (own,), (peer, theirs) = best_times(jobs[0]), timed(jobs[1])
+    lost = np.isinf(peer).mean()
+    check = f"Every log within {format_error(error)}; {lost:.0%} of the peer's underflow"
+    yield _row("Fisher's noncentral hypergeometric law, N = 20,000", own, "SciPy", theirs, check)
+
+
+def _rank_tests() -> Iterator[Row]:
+    def ours(x: np.ndarray, y: np.ndarray) -> float:
+        ranks = 2 * stats.rankdata(np.r_[x, y])
+        return poisson_binomial(0.5, ranks, given=ci.exactly(len(x))).cdf(ranks[: len(x)].sum())
+
+    def peer(x: np.ndarray, y: np.ndarray) -> float:
+        return stats.mannwhitneyu(x, y, alternative="less", method="exact").pvalue
+
+    def afresh(x: np.ndarray, y: np.ndarray) -> float:
+        peer(x[:1], y[:1])  # SciPy keeps the law of its last sizes
+        return timed(peer, x, y)[1]
+
+    for size in 150, 15:
+        x, y = np.random.default_rng(0).normal(size=(2, size))
+        [own], theirs = best_times(partial(ours, x, y)), min(afresh(x, y) for _ in range(50))
+        check = f"The p-value is within {format_error(abs(ours(x, y) / peer(x, y) - 1))} of itself"
+        yield _row(f"An exact rank-sum test, {size} against {size}", own, "SciPy", theirs, check)
+
+
 def statistics() -> list[str]:
     """Conditional logit and the Poisson binomial beside their peers."""
     header = "Work", "Time", "Beside", "Its time", "Ratio", "Check"
-    return [table(header, [*_regressions(), *_laws()]), machine(["scipy", "statsmodels"])]
+    rows = [*_regressions(), *_clusters(), *_laws(), *_equal_trials(), *_rank_tests()]
+    return [table(header, rows), machine(["scipy", "statsmodels"])]
