@@ -226,6 +226,7 @@ class Count:
         """
         return self._origin + self._step * self._table.mean_of(np.arange(self._table.width))
 
+    @ignoring_float_errors
     def var(self) -> Floats:
         """The variance of the count.
 

@@ -23,6 +23,7 @@ class ConditionalLogitResult(Displayed):
     library, and pandas is installed. Otherwise they are arrays. Tests and intervals are Wald's.
     Under separation, or very near it, they come from the likelihood ratio, and are computed when
     they are asked for. With sandwich errors, likelihood ratios are scaled as by Rao and Scott.
+    For those further fits it keeps a copy of the data, and so does its pickle.
 
     Attributes
     ----------

@@ -90,6 +90,13 @@ def test_means_reach_into_the_far_tails():
     assert_array_equal(poisson_binomial([1, 0]).stats("mvsk"), [1, 0, np.nan, np.nan])
 
 
+def test_underflow_raises_nothing():
+    with np.errstate(all="raise"):
+        count = poisson_binomial([1e-200] * 3, [1, 2, 2], given=ci.at_most(2))
+        results = count.var(), count.moment(2), count.expect(np.square), count.stats("v")
+    assert_allclose(results, 9e-200, 1e-12)
+
+
 def test_known_values():
     assert poisson_binomial([0.7] * 30).ppf(1) == 30
     assert_allclose(poisson_binomial([0.04] * 20).logcdf(14), -1.375e-17, rtol=1e-3)
