@@ -86,6 +86,12 @@ def _wide() -> None:
         graph.infer(effort=0.05)
 
 
+def _gaps() -> None:
+    """Cases that each leave little of a wide graph unobserved."""
+    graph = _grid(20)
+    graph.infer({v: [None if v % 7 == case else 0 for case in range(3)] for v in range(400)})
+
+
 def _ask(make: Callable[[], FactorGraph], method: Method = "auto") -> None:
     graph = make()
     for evidence in None, {0: 1}:
@@ -104,6 +110,7 @@ TASKS = [
     partial(_ask, _mixed, "approximate"),
     partial(_ask, partial(_mixed, 300), "approximate"),
     _wide,
+    _gaps,
     partial(_ask, _mixed),
     partial(_ask, partial(_mixed, 300)),
     partial(_ask, partial(_chain, 20)),

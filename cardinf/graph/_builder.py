@@ -14,7 +14,7 @@ from ._model.naming.variables import Variables
 
 
 class Builder:
-    """The half of `FactorGraph` that holds its variables and factors."""
+    """The part of `FactorGraph` that holds its variables and factors."""
 
     def __init__(self) -> None:
         self._names = Variables()

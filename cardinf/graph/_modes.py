@@ -1,16 +1,24 @@
 """The result of asking for the best states."""
 
-from typing import Any
+import itertools
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._checks import Shape
+from .._display import Displayed, Table
 from .._kernels.numerics.arrays import Integers
+from ._display import MOST_LINES, cell_of, cell_of_case
+from ._frames import axes_of, frame_of_states
 from ._model.beliefs import Ranking
-from ._model.naming.variables import Variables
+from ._model.problem import Problem
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_MOST_COLUMNS = 8
 
 
-class Modes:
+class Modes(Displayed):
     """What `FactorGraph.modes` found, the best first.
 
     There are fewer than k if fewer states are allowed. In a batch, a row that has fewer than the
@@ -28,13 +36,8 @@ class Modes:
         Whether the states are proved to be the best.
     """
 
-    def __init__(
-        self,
-        names: Variables,
-        rankings: list[Ranking],
-        over: Integers,
-        shape: Shape,
-    ) -> None:
+    def __init__(self, problem: Problem, rankings: list[Ranking], over: Integers) -> None:
+        names, shape = problem.layout.names, problem.shape
         k = max((ranking.scores.size for ranking in rankings), default=1)
         states = np.zeros((k, len(rankings), names.size), np.int32)
         scores = np.full((k, len(rankings)), -np.inf)
@@ -46,6 +49,35 @@ class Modes:
         self.exact = not any(ranking.doubts for ranking in rankings)
         self.log_scores = scores.reshape(k, *shape)
         self.bound: Any = self.log_scores[0] + np.reshape([each.gap for each in rankings], shape)
+        self._names, self._over, self._axes = names, over, axes_of(shape, problem.cases)
+        self._indices = states[..., over].reshape(self.states.shape)
 
-    def __repr__(self) -> str:
-        return f"<Modes: log_scores={self.log_scores}, bound={self.bound}, exact={self.exact}>"
+    def to_frame(self) -> "DataFrame":
+        """A pandas table with a row for each state, by rank and then by any case.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A column of labels for each variable, and then ``log_score``.
+        """
+        axes = [range(len(self.states)), *self._axes]
+        frame = frame_of_states(self._names, self._over, self._indices, axes)
+        frame.insert(self._over.size, "log_score", self.log_scores.ravel(), allow_duplicates=True)
+        return frame
+
+    def _table(self) -> Table:
+        shown, n_cases = self._over[:_MOST_COLUMNS], int(bool(self._axes))
+        rest = ["..."] * (self._over.size > shown.size)
+        names = map(cell_of, self._names.names_of(shown))
+        labels = [self._names.domain_of(v).keys()[0] for v in shown]
+        lines = [("rank", *["case"] * n_cases, "log_score", *names, *rest)]
+        for index in itertools.islice(np.ndindex(self.log_scores.shape), MOST_LINES):
+            case = cell_of_case(self._axes, index[1:])
+            states = (cell_of(own[i]) for own, i in zip(labels, self._indices[index], strict=False))
+            lines.append((str(index[0]), *case, f"{self.log_scores[index]:.6g}", *states, *rest))
+        gap = np.max(self.bound - self.log_scores[0], initial=0)
+        summary = (
+            "proved best" if self.exact else f"the best found; another may score {gap:.3g} more"
+        )
+        sides = (">" + "<" * n_cases + ">").ljust(len(lines[0]), "<")
+        return Table(lines, sides, self.log_scores.size + 1 - len(lines), summary)

@@ -1,19 +1,23 @@
 """Answering a graph's queries, with plans that are kept for the next."""
 
+import copy
 import functools
-from collections.abc import Callable, Hashable
-from typing import Literal, NamedTuple, TypeVar, cast
+import math
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from .._checks import InfeasibleError
+from .._checks import InfeasibleError, broadcast
 from .._kernels.numerics.arrays import Flags, Floats, Integers
 from .._runtime.lazy import lazy
 from .._runtime.memory import require_memory
 from ._choice.component import refusal
-from ._choice.stages import Facts, Request, Stage
+from ._choice.groups import groups_of
+from ._choice.stages import Facts, Query, Request, Stage
 from ._choice.whole import stages_for
 from ._errors import IntractableError
+from ._exact.constants import Constants
 from ._exact.forest.solver import Forest
 from ._exact.solver import Ranker, Solver
 from ._model import masks
@@ -23,6 +27,7 @@ from ._model.problem import Problem
 from ._model.solution import Solution
 from ._options import Method, Options
 from ._plan.windows import unlumped, windows_of
+from ._simplify.components import Share
 
 _PLANS_KEPT = 4
 
@@ -61,16 +66,15 @@ class Planner:
     def __reduce__(self) -> tuple[type["Planner"], tuple[Layout]]:
         return Planner, (self.layout,)  # a result is pickled without the plans
 
-    def stages(self, problem: Problem, effort: float) -> list[Stage]:
-        """What `infer` would do by default."""
-        problem = masks.read(problem).problem
-        return self._plan(problem, _request(problem, "auto", "sums", effort)).stages
+    def stages(self, problem: Problem, effort: float) -> Iterator[list[Stage]]:
+        """What `infer` would do by default, for each group of rows."""
+        for _, part, request in self._groups(masks.read(problem).problem, "auto", "sums", effort):
+            yield self._plan(part, request).stages
 
     def is_exact(self, problem: Problem, effort: float) -> bool:
         """Whether `infer` would be by default. A stage whose cost depends on the numbers is run."""
-        problem = masks.read(problem).problem
 
-        def run(plan: _Plan) -> bool:
+        def run(problem: Problem, plan: _Plan) -> bool:
             for stage in plan.stages if plan.is_exact else ():
                 if isinstance(stage.solver, Forest):
                     stage.solver.require_tractable(problem)
@@ -80,19 +84,25 @@ class Planner:
             return plan.is_exact
 
         try:
-            return self._run(problem, _request(problem, "auto", "sums", effort), run)
+            groups = self._groups(masks.read(problem).problem, "auto", "sums", effort)
+            return all(self._run(part, request, run) for _, part, request in groups)
         except IntractableError:
             return False
 
     def infer(self, problem: Problem, method: Method, options: Options) -> Solution:
-        """log Z and its gradient. Rows with no allowed state are only noted."""
+        """log Z and its gradient. A row with no allowed state has -inf and NaN."""
 
         def run(problem: Problem) -> Beliefs:
-            request = _request(problem, method, "sums", options.effort)
-            return self._run(problem, request, functools.partial(with_lumped, problem))
+            beliefs = Beliefs(problem.n_rows, problem.parameters, may_wait=True)
+            follow = functools.partial(with_lumped, beliefs.doubts)
+            for rows, part, request in self._groups(problem, method, "sums", options.effort):
+                if part is problem:
+                    return self._run(part, request, follow)
+                beliefs.put(rows, self._run(part, request, follow))
+            return beliefs
 
-        def with_lumped(problem: Problem, plan: _Plan) -> Beliefs:
-            beliefs = self._infer(problem, plan, options)
+        def with_lumped(doubts: list[str], problem: Problem, plan: _Plan) -> Beliefs:
+            beliefs = self._infer(problem, plan, options, doubts[:1])
             if lumped := [stage.lumped for stage in plan.stages if stage.lumped.size]:
                 solve = functools.partial(self._unlumped, problem, plan.request, plan.work)
                 beliefs.deferred.append(_LumpedBeliefs(np.concatenate(lumped), solve, problem))
@@ -100,14 +110,15 @@ class Planner:
 
         def solve(reading: masks.Reading) -> Solution:
             log_z = (beliefs := _blaming_masks(run, reading, problem)).log_partition
-            log_z[list(beliefs.infeasible)] = -np.inf
+            void, offsets = list(beliefs.infeasible), reading.offsets + problem.offsets
+            log_z[void], beliefs.logits[void] = -np.inf, np.nan
             reading.require_unrivalled(log_z)
-            if np.isinf((log_z + reading.offsets)[log_z > -np.inf]).any():
+            if np.isinf((log_z + offsets)[log_z > -np.inf]).any():
                 raise ValueError(
                     "log Z is beyond the range of a float; use -inf to forbid states, and scale "
                     "down the other terms"
                 )
-            return Solution(reading.problem, beliefs, reading.offsets)
+            return Solution(reading.problem, beliefs, offsets)
 
         return masks.solve(problem, solve)
 
@@ -115,27 +126,36 @@ class Planner:
         self, problem: Problem, method: Method, options: Options, n_draws: int, itemsize: int
     ) -> Decoding:
         """Draws, or the best state, of which the caller will make a copy with this itemsize."""
-        shape = problem.n_rows, self.layout.n_variables, n_draws
+        shape = self.layout.n_variables, n_draws
         dtype = np.dtype(np.uint8 if self.layout.names.most_states <= 256 else np.int32)
-        n_bytes = shape[0] * max(1, shape[1]) * n_draws * (itemsize + 2 * dtype.itemsize)
+        n_bytes = problem.n_rows * max(1, shape[0]) * n_draws * (itemsize + 2 * dtype.itemsize)
         require_memory(n_bytes, "the sample", "draw fewer at a time")
 
         def run(problem: Problem) -> Decoding:
-            request = _request(problem, method, "sums" if options.rng else "mode", options.effort)
-            return self._run(problem, request, functools.partial(follow, problem))
+            decoding = Decoding(np.zeros((problem.n_rows, *shape), dtype))
+            query: Query = "sums" if options.rng else "mode"
+            own = functools.partial(follow, decoding.doubts)
+            for rows, part, request in self._groups(problem, method, query, options.effort):
+                if part is problem:
+                    return self._run(part, request, own)
+                if not decoding.infeasible:
+                    decoding.put(rows, self._run(part, request, own))
+            return decoding
 
-        def follow(problem: Problem, plan: _Plan) -> Decoding:
-            decoding = Decoding(np.zeros(shape, dtype))
+        def follow(doubts: list[str], problem: Problem, plan: _Plan) -> Decoding:
+            decoding = Decoding(np.zeros((problem.n_rows, *shape), dtype))
+            decoding.doubts += doubts[:1]
             for solver in plan.solvers:
                 if not decoding.infeasible:
                     solver.decode(problem, decoding, plan.sharing(options))
             return decoding
 
         def solve(reading: masks.Reading) -> Decoding:
-            require_feasible(problem, decoding := _blaming_masks(run, reading, problem))
+            decoding = _blaming_masks(run, reading, problem)
+            require_feasible(problem, decoding.infeasible)
             if reading.has_masks and n_draws:
                 first = decoding.states[:, :, 0].astype(np.int32).reshape(*problem.shape, -1)
-                reading.require_unrivalled(reading.problem.log_score(first).ravel())
+                reading.require_unrivalled(reading.problem.relative_score(first).ravel())
             return decoding
 
         return masks.solve(problem, solve)
@@ -147,41 +167,93 @@ class Planner:
         n, sizes = self.layout.n_variables, self.layout.states.sizes
         k = int(min(k, np.prod(sizes if over is None else sizes[over], dtype=np.float64)))
         require_memory(k * (200 + 24 * n) * problem.n_rows, "the states", "ask for fewer")
+        require_feasible(problem, problem.conflicts)
         is_maximised = None if over is None else np.isin(np.arange(n), over)
 
-        def rank(problem: Problem, row: int) -> Ranking:
-            ranking = Ranking(np.zeros(0, np.int64), np.zeros(1), np.zeros((1, 0), np.int32))
-            request = _request(problem, method, "ranking", effort, is_maximised)
-            for solver in self._plan(problem, request).solvers:
-                ranking = ranking.times(cast(Ranker, solver).rank(problem.only(row), k), k)
-            return ranking
+        def rank(problem: Problem) -> list[Ranking]:
+            none = Ranking(np.zeros(0, np.int64), np.zeros(1), np.zeros((1, 0), np.int32))
+            found = [none] * problem.n_rows
+            groups = self._groups(problem, method, "ranking", effort, is_maximised)
+            for rows, part, request in groups:
+                for solver in self._plan(part, request).solvers:
+                    for i, row in enumerate(rows):
+                        found[row] = found[row].times(cast(Ranker, solver).rank(part.only(i), k), k)
+            return found
 
         def solve(reading: masks.Reading) -> list[Ranking]:
-            found = [rank(reading.problem, row) for row in range(problem.n_rows)]
+            found = rank(reading.problem)
             if not all(ranking.scores.size for ranking in found):
                 self.decode(problem, method, Options(effort=effort), 1, 1)  # whose error says why
                 raise masks.PaidMaskError
             # As with -inf, states that pay a mask are left out, unless they could rank higher.
             reading.require_unrivalled(np.array([ranking.scores[-1] for ranking in found]))
-            offsets = np.broadcast_to(reading.offsets, problem.n_rows)
+            offsets = np.broadcast_to(reading.offsets + problem.offsets, problem.n_rows)
             return [r._replace(scores=r.scores + x) for r, x in zip(found, offsets, strict=True)]
 
         return masks.solve(problem, solve)
 
-    def _run(self, problem: Problem, request: Request, run: Callable[[_Plan], _Answer]) -> _Answer:
+    def observe(self, problem: Problem, states: Integers) -> Solution:
+        """With every variable observed, so that the beliefs are the statistics of the states."""
+        n, shape = (
+            self.layout.n_variables,
+            broadcast(states=states.shape[:-1], parameters=problem.shape),
+        )
+        rows = np.broadcast_to(np.arange(problem.n_rows).reshape(problem.shape), shape).ravel()
+        beliefs, seen = Beliefs(rows.size, problem.parameters), copy.copy(problem)
+        if rows.size:
+            states = np.broadcast_to(states, (*shape, n)).reshape(rows.size, n)
+            seen = problem.take(rows).given(np.arange(n), states)
+            share = Share(np.arange(n), np.arange(self.layout.factors.offsets.size))
+            Constants(share).infer(seen, beliefs, Options())
+        seen.shape = shape
+        return Solution(seen, beliefs, np.zeros(1))
+
+    def _groups(
+        self,
+        problem: Problem,
+        method: Method,
+        query: Query,
+        effort: float,
+        is_maximised: Flags | None = None,
+    ) -> Iterator[tuple[Integers, Problem, Request]]:
+        """The rows that share a plan, with their own problem. That is the given one if all do."""
+
+        def request_for(part: Problem) -> Request:
+            return Request(method, query, effort, part.n_rows > 1, windows_of(part), is_maximised)
+
+        whole = request_for(problem)
+        for rows, stage in groups_of(problem, whole, self._work_of):
+            part = problem if rows.size == problem.n_rows else problem.take(rows)
+            yield (
+                rows,
+                part,
+                (whole if part is problem else request_for(part))._replace(stage=stage),
+            )
+
+    def _work_of(self, problem: Problem, request: Request) -> float:
+        """For one row, or infinity unless the answer is exact."""
+        try:
+            plan = self._plan(problem, request)
+        except IntractableError:
+            return math.inf
+        return plan.work if plan.is_exact else math.inf
+
+    def _run(
+        self, problem: Problem, request: Request, run: Callable[[Problem, _Plan], _Answer]
+    ) -> _Answer:
         """If a large count proves too hard for its linear method, plan again without that."""
         plan = self._plan(problem, request)
         try:
-            return run(plan)
+            return run(problem, plan)
         except IntractableError:
             if request.method == "exact" or not any(stage.may_fall_back for stage in plan.stages):
                 raise
-        return run(self._plan(problem, request._replace(may_tilt=False)))
+        return run(problem, self._plan(problem, request._replace(may_tilt=False)))
 
     def _plan(self, problem: Problem, request: Request) -> _Plan:
-        if not problem.n_rows:
-            return _Plan(request, [], lambda _: True)
-        parts = *request, np.packbits(problem.is_free)
+        if request.stage or not problem.n_rows:
+            return _Plan(request, [request.stage] if request.stage else [], lambda _: True)
+        parts: tuple[Any, ...] = *request, np.packbits(problem.is_free)
         key = tuple(x.tobytes() if isinstance(x, np.ndarray) else x for x in parts)
         if (plan := self._plans.get(key)) is None or not plan.suits(problem):
             facts, stages = Facts(problem), []
@@ -195,8 +267,10 @@ class Planner:
         self._plans = dict([*others, (key, plan)][-_PLANS_KEPT:])
         return plan
 
-    def _infer(self, problem: Problem, plan: _Plan, options: Options) -> Beliefs:
-        beliefs = Beliefs(problem.n_rows, problem.parameters)
+    def _infer(self, problem: Problem, plan: _Plan, options: Options, doubts: list[str]) -> Beliefs:
+        """The doubts about other rows spare an estimate's work on a query that will be refused."""
+        beliefs = Beliefs(problem.n_rows, problem.parameters, may_wait=bool(plan.request.stage))
+        beliefs.doubts += doubts
         for solver in plan.solvers:
             if len(beliefs.infeasible) < problem.n_rows:
                 solver.infer(problem, beliefs, plan.sharing(options))
@@ -217,7 +291,7 @@ class Planner:
             request = request._replace(method="exact")
         plan = self._plan(problem, request)
         is_cheap = counts.size == 1 or (plan.is_exact and plan.work <= counts.size * (work + 1e6))
-        return self._infer(problem, plan, Options()) if is_cheap else None
+        return self._infer(problem, plan, Options(), []) if is_cheap else None
 
 
 class _LumpedBeliefs:
@@ -241,16 +315,6 @@ class _LumpedBeliefs:
         return out
 
 
-def _request(
-    problem: Problem,
-    method: Method,
-    query: Literal["sums", "mode", "ranking"],
-    effort: float,
-    is_maximised: Flags | None = None,
-) -> Request:
-    return Request(method, query, effort, problem.n_rows > 1, windows_of(problem), is_maximised)
-
-
 def _blaming_masks(
     run: Callable[[Problem], _Found], reading: masks.Reading, given: Problem
 ) -> _Found:
@@ -263,14 +327,18 @@ def _blaming_masks(
         ):
             raise masks.PaidMaskError
         found.infeasible = infeasible
+    found.infeasible |= given.conflicts
     return found
 
 
-def require_feasible(problem: Problem, findings: Findings) -> None:
+def require_feasible(problem: Problem, infeasible: dict[int, str]) -> None:
     """Raise for the first row that allows no state."""
-    if findings.infeasible:
-        row = min(findings.infeasible)
+    if infeasible:
+        row = min(infeasible)
         index = tuple(map(int, np.unravel_index(row, problem.shape))) if problem.shape else ()
+        cure = "; or keep only the cases for which infer gives a finite log_partition"
         raise InfeasibleError(
-            f"in row {index} of the batch, " * bool(index) + findings.infeasible[row]
+            f"in row {index} of the batch, " * bool(index)
+            + infeasible[row]
+            + cure * problem.has_cases
         )

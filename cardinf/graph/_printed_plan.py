@@ -1,48 +1,53 @@
 """A plan, as people read it."""
 
 import math
+from collections.abc import Iterable
 
+from .._display import Displayed, Table
 from ._choice.stages import Stage
+from ._display import MOST_LINES
 from ._model.naming.variables import Variables
 
-_MOST_LINES = 20
 _HEADER = "method", "components", "variables", "width", "work", "memory", "includes"
 
 
-class Plan:
+class Plan(Displayed):
     """What `FactorGraph.infer` would do, for one row of a batch. It prints as a table.
 
     A line stands for one connected component, or for several easy ones, the dearest first. Its
-    width is log2 of the entries of its largest table.
+    width is log2 of the entries of its largest table. If cases with different gaps have plans of
+    their own, the table is that of the dearest.
 
     Attributes
     ----------
     exact : bool
-        Whether no component needs an estimate. `FactorGraph.is_exact` also runs the check on a
-        large count.
+        Whether no component of any case needs an estimate. `FactorGraph.is_exact` also runs the
+        check on a large count.
     work : float
         The estimated operations, each of about a nanosecond. An estimate stops as soon as it has
         passed its check, mostly long before the work shown.
     memory : float
         The estimated bytes that the largest line needs.
+    n_plans : int
+        1 if all the cases share a plan, and otherwise how many patterns of gaps they have.
     """
 
-    def __init__(self, names: Variables, stages: list[Stage]) -> None:
-        self.exact = all(stage.is_exact for stage in stages)
-        self.work = float(sum(stage.work for stage in stages))
-        self.memory = float(max((stage.n_bytes for stage in stages), default=0))
-        stages = sorted(stages, key=lambda stage: -stage.work)
-        self._lines = [_HEADER, *(_line(names, stage) for stage in stages[:_MOST_LINES])]
-        self._n_more = max(0, len(stages) - _MOST_LINES)
+    def __init__(self, names: Variables, groups: Iterable[list[Stage]]) -> None:
+        self.exact, self.work, self.memory, self.n_plans = True, 0.0, 0.0, 0
+        dearest: list[Stage] = []
+        for stages in groups:
+            self.n_plans += 1
+            self.exact &= all(stage.is_exact for stage in stages)
+            self.memory = float(max([self.memory, *(stage.n_bytes for stage in stages)]))
+            if (work := float(sum(stage.work for stage in stages))) >= self.work:
+                self.work, dearest = work, sorted(stages, key=lambda stage: -stage.work)
+        self._lines = [_HEADER, *(_line(names, stage) for stage in dearest[:MOST_LINES])]
+        self._n_more = max(0, len(dearest) - MOST_LINES)
 
-    def __repr__(self) -> str:
-        first, *widths, _ = (max(map(len, column)) for column in zip(*self._lines, strict=True))
-        lines = [
-            "  ".join([method.ljust(first), *map(str.rjust, numbers, widths), name]).rstrip()
-            for method, *numbers, name in self._lines
-        ]
-        more = [f"and {self._n_more:,} more"] * bool(self._n_more)
-        return "\n".join([*lines, *more, "exact" if self.exact else "estimated, and checked"])
+    def _table(self) -> Table:
+        summary = "exact" if self.exact else "estimated, and checked"
+        summary += f"; the dearest of {self.n_plans:,} plans" * (self.n_plans > 1)
+        return Table(self._lines, "<>>>>><", self._n_more, summary)
 
 
 def _line(names: Variables, stage: Stage) -> tuple[str, ...]:

@@ -1,22 +1,29 @@
 """The result of inference."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._display import Displayed, Table
 from .._kernels.numerics.arrays import Floats, Integers
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.lazy import lazy
 from .._runtime.memory import require_memory
+from ._display import MOST_LINES, cell_of, cell_of_case
 from ._errors import IntractableError
+from ._frames import axes_of, frame_by_state
 from ._model.blocks.block import Handle
 from ._model.blocks.unary import Binary, Categorical
 from ._model.layout import Layout
 from ._model.naming.names import require_order
 from ._model.problem import Problem
 from ._model.solution import Solution
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _ENTRIES_AT_ONCE = 1 << 22
 
@@ -50,10 +57,11 @@ class _Marginals(Mapping[Hashable, Any]):
         return repr(dict(self))
 
 
-class Inference:
+class Inference(Displayed):
     """What `FactorGraph.infer` found. Later changes to the graph do not affect it.
 
-    If the evidence or the parameters had batch axes, those lead every array.
+    If the evidence or the parameters had batch axes, those lead every array. A case that is
+    impossible has a `log_partition` of -inf, and NaN for its probabilities and beliefs.
 
     Attributes
     ----------
@@ -86,7 +94,7 @@ class Inference:
     @lazy
     @ignoring_float_errors
     def log_partition(self) -> Any:
-        """log Z, over the states that agree with the evidence, their logits included.
+        """log Z, over the states that agree with the evidence, with their logits and likelihoods.
 
         An estimate may need more work than the probabilities did. That is done when it is first
         read, and can raise `IntractableError`. Under "approximate" it is the Bethe estimate.
@@ -158,6 +166,7 @@ class Inference:
         """
         block = self._layout.block_of(handle, ", and call infer() again after adding factors")
         belief = block.belief(self._beliefs, self._layout.places[handle])
+        belief[list(self._beliefs.infeasible)] = np.nan
         return belief.reshape(self._shape + block.shape)
 
     @lazy
@@ -200,24 +209,41 @@ class Inference:
         require_memory(
             8 * problem.n_rows * math.prod(shape), "the joint law", "ask about fewer variables"
         )
-        out = np.ones((problem.n_rows, *shape))
-        for row in range(problem.n_rows if own.size else 0):
-            out[row] = self._joint(problem.only(row), own, self._beliefs.logits[row : row + 1])
-        return out.reshape((*self._shape, *shape))
+        return self._joint(problem, own).reshape((*self._shape, *shape))
 
-    def _joint(self, problem: Problem, variables: Integers, first: Floats) -> Floats:
-        """By the chain rule, with the states so far as a batch of evidence."""
-        law = self._chances(first, variables[0])[0]
-        step = 1 + _ENTRIES_AT_ONCE // sum(x.size for x in problem.parameters)
-        for n, v in enumerate(variables[1:], 1):
-            states = np.argwhere(law > 0)
-            following = np.zeros((*law.shape, self._layout.states.sizes[v]))
-            for given in np.split(states, range(step, len(states), step)):
-                beliefs = self._solve(problem.given(variables[:n], given)).beliefs
+    def _joint(self, problem: Problem, variables: Integers) -> Floats:
+        """By the chain rule, with each row and the states so far as a batch of evidence."""
+        law = np.where(self._beliefs.log_partition > -np.inf, 1.0, np.nan)
+        step = 1 + _ENTRIES_AT_ONCE // max(1, sum(x[0].size for x in problem.parameters))
+        for n, v in enumerate(variables):
+            if not n:
+                law = self._chances(self._beliefs.logits, v).copy()
+                continue
+            places = np.argwhere(law > 0)
+            law = np.repeat(law[..., None], self._layout.states.sizes[v], axis=-1)
+            for start in range(0, len(places), step):
+                own = places[start : start + step]
+                beliefs = self._solve(
+                    problem.take(own[:, 0]).given(variables[:n], own[:, 1:])
+                ).beliefs
                 self._require_no(beliefs.doubts)
-                following[*given.T] = law[*given.T][:, None] * self._chances(beliefs.logits, v)
-            law = following
-        return np.asarray(law)
+                law[*own.T] *= self._chances(beliefs.logits, v)
+        return law
+
+    def to_frame(self) -> "DataFrame":
+        """A pandas table with a row for each variable and state, in each case of a batch.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Its columns are ``case`` if there is a batch, ``variable``, ``state``, ``probability``
+            and, unless the result is exact, ``stderr``. Names and labels are as they were given.
+        """
+        columns = {"probability": self.probabilities} | (
+            {} if self.exact else {"stderr": self.stderr}
+        )
+        axes = axes_of(self._shape, self._solution.problem.cases)
+        return frame_by_state(self._layout.names, self._layout.states.sizes, axes, **columns)
 
     def _chances(self, logits: Floats, v: int) -> Floats:
         if (slot := self._layout.slots[v]) < 0:
@@ -237,10 +263,34 @@ class Inference:
     def _shaped(self, rows: Floats) -> Any:
         return rows.reshape(self._shape) if self._shape else float(rows[0])
 
-    def __repr__(self) -> str:
-        if self.exact or not self._beliefs.is_checked:
-            details = f"log_partition={self.log_partition}, exact={self.exact}, "
-            details += f"converged={self.converged}, n_iter={self.n_iter}"
-        else:
-            details = f"estimated, with standard errors up to {self._beliefs.stderr.max():.2g}"
-        return f"<Inference over {len(self.marginals)} variables: {details}>"
+    def _table(self) -> Table:
+        names, sizes = self._layout.names, self._layout.states.sizes
+        axes = axes_of(self._shape, self._solution.problem.cases)
+
+        def lines() -> Iterator[tuple[str, ...]]:
+            yield *["case"] * bool(axes), "variable", "state", "probability"
+            for row, index in enumerate(np.ndindex(self._shape)):
+                for v in range(sizes.size):
+                    keys = *cell_of_case(axes, index), cell_of(names.as_tuple()[v])
+                    (chances,) = self._chances(self._beliefs.logits[row : row + 1], v)
+                    for label, chance in zip(names.domain_of(v).keys()[0], chances, strict=True):
+                        yield *keys, cell_of(label), f"{chance:.4g}"
+
+        shown = list(itertools.islice(lines(), 1 + MOST_LINES))
+        n_more = math.prod(self._shape) * int(sizes.sum()) + 1 - len(shown)
+        return Table(shown, ">".rjust(len(shown[0]), "<"), n_more, self._summary())
+
+    def _summary(self) -> str:
+        """It leaves out an estimated log Z, which may take long or be refused."""
+        beliefs, size = self._beliefs, f"{self._layout.n_variables:,} variables"
+        if self._shape:
+            size += f" in {math.prod(self._shape):,} cases"
+            size += f", {len(beliefs.infeasible):,} of them impossible" * bool(beliefs.infeasible)
+        if beliefs.is_checked and not self.exact:
+            check = " that failed the check" * bool(beliefs.doubts)
+            return (
+                f"{size}; estimated, with standard errors up to {beliefs.stderr.max():.2g}{check}"
+            )
+        ending = "converged" if self.converged else "did not converge"
+        how = "exact" if self.exact else f"unchecked, and {ending} in {self.n_iter:,} sweeps"
+        return f"{size}; {how}" + ("" if self._shape else f"; log Z = {self.log_partition:.6g}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .._plan.network import Network, are_lumped
 from .._plan.search import KEPT_CELLS, Candidate
 from .._plan.tree import UNARY
 
+Query: TypeAlias = Literal["sums", "mode", "ranking"]
 _Fact = TypeVar("_Fact")
 _NO_COUNTS: Integers = np.zeros(0, np.int64)
 
@@ -25,13 +26,14 @@ class Request(NamedTuple):
     """All that a plan depends on, besides the graph, which variables are free, and `Facts`."""
 
     method: Method
-    query: Literal["sums", "mode", "ranking"]
+    query: Query
     effort: float
     is_batch: bool
     windows: Integers
     is_maximised: Flags | None = None  # in a ranking that sums the other variables out
     may_tilt: bool = True
     counts: Integers | None = None  # if given, only the components that hold them are wanted
+    stage: "Stage | None" = None  # if given, it is the whole plan
 
 
 class Facts:

@@ -60,8 +60,8 @@ class Constants:
                 layout.no_state_for(a)
                 if v == _NONE
                 else f"evidence gives {names.as_tuple()[v]!r} the value "
-                f"{names.domain_of(v).name_of(problem.row(row).states[v])}, which its infinite "
-                f"logit forbids; remove one of the two"
+                f"{names.domain_of(v).name_of(problem.row(row).states[v])}, which its logit "
+                f"or its likelihood forbids; remove one of the two"
             )
         return sums
 

@@ -25,7 +25,7 @@ class Fallbacks:
         for row in range(problem.n_rows):
             arguments = problem.only(row), (one := beliefs.only(row)), options
             self._ask(lambda solver: solver.infer(*arguments))  # noqa: B023
-            beliefs.take_in(row, one)
+            beliefs.take_in([row], one)
 
     def decode(self, problem: Problem, decoding: Decoding, options: Options) -> None:
         """Write into views of each row."""
@@ -36,7 +36,7 @@ class Fallbacks:
                 options,
             )
             self._ask(lambda solver: solver.decode(*arguments))  # noqa: B023
-            decoding.take_in(row, one)
+            decoding.take_in([row], one)
 
     def rank(self, problem: Problem, k: int) -> Ranking:
         """Likewise."""

@@ -2,9 +2,10 @@
 
 import contextlib
 import copy
+import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -80,11 +81,11 @@ class Findings:
         except InfeasibleError as error:
             self.infeasible[row] = str(error)
 
-    def take_in(self, row: int, one: "Findings") -> None:
-        """Take in what was found about one row alone."""
-        self.note(one.progress)
-        if one.infeasible:
-            self.infeasible[row] = one.infeasible[0]
+    def take_in(self, rows: Sequence[int] | Integers, part: "Findings") -> None:
+        """Take in what was found about some rows alone."""
+        self.note(part.progress)
+        self.doubts += [doubt for doubt in part.doubts if doubt not in self.doubts]
+        self.infeasible |= {int(rows[row]): reason for row, reason in part.infeasible.items()}
 
     def note(self, progress: Progress) -> None:
         """Take in the progress of one more row."""
@@ -102,23 +103,38 @@ class Beliefs(Findings):
     ----------
     log_partition : the sum over the components
     logits, values : the gradient in the arrays of `Parameters` that have these names
+    fillers : each writes some of `values`, when those are first read
     deferred : for the beliefs of factors that are worked out only if asked for
+    parts : the same for those that serve only some rows, with the rows
     is_exact, is_checked : unless some component was estimated; unless by belief propagation
     score_variances : of the estimates of the expected score
     corrections, pending : those to log Z that are known, and those that wait until it is read
     """
 
-    def __init__(self, n_rows: int, parameters: Parameters) -> None:
+    def __init__(self, n_rows: int, parameters: Parameters, *, may_wait: bool = False) -> None:
+        """`values` may wait unless threads or copies will write to it."""
         super().__init__()
-        n_logits, n_values = parameters.logits.shape[1], parameters.values.shape[1]
-        require_memory(8 * n_rows * (n_logits + n_values), "the beliefs")
+        n_logits, self._n_values = parameters.logits.shape[1], parameters.values.shape[1]
+        require_memory(8 * n_rows * n_logits, "the beliefs")
         self.log_partition = np.zeros(n_rows)
         self.logits: Floats = np.zeros((n_rows, n_logits))
-        self.values: Floats = np.zeros((n_rows, n_values))
+        self.fillers: list[Callable[[Floats], None]] = []
+        if not may_wait:
+            self.values = self.values
         self.deferred: list[Deferred] = []
+        self.parts: list[tuple[Integers, Deferred]] = []
         self.is_exact, self.is_checked, self.score_variances = True, True, np.zeros(n_rows)
         self.corrections: list[Correction] = []
         self.pending: list[Callable[[], Correction]] = []
+
+    @lazy
+    def values(self) -> Floats:
+        """With what the fillers write."""
+        require_memory(8 * len(self.logits) * self._n_values + self.logits.nbytes, "the beliefs")
+        values = np.zeros((len(self.logits), self._n_values))
+        for fill in self.fillers:
+            fill(values)
+        return values
 
     @lazy
     def stderr(self) -> Floats:
@@ -135,18 +151,40 @@ class Beliefs(Findings):
         one.values = self.values[rows]
         return one
 
+    def put(self, rows: Integers, part: "Beliefs") -> None:
+        """Copy in the beliefs of some rows, which were solved apart."""
+        self.take_in(rows, part)
+        for name in "log_partition", "logits", "score_variances":
+            getattr(self, name)[rows] = getattr(part, name)
+        if not part.is_exact:
+            self.stderr[rows], self.is_exact = part.stderr, False
+        self.is_checked &= part.is_checked
+        self.fillers.append(functools.partial(_copy_values, rows, part))
+        self.parts += [(rows, each) for each in part.deferred]
+        self.corrections += [each._replace(row=rows[each.row]) for each in part.corrections]
+        self.pending += [functools.partial(_moved, rows, each) for each in part.pending]
+
     def add_deferred(self, factors: Integers, out: Floats) -> Floats:
         """Add to `out`, which is (rows, factors, entries), or (rows, 1, entries) for their sum."""
         n_rows, n_tables, size = out.shape
         step = max(1, _ENTRIES_AT_ONCE // max(1, math.prod((n_rows, size))))
-        for beliefs_of in self.deferred:
+        whole: list[tuple[Any, Deferred]] = [(slice(None), each) for each in self.deferred]
+        for rows, beliefs_of in whole + self.parts:
             for start in range(0, factors.size, step):
                 found = beliefs_of(factors[start : start + step], size)
                 if n_tables == 1:
-                    out += found.sum(axis=1, keepdims=True)
+                    out[rows] += found.sum(axis=1, keepdims=True)
                 else:
-                    out[:, start : start + step] += found
+                    out[rows, start : start + step] += found
         return out
+
+
+def _copy_values(rows: Integers, part: Beliefs, values: Floats) -> None:
+    values[rows] = part.values
+
+
+def _moved(rows: Integers, correct: Callable[[], Correction]) -> Correction:
+    return (found := correct())._replace(row=rows[found.row])
 
 
 class Decoding(Findings):
@@ -161,3 +199,8 @@ class Decoding(Findings):
     def __init__(self, states: Integers) -> None:
         super().__init__()
         self.states, self.gaps = states, np.zeros(len(states))
+
+    def put(self, rows: Integers, part: "Decoding") -> None:
+        """Copy in the states of some rows, which were solved apart."""
+        self.take_in(rows, part)
+        self.states[rows], self.gaps[rows] = part.states, part.gaps

@@ -10,11 +10,10 @@ import numpy as np
 from ..._checks import Shape, broadcast
 from ..._kernels.numerics import compensated
 from ..._kernels.numerics.arrays import Flags, Floats, Integers
-from ..._runtime.compiler import allocating, kernel
+from ..._runtime.compiler import kernel
 from ..._runtime.memory import require_memory
 from .arrays import (
     FREE,
-    NO_SLOTS,
     Factors,
     Parameters,
     States,
@@ -29,7 +28,8 @@ from .blocks.edges import ENTRIES, Edges
 from .blocks.unary import Unary
 from .layout import Layout
 from .naming.alignment import Axis
-from .naming.evidence import check_evidence
+from .naming.evidence import check_evidence, items_of
+from .weighing import forced_states, weighed
 
 
 class Row(NamedTuple):
@@ -46,28 +46,36 @@ class Problem:
     Attributes
     ----------
     layout, parameters : the graph, and its numbers for this query
-    shape, n_rows : the batch's
+    shape, n_rows, cases : the batch's, and any labels of its last axis
+    has_cases : whether the evidence has batch axes
     is_free : for each variable, unless it is observed or its logits leave one state in every row
+    offsets, conflicts : as in `Weighed`; solvers see neither
     """
 
     def __init__(
         self,
         layout: Layout,
-        evidence: Mapping[Any, Any] | None,
+        evidence: Any,
         parameters: Mapping[Handle, Any] | None,
+        likelihoods: Mapping[Any, Any] | None = None,
     ) -> None:
-        self.layout = layout
-        observed, values, cases = check_evidence(layout.names, evidence)
-        self._new = new = _check_parameters(layout, parameters, cases)
+        self.layout, known = layout, check_evidence(layout.names, evidence, likelihoods)
+        self.cases, self.has_cases = known.cases, bool(known.shape)
+        self._new = new = _check_parameters(layout, parameters, known.cases)
         shapes = {f"parameters[{h.kind} {i}]": new[h][1] for i, h in enumerate(new)}
-        self.shape = broadcast(**shapes, evidence=values.shape[:-1])
+        self.shape = broadcast(**shapes, evidence=known.shape)
         self.n_rows = math.prod(self.shape)
-        self.parameters = self._with_parameters(new) if self.n_rows else layout.parameters
+        own = self._with_parameters(new) if self.n_rows else layout.parameters
+        log_weights = known.log_weights if self.n_rows else []
+        logits, self.offsets, self.conflicts = weighed(layout, own.logits, log_weights, self.shape)
+        self.parameters, values = own._replace(logits=logits), known.states
         if values.ndim > 1:
-            values = np.broadcast_to(values, (*self.shape, observed.size))
+            values = np.broadcast_to(values, (*self.shape, known.observed.size))
+        self.is_free: Flags = own.states[0] == FREE
         if self.n_rows:
-            self._fix(observed, values.reshape(math.prod(values.shape[:-1]), observed.size))
-        self.is_free: Flags = self.parameters.states[0] == FREE
+            self._fix(
+                known.observed, values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
+            )
 
     def row(self, row: int) -> Row:
         """The arrays of one row, which must not be written to."""
@@ -81,6 +89,26 @@ class Problem:
         one.shape, one.n_rows = (), 1
         return one
 
+    def take(self, rows: Integers) -> Self:
+        """The batch of some rows, without offsets. It fixes whatever all of those fix."""
+        part = self.replaced(
+            Parameters._make(a[rows] if a.shape[0] > 1 else a for a in self.parameters)
+        )
+        part.parameters.values.setflags(write=False)
+        part.shape, part.n_rows, part.offsets, part.conflicts = (
+            rows.shape,
+            rows.size,
+            np.zeros(1),
+            {},
+        )
+        part._fix(np.flatnonzero(~self.is_free), part.parameters.states[:, ~self.is_free])
+        return part
+
+    def fixed_by_row(self) -> Integers:
+        """As `parameters.states`, with the variables that only some rows fix."""
+        forced = forced_states(self.layout.states, self.parameters.logits)
+        return np.where(self.is_free, forced, self.parameters.states)
+
     def replaced(self, parameters: Parameters) -> Self:
         """The problem with other numbers."""
         other = copy.copy(self)
@@ -88,8 +116,8 @@ class Problem:
         return other
 
     def given(self, variables: Integers, states: Integers) -> Self:
-        """For a problem of one row, a batch that fixes more variables at each row of `states`."""
-        fixed = np.repeat(self.parameters.states, len(states), axis=0)
+        """With more variables fixed in each row. A problem of one row becomes a batch."""
+        fixed = np.repeat(own := self.parameters.states, len(states) // len(own), axis=0)
         fixed[:, variables] = states
         batch = self.replaced(self.parameters._replace(states=fixed))
         batch.shape, batch.n_rows, batch.is_free = (len(states),), len(states), fixed[0] == FREE
@@ -101,12 +129,18 @@ class Problem:
         for handle, block in self.layout.of_kind(Edges).items():  # whose sums may have overflowed
             weights, batch = new.get(handle, (block.parameters, ()))
             new[handle] = np.where(weights > -np.inf, 0.0, weights), batch
-        logits, values, *_ = (np.where(np.isinf(x), x, 0.0) for x in self._with_parameters(new))
+        terms = self.parameters.logits, self._with_parameters(new).values
+        logits, values = (np.where(np.isinf(x), x, 0.0) for x in terms)
         values.setflags(write=False)
         return self.replaced(self.parameters._replace(logits=logits, values=values))
 
     def log_score(self, states: Integers) -> Floats:
         """The unnormalised log p of states, whose leading axes broadcast with the batch."""
+        offsets = self.offsets.reshape(self.shape if self.offsets.size > 1 else ())
+        return self.relative_score(states) + offsets
+
+    def relative_score(self, states: Integers) -> Floats:
+        """The same without the offsets."""
         layout = self.layout
         shape = broadcast(states=states.shape[:-1], parameters=self.shape)
         require_memory(24 * math.prod(shape), "the scores")
@@ -142,7 +176,10 @@ class Problem:
         may_force = np.isinf(logits).any() or (
             layout.names.has_categorical and layout.states.sizes.min() == 1
         )
-        forced = _forced(layout.states, logits) if may_force else self.parameters.states
+        forced = layout.parameters.states
+        if may_force:
+            forced = forced_states(layout.states, logits)
+            forced[:, forced.min(axis=0) == FREE] = FREE
         if len(forced) > 1 and forced.max(initial=FREE) == FREE:
             forced = forced[:1]
         if observed.size:
@@ -150,27 +187,7 @@ class Problem:
             require_memory(n_rows * forced[0].nbytes, "the evidence")
             forced = np.repeat(forced, n_rows // len(forced), axis=0)
             forced[:, observed] = values
-        self.parameters = self.parameters._replace(states=forced)
-
-
-@allocating
-def _forced(states: States, logits: Floats) -> Integers:
-    """In each row, the state of the variables that have just one allowed in every row."""
-    forced = np.full((len(logits), states.sizes.size), FREE, np.int32)
-    for v in range(states.sizes.size):
-        for row in range(len(logits)):
-            if states.slots[v] == NO_SLOTS:
-                n_allowed, forced[row, v] = 1 + (abs(logits[row, v]) < math.inf), logits[row, v] > 0
-            else:
-                n_allowed = 0
-                for state in range(states.sizes[v]):
-                    if logits[row, states.slots[v] + state] > -math.inf:
-                        n_allowed, forced[row, v] = n_allowed + 1, state
-            if n_allowed != 1:
-                for earlier in range(row + 1):
-                    forced[earlier, v] = FREE
-                break
-    return forced
+        self.parameters, self.is_free = self.parameters._replace(states=forced), forced[0] == FREE
 
 
 @kernel
@@ -202,10 +219,6 @@ def _numbers(shape: Shape, whole: Shape) -> Integers:
 def _check_parameters(
     layout: Layout, parameters: Mapping[Handle, Any] | None, cases: Axis
 ) -> dict[Handle, tuple[Any, Shape]]:
-    if parameters is not None and not isinstance(parameters, Mapping):
-        raise ValueError(
-            f"parameters must map handles to values, as in {{edges: weights}}, not be a "
-            f"{type(parameters).__name__}"
-        )
-    blocks = [(h, layout.block_of(h, ""), value) for h, value in (parameters or {}).items()]
+    items = items_of(parameters, "parameters", "handles")
+    blocks = [(handle, layout.block_of(handle, ""), value) for handle, value in items]
     return {h: block.check(block.aligned(value, layout.names, cases)) for h, block, value in blocks}

@@ -11,7 +11,7 @@ _ENTRIES_AT_ONCE = 1 << 20
 
 
 class Solution:
-    """The problem and its beliefs are as they were solved, without the masks' offsets."""
+    """The problem and its beliefs are as they were solved, without the offsets."""
 
     def __init__(self, problem: Problem, beliefs: Beliefs, offsets: Floats) -> None:
         self.problem, self.beliefs, self.offsets = problem, beliefs, offsets
@@ -34,7 +34,7 @@ class Solution:
         factors, entropy = layout.factors, log_z - _expected(logits, beliefs.logits)
         sizes, end = layout.table_sizes(), layout.n_table_values
         entropy -= _expected(values[:, :end], beliefs.values[:, :end])
-        for size in np.unique(sizes).tolist() if beliefs.deferred else ():
+        for size in np.unique(sizes).tolist() if beliefs.deferred or beliefs.parts else ():
             alike = np.flatnonzero(sizes == size)
             for own in np.array_split(alike, 1 + alike.size * size // _ENTRIES_AT_ONCE):
                 found = beliefs.add_deferred(own, np.zeros((problem.n_rows, own.size, size)))

@@ -61,13 +61,20 @@ class Orders:
         )
         self.peeled, self.n_peeled = peel(self.graph, np.arange(network.variables.size))
 
-    def measured(self, order: Integers, limits: Floats) -> Shapes:
+    def measured(self, order: Integers, limits: Floats, totals_wait: bool = False) -> Shapes:
         """The tree of an order, in which any late variables go last."""
         if self._is_late is not None:
             is_late = self._is_late[order] & ~np.isin(order, self._network.conditioned)
             order = order[np.argsort(is_late, kind="stable")]
         structure = self._network.structure
-        return measure(structure, tree_of(structure, self.graph, order), self._components, limits)
+        tree = tree_of(structure, self.graph, order, totals_wait)
+        return measure(structure, tree, self._components, limits)
+
+    def has_hanging_members(self) -> bool:
+        """Whether a count has a member that hangs from one table, as a child does."""
+        structure, own = self._network.structure, self.peeled[: self.n_peeled]
+        is_member = np.diff(structure.link_starts)[own] > 0
+        return bool((is_member & (structure.degrees[own] == 2)).any())
 
     def sweeps(self) -> Iterator[Integers]:
         """Breadth first, with the trees peeled off first and without."""
@@ -100,9 +107,11 @@ def best_order(network: Network, limit: float, is_late: Flags | None = None) -> 
             yield order
 
     best = orders.measured(orders.peeled, limits)
-    for order in tries():
+    may_wait = bool(network.counts.size) and is_late is None and orders.has_hanging_members()
+    variants = ((order, wait) for order in tries() for wait in (False, True)[: 1 + may_wait])
+    for order, totals_wait in itertools.chain([(orders.peeled, True)] * may_wait, variants):
         limits[0] = min(limit, best.works[0])
-        if (shapes := orders.measured(order, limits)).works[0] < limits[0]:
+        if (shapes := orders.measured(order, limits, totals_wait)).works[0] < limits[0]:
             best, limits[0] = shapes, shapes.works[0]
         spent += _TRY_WORK + _ORDERING_WORK * n_links / 2
         if spent > _PLANNING_SHARE * limits[0]:

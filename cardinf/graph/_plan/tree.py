@@ -27,8 +27,14 @@ class _Forest(NamedTuple):
     used: Integers  # how many tables there are
 
 
-def tree_of(structure: Structure, graph: Neighbours, order: Integers) -> Integers:
-    """Multiply each variable's tables in turn. A count's total follows its last member."""
+def tree_of(
+    structure: Structure, graph: Neighbours, order: Integers, totals_wait: bool = False
+) -> Integers:
+    """Multiply each variable's tables in turn.
+
+    A count's total follows its last member, which joins all that its members touch. If the totals
+    wait, they follow the whole order.
+    """
     n_leaves, n, links = structure.scope_starts.size - 1, order.size, structure.links["total"]
     members = np.repeat(np.arange(structure.sizes.size), np.diff(structure.link_starts))
     missing = np.bincount(links - n, minlength=structure.counts.size)
@@ -42,7 +48,9 @@ def tree_of(structure: Structure, graph: Neighbours, order: Integers) -> Integer
     )
     forest.loose[:n_leaves] = np.diff(structure.scope_starts)
     pending, latest = np.flatnonzero(missing == 0) + n, np.full(missing.size, ONE)
-    stack = np.concatenate([np.empty(missing.size, np.int64), pending, order])
+    waiting = np.flatnonzero(missing * totals_wait)
+    missing[waiting] += 1
+    stack = np.concatenate([np.empty(missing.size, np.int64), pending, order, waiting + n])
     _eliminate(structure, graph, stack, starts, members, missing, latest, forest)
     return forest.steps[: forest.used[0] - n_leaves].copy()
 

@@ -33,7 +33,7 @@ def assert_solved(recipe, method="exact"):
     g, joint, arguments = recipe.graph(), recipe.joint(), {"evidence": recipe.evidence}
     assert_logs(g.log_score(joint.states), joint.log_score(joint.states))
     if joint.is_feasible:
-        _assert_answers(g, arguments | {"method": method}, [recipe], [joint], ())
+        assert_answers(g, arguments | {"method": method}, [recipe], [joint], ())
     else:
         for query in g.infer, g.mode, g.sample:
             with pytest.raises(ci.InfeasibleError):
@@ -50,8 +50,13 @@ def assert_batch_solved(batch, method="exact"):
     assert_logs(scores, want if batch.varied else want[:, :1])
     feasible = [i for i, joint in enumerate(joints) if joint.is_feasible]
     if len(feasible) < len(joints):
-        for query in g.infer, g.mode, g.sample:
-            with right_or_refused(any(joints[i].best < _MASKED for i in feasible)):
+        may_refuse = any(joints[i].best < _MASKED for i in feasible)
+        if batch.base.evidence:
+            with right_or_refused(may_refuse):
+                want = [joint.log_partition if joint.is_feasible else -np.inf for joint in joints]
+                assert_logs(g.infer(**arguments, method=method).log_partition, want)
+        for query in [g.mode, g.sample] + [g.infer] * (not batch.base.evidence):
+            with right_or_refused(may_refuse):
                 with pytest.raises(ci.InfeasibleError, match=r"in row \(\d+,\)") as caught:
                     query(**arguments, method=method)
                 assert int(re.search(r"\d+", str(caught.value))[0]) not in feasible
@@ -59,11 +64,13 @@ def assert_batch_solved(batch, method="exact"):
         batch = replace(batch, rows=[batch.rows[i] for i in feasible])
         shape = (len(feasible),) if len(feasible) % 2 else (2, len(feasible) // 2)
         arguments = batch.arguments(g, shape) | {"method": method}
-        _assert_answers(g, arguments, batch.rows, [joints[i] for i in feasible], shape)
+        assert_answers(g, arguments, batch.rows, [joints[i] for i in feasible], shape)
     return len(feasible)
 
 
-def _assert_answers(g, arguments, rows, joints, shape):
+def assert_answers(g, arguments, rows, joints, shape):
+    """Every query, on rows that all allow some state."""
+
     def stack(values):
         return np.reshape(values, shape + np.shape(values[0]))
 

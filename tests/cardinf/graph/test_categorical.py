@@ -132,13 +132,13 @@ DAYS, SQUARE = [("mon", "tue")], np.zeros((3, 3))
         ("infer", ({"mon": ["sun", "snow"]},), {}, "not 'snow'"),
         ("infer", ({"die": 6},), {}, "from 0 to 5"),
         ("infer", ({"die": np.array([1, -1])},), {}, "from 0 to 5"),
-        ("infer", ({"die": np.nan},), {}, "leave it out"),
+        ("infer", ({"die": 0.5},), {}, "give None if it is unknown"),
         ("sample", (), {"dtype": bool}, "cannot hold"),
         ("log_score", ([0, 0, 0, 0],), {}, "over the 5 variables"),
         ("log_score", ([0, 0, 3, 0, 0],), {}, "'mon' is .* 0 to 2"),
         ("log_score", ([0, 0.5, 0, 0, 0],), {}, "'b' is 0 or 1"),
         ("log_score", ([0, np.nan, 0, 0, 0],), {}, "'b' is 0 or 1"),
-        ("log_score", ([0, 0, "sun", "sun", 0],), {}, "states"),
+        ("log_score", ([0, 0, "sun", "snow", 0],), {}, "states holds 'snow'"),
     ],
 )
 def test_bad_input_is_named_and_changes_nothing(g, method, arguments, options, message):

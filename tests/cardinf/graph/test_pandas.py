@@ -1,4 +1,4 @@
-"""Labelled input is matched by its labels, and masked input is refused."""
+"""Labelled input is matched by its labels."""
 
 import numpy as np
 import pandas as pd
@@ -130,11 +130,6 @@ def test_the_cases_of_a_batch_are_matched():
         g.infer(evidence | {"b": pd.Series([1, 0], ["first", "third"])})
 
 
-def test_masked_entries_are_refused():
-    g, gappy = graph(), np.ma.array([1, 0], mask=[0, 1])
-    for value in gappy, np.ma.masked, [gappy, gappy], [1, np.ma.masked]:
-        with pytest.raises(ValueError, match="'a' has masked entries"):
-            g.infer({"a": value})
+def test_masked_names_are_refused():
     with pytest.raises(ValueError, match="names are masked"):
-        g.add_variables(gappy)
-    assert g.mode({"a": np.ma.array([1, 0])})[:, 0].tolist() == [1, 0]
+        graph().add_variables(np.ma.array([1, 0], mask=[0, 1]))

@@ -81,7 +81,9 @@ def test_parameters_can_free_a_variable_that_was_fixed():
 def test_an_infeasible_row_is_named():
     g = ring()
     with pytest.raises(ci.InfeasibleError, match=r"row \(1, 0\)"):
-        g.infer({0: [1, 0]}, parameters={g.handles[2]: ci.at_most([[1], [0]])})
+        g.mode({0: [1, 0]}, parameters={g.handles[2]: ci.at_most([[1], [0]])})
+    with pytest.raises(ci.InfeasibleError, match=r"row \(1, 0\)"):
+        g.infer({0: 1}, parameters={g.handles[2]: ci.at_most([[1], [0]])})
 
 
 @pytest.mark.parametrize("query", ["infer", "mode", "sample"])

@@ -18,10 +18,10 @@ class Axis(NamedTuple):
 
 
 def indexes_of(value: Any) -> list[Any]:
-    """The labels along each axis. An array has none, and polars labels only its columns."""
+    """The labels along each axis. An array has none, and other frames label only their columns."""
     if hasattr(value, "iloc"):
         return list(value.axes)
-    return [(), value.columns] if hasattr(value, "columns") else []
+    return [(), getattr(value, "column_names", value.columns)] if hasattr(value, "columns") else []
 
 
 def aligned(value: Any, name: str, axes_of: Callable[[], Sequence[Axis]]) -> Any:
@@ -41,10 +41,10 @@ def aligned(value: Any, name: str, axes_of: Callable[[], Sequence[Axis]]) -> Any
         labels = list(index)
         if (order := _order(labels, axis)) is not None:
             array = array.take(order, number)
-        elif shared := next((k for k in axis.keys if not set(labels).isdisjoint(k)), None):
+        elif shared := next((list(k) for k in axis.keys if not set(labels).isdisjoint(k)), None):
             raise ValueError(
                 f"{name} has the labels {reprlib.repr(labels)}, which match only some of the "
-                f"{axis.what}, {reprlib.repr(list(shared))}; give each of those once and no "
+                f"{axis.what}, {reprlib.repr(shared)}; give each of those once and no "
                 f"others, or pass .to_numpy() to match by position"
             )
     return array

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...._kernels.numerics.arrays import Integers
+from .columns import is_gap
 from .names import require_order
 
 UNKNOWN = -1
@@ -28,11 +29,13 @@ class Domain:
     ----------
     size, labels : the number of states, and the index of each label or None
     values : of the states, or None if they are the indices
+    has_gap_label : whether a label is None or the like, which evidence cannot name
     """
 
     def __init__(self, size: int, labels: dict[Hashable, int] | None = None) -> None:
         self.size, self.labels = size, labels
         self._is_numbered = labels is not None and all(map(_is_whole, labels))
+        self.has_gap_label = any(map(is_gap, labels or ()))
         self.values: Integers | None = None
         if labels is not None and self._is_numbered and list(labels) != list(range(size)):
             values = [int(label) for label in labels]  # type: ignore[call-overload]
@@ -65,7 +68,7 @@ class Domain:
     def index_of(self, value: Any, *, prefers_label: bool = False) -> int:
         """The state with this value or label, or else UNKNOWN."""
         index = int(value) if _is_whole(value) and 0 <= value < self.size else UNKNOWN
-        if self.labels is None:
+        if self.labels is None or (self.has_gap_label and is_gap(value)):
             return index
         try:
             labelled = self.labels.get(value, UNKNOWN)

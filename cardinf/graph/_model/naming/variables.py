@@ -10,7 +10,8 @@ from ...._checks import Shape, as_real_array, first_index
 from ...._kernels.numerics.arrays import Flags, Integers
 from ...._runtime.memory import require_memory
 from .alignment import Axis, aligned, indexes_of
-from .domain import Domain
+from .columns import distinct_values
+from .domain import UNKNOWN, Domain
 from .names import Listed, Names
 
 _BINARY = 0  # the number of the domain of binary variables
@@ -104,28 +105,44 @@ class Variables(Names):
         return out
 
     def states_of(self, values: ArrayLike) -> Integers:
-        """The inverse of `values_of`, for what a user passes as states."""
-        axes = lambda: [Axis("variables", [self.as_tuple()])]  # noqa: E731
-        array = as_real_array(aligned(values, "states", axes), "states")
-        if array.shape[-1:] != (self.size,):
+        """The inverse of `values_of`, for what a user passes as states. Labels will do too."""
+        array = aligned(values, "states", lambda: [Axis("variables", [self.as_tuple()])])
+        if has_labels := bool(indexes_of(values)) or np.asarray(array).dtype.kind in "OU":
+            distinct, places = distinct_values(array)
+            array = np.fromiter(distinct, object, len(distinct))[places]
+        else:
+            array = as_real_array(array, "states")
+        if np.shape(array)[-1:] != (self.size,):
             raise ValueError(
-                f"states has shape {array.shape}, but needs a last axis over the {self.size} "
+                f"states has shape {np.shape(array)}, but needs a last axis over the {self.size} "
                 f"variables; give their values in the order of g.variables"
             )
         require_memory(24 * array.size, "states")
-        states, sizes = array.astype(np.int32, order="C"), self.n_states(np.arange(self.size))
-        is_wrong = (states != array) | (states < 0) | (states >= sizes)
-        for known, own in self._numbered(self.size):
-            order, given = known.argsort(), array[..., own]
-            states[..., own] = found = order.take(known[order].searchsorted(given), mode="clip")
-            is_wrong[..., own] = known[found] != given
-        if is_wrong.any():
+        states = self._labelled(distinct, places) if has_labels else self._valued(array)
+        if (is_wrong := states == UNKNOWN).any():
             index = first_index(is_wrong)
             raise ValueError(
-                f"states holds {array[index]} at {index}, but the value of "
+                f"states holds {array.item(index)!r} at {index}, but the value of "
                 f"{self.name_of(index[-1])} is {self.domain_of(index[-1]).describe_values()}; "
-                f"give states as mode and sample return them"
+                f"give states as mode, sample and to_frame return them"
             )
+        return states
+
+    def _valued(self, array: NDArray[Any]) -> Integers:
+        states, sizes = array.astype(np.int32, order="C"), self.n_states(np.arange(self.size))
+        states[(states != array) | (states < 0) | (states >= sizes)] = UNKNOWN
+        for known, own in self._numbered(self.size):
+            order, given = known.argsort(), array[..., own]
+            found = order.take(known[order].searchsorted(given), mode="clip")
+            states[..., own] = np.where(known[found] == given, found, UNKNOWN)
+        return states
+
+    def _labelled(self, values: list[Any], places: Integers) -> Integers:
+        states = np.empty(places.shape, np.int32)
+        for domain, own in self.by_domain(np.arange(self.size)):
+            used, inverse = np.unique(places[..., own], return_inverse=True)
+            found = np.array([domain.index_of(values[i]) for i in used.tolist()], np.int32)
+            states[..., own] = found[inverse].reshape(*places.shape[:-1], own.size)
         return states
 
     def axes_over_rows(self, members: Integers, given: Any = None) -> list[Axis]:

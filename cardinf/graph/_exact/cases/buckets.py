@@ -1,0 +1,190 @@
+"""The passes over a piece's buckets. In each, its own variable's states lie side by side.
+
+Collecting adds logarithms, so nothing underflows, and leaves in each bucket the law of its variable
+given the others. Beliefs and draws then need only products of those chances.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._kernels.numerics import random
+from ...._kernels.numerics.arrays import Floats, Integers
+from ...._runtime.compiler import inline, routine
+from ..._model.arrays import ANY_STATE, FREE, NO_SLOTS, entry_of, logit_of, step_of, value_at
+from .pieces import MOST_VARIABLES, NONE, Graph, Piece, holds
+
+
+class Buckets(NamedTuple):
+    """The tables of one piece."""
+
+    cells: Floats
+    messages: Floats  # a bucket's sums over its variable, and later the chances of those cells
+    starts: Integers  # of each bucket, in both
+    entries: Integers  # for each cell of one bucket, the entry of a table that is added to it
+    strides: Integers  # of that table for each variable, as in `States`
+    targets: Integers
+    picks: Integers  # the states of one draw
+
+
+def new_buckets(n_cells: int) -> Buckets:
+    """Room for a piece with so many cells."""
+    starts, strides, targets, picks = np.zeros((4, MOST_VARIABLES), np.int64)
+    cells, messages = np.empty((2, n_cells))
+    return Buckets(cells, messages, starts, np.empty(n_cells, np.int64), strides, targets, picks)
+
+
+@inline
+def _n_states(graph: Graph, piece: Piece, place: int) -> int:
+    return int(graph.states.sizes[piece.variables[place]])
+
+
+@routine
+def _list_entries(graph: Graph, piece: Piece, n: int, own: int, first: int, out: Buckets) -> None:
+    """From the strides, which are cleared for the next table."""
+    entries, count = out.entries, 1
+    entries[0] = first
+    for i in range(-1, n):
+        place = own if i < 0 else i
+        if i == own or not holds(piece.neighbours[own], place):
+            continue
+        for state in range(_n_states(graph, piece, place) - 1, -1, -1):
+            step = step_of(graph.states.levels, out.strides[place], out.targets[place], state)
+            for cell in range(count):
+                entries[state * count + cell] = entries[cell] + step
+        count *= _n_states(graph, piece, place)
+        out.strides[place], out.targets[place] = 0, ANY_STATE
+
+
+@routine
+def _list_factor(graph: Graph, fixed: Integers, piece: Piece, n: int, i: int, out: Buckets) -> None:
+    factors, states, a = graph.factors, graph.states, piece.factors[i]
+    for link in range(factors.starts[a], factors.starts[a + 1]):
+        if fixed[factors.members[link]] == FREE:
+            place = piece.places[factors.members[link]]
+            out.strides[place], out.targets[place] = states.strides[link], states.targets[link]
+    _list_entries(graph, piece, n, piece.homes[i], entry_of(factors, states, a, fixed), out)
+
+
+@routine
+def _list_message(graph: Graph, piece: Piece, n: int, child: int, out: Buckets) -> None:
+    stride = 1
+    for place in range(n):
+        if place != child and holds(piece.neighbours[child], place):
+            out.strides[place], out.targets[place] = stride, ANY_STATE
+            stride *= _n_states(graph, piece, place)
+    _list_entries(graph, piece, n, piece.parents[child], out.starts[child], out)
+
+
+@inline
+def _normalise(cells: Floats, start: int, end: int, is_max: bool) -> float:
+    """From logarithms to chances, or to 1 for the first of the best. Return their total's log."""
+    best, whole = start, 0.0
+    for cell in range(start, end):
+        best = cell if cells[cell] > cells[best] else best
+    top = cells[best]
+    for cell in range(start, end):
+        is_live = not is_max and cell != best and cells[cell] > -math.inf
+        cells[cell] = math.exp(cells[cell] - top) if is_live else 1.0 * (cell == best)
+        whole += cells[cell]
+    for cell in range(start, end):
+        cells[cell] /= whole
+    return float(top + math.log(whole))
+
+
+@routine
+def collect(
+    graph: Graph,
+    logits: Floats,
+    fixed: Integers,
+    piece: Piece,
+    n: int,
+    m: int,
+    buckets: Buckets,
+    is_max: bool,
+) -> float:
+    """Return the piece's log Z, or its best score."""
+    cells, messages, entries, start = buckets.cells, buckets.messages, buckets.entries, 0
+    for own in piece.order[:n]:
+        size, n_states = int(piece.sizes[own]), _n_states(graph, piece, own)
+        buckets.starts[own] = start
+        for state in range(n_states):
+            logit = logit_of(graph.states, logits, piece.variables[own], state)
+            for cell in range(start + state, start + size, n_states):
+                cells[cell] = logit
+        for i in range(m):
+            if piece.homes[i] == own:
+                _list_factor(graph, fixed, piece, n, i, buckets)
+                for cell in range(size):
+                    cells[start + cell] += value_at(graph.factors, piece.factors[i], entries[cell])
+        for child in range(n):
+            if piece.parents[child] == own:
+                _list_message(graph, piece, n, child, buckets)
+                for cell in range(size):
+                    cells[start + cell] += messages[entries[cell]]
+        for j in range(size // n_states):
+            first = start + j * n_states
+            messages[start + j] = _normalise(cells, first, first + n_states, is_max)
+        start += size
+    return float(messages[buckets.starts[piece.order[n - 1]]])
+
+
+@routine
+def distribute(
+    graph: Graph,
+    fixed: Integers,
+    piece: Piece,
+    n: int,
+    m: int,
+    buckets: Buckets,
+    of_logits: Floats,
+    of_values: Floats,
+) -> None:
+    """Write the variables' beliefs, and add to the factors' unless there is no room for them."""
+    cells, messages, entries = buckets.cells, buckets.messages, buckets.entries
+    messages[buckets.starts[piece.order[n - 1]]] = 1.0
+    for turn in range(n - 1, -1, -1):
+        own = piece.order[turn]
+        v, start, size = piece.variables[own], buckets.starts[own], int(piece.sizes[own])
+        n_states, slot, whole = _n_states(graph, piece, own), graph.states.slots[v], 0.0
+        for state in range(n_states):
+            belief = 0.0
+            for j in range(size // n_states):
+                cells[start + j * n_states + state] *= messages[start + j]
+                belief += cells[start + j * n_states + state]
+            of_logits[v if slot == NO_SLOTS else slot + state], whole = belief, whole + belief
+        for at in range(v, v + 1) if slot == NO_SLOTS else range(slot, slot + n_states):
+            of_logits[at] /= whole  # so that rounding takes no probability past 1
+        for i in range(m if of_values.size else 0):
+            if piece.homes[i] == own:
+                _list_factor(graph, fixed, piece, n, i, buckets)
+                offset = graph.factors.offsets[piece.factors[i]]
+                for cell in range(size):
+                    of_values[offset + entries[cell]] += cells[start + cell]
+        for child in range(n):
+            if piece.parents[child] == own:
+                _list_message(graph, piece, n, child, buckets)
+                for cell in range(size):
+                    messages[entries[cell]] = 0.0
+                for cell in range(size):
+                    messages[entries[cell]] += cells[start + cell]
+
+
+@routine
+def draw(
+    graph: Graph, piece: Piece, n: int, buckets: Buckets, stream: np.uint64, out: Integers
+) -> None:
+    """Write one state of the piece's variables. After maxima, it is the best."""
+    for turn in range(n - 1, -1, -1):
+        own = piece.order[turn]
+        v, first, stride = piece.variables[own], buckets.starts[own], _n_states(graph, piece, own)
+        for place in range(n):
+            if place != own and holds(piece.neighbours[own], place):
+                first += stride * buckets.picks[place]
+                stride *= _n_states(graph, piece, place)
+        rest, pick = random.uniform(stream, v), NONE
+        for state in range(_n_states(graph, piece, own)):
+            if rest >= 0 and buckets.cells[first + state] > 0:
+                rest, pick = rest - buckets.cells[first + state], state
+        out[v] = buckets.picks[own] = pick

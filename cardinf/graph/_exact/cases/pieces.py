@@ -1,0 +1,119 @@
+"""One connected piece of a case's free variables, and a greedy order in which to eliminate them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._kernels.numerics.arrays import Flags, Floats, Integers
+from ...._runtime.compiler import inline, routine
+from ..._model.arrays import FREE, Factors, Incidence, States
+
+MOST_VARIABLES = 62  # in a piece, so that a set of them is one integer
+NONE = -1
+_CELL_WORK, _TERM_WORK = 20.0, 3.0  # for each cell of a bucket; for each table that is added to it
+
+
+class Graph(NamedTuple):
+    """One row's factors, and the links of all the variables."""
+
+    factors: Factors
+    states: States
+    links: Incidence
+
+
+class Piece(NamedTuple):
+    """A piece's variables are known by their place in `variables`, and so is each one's *bucket*.
+
+    That is a table over the variable and its neighbours when its turn comes.
+    """
+
+    variables: Integers
+    factors: Integers
+    places: Integers  # of every variable in its piece, or NONE if it has not been reached
+    is_reached: Flags  # every factor
+    scopes: Integers  # of the piece's factors, as sets
+    homes: Integers  # the bucket of each of them, which is the first to hold all of its scope
+    neighbours: Integers  # as sets
+    sizes: Floats  # of the buckets
+    order: Integers
+    parents: Integers  # the bucket that takes each one's message, or NONE
+
+
+def new_piece(n_variables: int, n_factors: int) -> Piece:
+    """Room for any piece."""
+    variables, neighbours, order, parents = np.zeros((4, MOST_VARIABLES), np.int64)
+    factors, scopes, homes = np.zeros((3, n_factors), np.int64)
+    marks = np.zeros(n_variables, np.int64), np.zeros(n_factors, np.bool_)
+    sizes = np.zeros(MOST_VARIABLES)
+    return Piece(variables, factors, *marks, scopes, homes, neighbours, sizes, order, parents)
+
+
+@inline
+def holds(members: int, place: int) -> bool:
+    """Whether a set has a variable."""
+    return (members >> place) & 1 == 1
+
+
+@routine
+def find(graph: Graph, fixed: Integers, seed: int, piece: Piece) -> tuple[int, int]:
+    """Return how many variables and factors are joined to a variable, or NONE if too many."""
+    factors, links, n, m = graph.factors, graph.links, 1, 0
+    piece.variables[0], piece.places[seed] = seed, 0
+    for place in range(MOST_VARIABLES):
+        if place == n:
+            break
+        v = piece.variables[place]
+        for a in links.factors[links.starts[v] : links.starts[v + 1]]:
+            if piece.is_reached[a]:
+                continue
+            scope = 0
+            for u in factors.members[factors.starts[a] : factors.starts[a + 1]]:
+                if fixed[u] == FREE and piece.places[u] == NONE:
+                    if n == MOST_VARIABLES:
+                        return NONE, NONE
+                    piece.variables[n], piece.places[u], n = u, n, n + 1
+                if fixed[u] == FREE:
+                    scope |= 1 << piece.places[u]
+            piece.is_reached[a], piece.factors[m], piece.scopes[m], m = True, a, scope, m + 1
+    return n, m
+
+
+@inline
+def _size(states: States, piece: Piece, n: int, members: int) -> float:
+    size = 1.0
+    for place in range(n):
+        size *= states.sizes[piece.variables[place]] if holds(members, place) else 1
+    return size
+
+
+@routine
+def arrange(states: States, piece: Piece, n: int, m: int) -> tuple[float, float]:
+    """Take the smallest bucket each time. Return the work, and the cells of all the buckets."""
+    neighbours, sizes, left = piece.neighbours, piece.sizes, (1 << n) - 1
+    for place in range(n):
+        neighbours[place], piece.parents[place] = 1 << place, NONE
+        for i in range(m):
+            neighbours[place] |= piece.scopes[i] if holds(piece.scopes[i], place) else 0
+        sizes[place] = _size(states, piece, n, neighbours[place])
+    piece.homes[:m] = NONE
+    work, n_cells = 0.0, 0.0
+    for turn in range(n):
+        own, least, n_terms = 0, math.inf, 0
+        for place in range(n):
+            if holds(left, place) and sizes[place] <= least:
+                own, least = place, sizes[place]
+        piece.order[turn], left = own, left - (1 << own)
+        for i in range(m):
+            if piece.homes[i] == NONE and holds(piece.scopes[i], own):
+                piece.homes[i], n_terms = own, n_terms + 1
+        for place in range(n):
+            if place == own or not holds(neighbours[place], own):
+                continue
+            if holds(left, place):
+                neighbours[place] = (neighbours[place] | neighbours[own]) & left
+                sizes[place] = _size(states, piece, n, neighbours[place])
+            elif piece.parents[place] == NONE:
+                piece.parents[place], n_terms = own, n_terms + 1
+        work, n_cells = work + least * (_CELL_WORK + _TERM_WORK * n_terms), n_cells + least
+    return work, n_cells
