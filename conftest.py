@@ -9,11 +9,15 @@ import pytest
 # A folder that cannot exist, so that a stray fetch fails before it reaches the network.
 os.environ["RBM_DATA"] = str(Path(__file__, "no-data"))
 
+# Triton's kernels run on the CPU, unless `run.py gpu` says otherwise.
+os.environ.setdefault("TRITON_INTERPRET", "1")
+
 # pytest collects an ignored folder all the same when it is named on the command line.
 collect_ignore = ["tests/stress"]
-# torch may have no CPU build to install, and pgmpy none for the newest Python.
-_MISSING = [name for name in ("torch", "pgmpy") if not find_spec(name)]
-collect_ignore_glob = [f"*/*{name}*.py" for name in _MISSING]
+# torch may have no CPU build to install, pgmpy none for the newest Python, and Triton needs Linux.
+_FILES = {"torch": ["*torch*", "*fused*"], "triton": ["*fused*"], "pgmpy": ["*pgmpy*"]}
+_MISSING = [name for name in _FILES if not find_spec(name)]
+collect_ignore_glob = [f"*/{pattern}.py" for name in _MISSING for pattern in _FILES[name]]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

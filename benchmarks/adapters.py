@@ -40,7 +40,8 @@ def _plain_marginals(k: int, logits: Any) -> Any:
     return torch.exp(logits + torch.stack(others, 1) - log_z[:, None])
 
 
-def _soft_top_k(k: int, logits: Any) -> Any:
+def soft_top_k(k: int, logits: Any) -> Any:
+    """The usual router."""
     weights, chosen = logits.softmax(-1).topk(k)
     return logits.new_zeros(logits.shape).scatter(-1, chosen, weights)
 
@@ -76,7 +77,7 @@ def _column(device: str, n_rows: int, n: int, k: int) -> dict[str, str]:
 
     uncompiled = CardinalityLayer(potential, method="tensor")
     layers = {
-        "`softmax` with `topk`, which is not exact": partial(_soft_top_k, k),
+        "`softmax` with `topk`, which is not exact": partial(soft_top_k, k),
         "The layer, by the host": lambda x: CardinalityLayer(potential)(x.cpu()).to(device),
         "The tensor route, compiled": torch.compile(uncompiled, fullgraph=True, dynamic=False),
         "The tensor route, not compiled": uncompiled,

@@ -135,7 +135,7 @@ class Cardinality(ShapedAdapter[jax.Array]):
         with jax_ops.promoting():
             return self.sample(key, shape) + (marginals - jax.lax.stop_gradient(marginals))
 
-    def tree_flatten(self) -> tuple[tuple[Any, Any], TensorMethod]:
+    def tree_flatten(self) -> tuple[tuple[Any, Any], str]:
         """For `jax.tree_util`."""
         return (self._operands, self._odds), self._method
 
@@ -171,7 +171,9 @@ class Cardinality(ShapedAdapter[jax.Array]):
 
     @jax_ops.promoting()
     def _ask(self, name: str, argument: Any = None, size: int = 0) -> jax.Array:
-        request = Request(name, self._method, size=size, most=self._most, is_void_nan=True)
+        request = Request(
+            name, self._method, size=size, most=self._most_for(name), is_void_nan=True
+        )
         result = jax_ops.ask(request, operands := self._operands.with_argument(argument))
         jax_ops.require_answers(request, operands, result)
         result = result.astype((self.logits if self._odds is None else self._odds).dtype)

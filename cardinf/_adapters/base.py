@@ -28,11 +28,12 @@ from .operands import (
     Array,
     Backend,
     Operands,
-    TensorMethod,
+    TorchMethod,
     dense_table,
     pack,
     pair_up,
 )
+from .queries import QUERIES
 
 
 @contextlib.contextmanager
@@ -62,7 +63,7 @@ class Adapter(Generic[Array]):
     """A cardinality distribution over another library's arrays."""
 
     _backend: Backend
-    _method: TensorMethod
+    _method: TorchMethod
     _operands: Operands[Any]
     _methods: tuple[str, ...] = "auto", "chain", "tensor"
     _most = NO_LIMIT  # an upper bound that is known without reading an array
@@ -70,8 +71,12 @@ class Adapter(Generic[Array]):
 
     def __repr__(self) -> str:
         logits = self._operands.logits
-        name = f"{type(self).__module__}.{type(self).__name__}"
+        name = f"{self._module}.{type(self).__name__}"
         return f"{name}(<{logits.dtype} logits of shape {tuple(logits.shape)}>)"
+
+    @property
+    def _module(self) -> str:
+        return type(self).__module__.partition("._")[0]
 
     def _is_native(self, value: Any) -> bool:
         raise NotImplementedError
@@ -102,7 +107,7 @@ class Adapter(Generic[Array]):
         distribution._labels = labels
         return distribution
 
-    def _set_up(self, logits: Any, potential: Any, method: TensorMethod, labels: Labels) -> None:
+    def _set_up(self, logits: Any, potential: Any, method: TorchMethod, labels: Labels) -> None:
         _checks.check_choice(method, "method", *self._methods)
         _checks.require_unit_axis(logits, "logits")
         self._method, self._operands, n = method, Operands(logits), logits.shape[-1]
@@ -143,6 +148,10 @@ class Adapter(Generic[Array]):
     def _n(self) -> int:
         n: int = self._operands.logits.shape[-1]
         return n
+
+    def _most_for(self, name: str) -> int:
+        """The gradient of a divergence asks about the other distribution too."""
+        return self._most if QUERIES[name].other is None else NO_LIMIT
 
     def _batch_shape_with(self, **argument: Any) -> Shape:
         logits, table, bounds, _ = self._operands
@@ -298,14 +307,16 @@ class Adapter(Generic[Array]):
         """
         if not isinstance(other, Adapter) or other._backend.xp is not self._backend.xp:
             raise ValueError(
-                f"other must be a {type(self).__module__}.Cardinality too; wrap its logits in one"
+                f"other must be a {self._module}.Cardinality too; wrap its logits in one"
             )
         _checks.require_same_units(self._n, other._n)
         require_same_order(self._labels, other._labels)
         table = dense_table(other._backend, other._operands)
         packed = self._convert(pack(self._backend.xp, other._operands.logits, table))
         self._batch_shape_with(other=packed)
-        return self._ask("kl_divergence", packed)
+        return self._ask(
+            "kl_to_bounds" if other._operands.table is None else "kl_divergence", packed
+        )
 
     def covariance(self, index: ArrayLike | slice | None = None) -> Array:
         """The covariance of m units. It has no gradient.

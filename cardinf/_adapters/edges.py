@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from .operands import Backend, Operands
-from .tensor.elementary import log
+from .tensor.elementary import log, log_sigmoid
 
 # The entropy and the divergence are left out, since their slopes there are infinite.
 QUERIES_WITH_EDGES = (
@@ -69,10 +69,7 @@ def _slope(xp: Any, name: str, value: Any, other: Any, log_ratio: Any) -> Any:
     if name != "marginal_logits":
         return xp.exp(log_ratio + (other - value)) - xp.exp(log_ratio)
 
-    def log_sigmoid(x: Any) -> Any:
-        return -xp.logaddexp(xp.zeros_like(x), -x)
-
-    if_on, if_off = (log_sigmoid(sign * other) - log_sigmoid(sign * value) for sign in (1, -1))
+    if_on, if_off = (log_sigmoid(xp, s * other) - log_sigmoid(xp, s * value) for s in (1, -1))
     return xp.exp(log_ratio + if_on) - xp.exp(log_ratio + if_off)
 
 

@@ -8,7 +8,7 @@ mean, and that of any mean is a covariance with them.
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from .operands import NO_LIMIT, Backend, Operands, dense_table, pack, pair_up
+from .operands import NO_LIMIT, Backend, Operands, dense_table, pack, pair_up, unpack
 
 # In the logits, the table and the argument: which gradients are needed, and those or None.
 Needs: TypeAlias = Sequence[bool]
@@ -80,19 +80,27 @@ def of_entropy(backend: Backend, operands: Operands[Any], _: Any, needs: Needs) 
     return *_ask_both(backend, "score", operands.with_argument(-score), needs), None
 
 
-def of_divergence(backend: Backend, operands: Operands[Any], value: Any, needs: Needs) -> Gradients:
-    xp, n, other = backend.xp, operands.logits.shape[-1], operands.argument
-    assert other is not None
-    own = pack(xp, operands.logits, dense_table(backend, operands))
-    score = xp.where(xp.isinf(own), 0.0, own) - xp.where(xp.isinf(other), 0.0, other)
+def of_divergence(
+    backend: Backend, operands: Operands[Any], value: Any, needs: Needs, *, is_flat: bool
+) -> Gradients:
+    xp, (own, table, _, packed) = backend.xp, operands
+    assert packed is not None
+    other = unpack(xp, packed, is_flat=is_flat)
+    if not is_flat or table is not None:
+        own = pack(xp, own, dense_table(backend, operands))
+    theirs = packed[..., : own.shape[-1]]
+    score = xp.where(xp.isinf(own), 0.0, own) - xp.where(xp.isinf(theirs), 0.0, theirs)
     in_own = _ask_both(backend, "score", operands.with_argument(score), needs)
     if not needs[2]:
         return _zero_where(xp, xp.isinf(value), *in_own, None)
-    theirs = _means(backend, Operands(other[..., :n], other[..., n:]), (True, True))
-    ours = _means(backend, operands, (True, True))
+    wanted = True, not is_flat
+    by_unit, by_count = _less(_means(backend, other, wanted), _means(backend, operands, wanted))
+    by_count = xp.zeros_like(packed[..., by_unit.shape[-1] :]) if is_flat else by_count
     # A distribution with no allowed state has no mass, and gives no gradient to the other.
-    is_void = xp.isinf(value) | (theirs[1].sum(-1) * ours[1].sum(-1) == 0)
-    return _zero_where(xp, is_void, *in_own, pack(xp, *_less(theirs, ours)))
+    is_void = xp.isinf(value)
+    for each in operands.with_argument(None), other:
+        is_void = is_void | (backend.ask("log_partition", each) == -xp.inf)
+    return _zero_where(xp, is_void, *in_own, pack(xp, by_unit, by_count))
 
 
 def by_queries(stem: str) -> Callable[..., Gradients]:

@@ -15,7 +15,7 @@ from .._engine.batch import allowed_counts, extract
 from .._kernels.numerics.arrays import Flags
 from .._potentials import potential_table
 from .._runtime.floats import ignoring_float_errors
-from .operands import UNSOUND_BOUNDS, Operands, Request, distribution, unsound_bounds
+from .operands import STRICT, UNSOUND_BOUNDS, Operands, Request, distribution, unsound_bounds
 from .queries import QUERIES, if_infeasible
 
 
@@ -35,9 +35,9 @@ def answer(request: Request, operands: Operands[NDArray[Any]]) -> NDArray[Any]:
             raise ValueError(UNSOUND_BOUNDS)
         result = _ask(request, distribution(operands, request.method), operands.argument)
     except ValueError:
-        if request.strict:
+        if request.strict == STRICT:
             raise
-        result = _forgive(request, operands)
+        result = (_pass_overflow if request.strict else _forgive)(request, operands)
     return np.asarray(result, operands.logits.dtype, order="C")
 
 
@@ -54,6 +54,24 @@ def require_feasible(request: Request, operands: Operands[Any]) -> None:
 def _ask(request: Request, d: Cardinality, argument: Any) -> NDArray[Any]:
     query, arguments = QUERIES[request.name], [] if argument is None else [argument]
     return query.answer(d, *arguments, *[request.size] * query.is_random)
+
+
+def _pass_overflow(request: Request, operands: Operands[NDArray[Any]]) -> NDArray[Any]:
+    """NaN for the rows that have overflowed, and a strict answer for the others."""
+    query, (logits, table, bounds, argument) = QUERIES[request.name], operands
+    is_lost, logits = np.isnan(logits).any(axis=-1), np.where(np.isnan(logits), 0, logits)
+    if table is not None:
+        is_lost = is_lost | ~(table < np.inf).all(axis=-1)
+        table = np.where(is_lost[..., None], 0, table)
+    if request.name != "log_partition":
+        d = distribution(Operands(logits, table, bounds), request.method)
+        is_lost = is_lost | ((logits == np.inf).any(axis=-1) & _is_infeasible(d))
+    if query.other is not None and query.is_sound is not None and argument is not None:
+        is_lost = is_lost | ~query.is_sound(argument).all(axis=-1)
+        argument = np.where(is_lost[..., None], 0, argument)
+    harmless = Operands(np.where(is_lost[..., None], 0, logits), table, bounds, argument)
+    result = answer(request._replace(strict=STRICT), harmless)
+    return np.where(is_lost[(..., *[None] * len(query.axes))], np.nan, result)
 
 
 def _forgive(request: Request, operands: Operands[NDArray[Any]]) -> NDArray[Any]:

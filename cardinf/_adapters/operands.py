@@ -14,10 +14,14 @@ from .._potentials import Bounds, potential_table
 
 Array = TypeVar("Array")
 TensorMethod: TypeAlias = Literal["auto", "chain", "tensor"]
+TorchMethod: TypeAlias = Literal[TensorMethod, "triton"]
 
 NO_LIMIT = 2**31 - 128  # JAX's integers have 32 bits, and float32 holds this exactly
 UNSOUND = -2  # stands for a bound that would have been refused, had it been readable
 UNSOUND_BOUNDS = "a bound must be a whole number, and low at most high; round it, or swap them"
+# Which bad rows raise: none, all, or all but those that have overflowed. Those give NaN, as a loss
+# scaler expects: they hold NaN, or have no allowed state and a logit of +inf.
+LENIENT, STRICT, TRAINING = range(3)
 
 
 class Operands(NamedTuple, Generic[Array]):
@@ -37,15 +41,15 @@ class Request(NamedTuple):
     """All of a query that is not an array."""
 
     name: str
-    method: TensorMethod = "auto"
-    strict: bool = False
+    method: TorchMethod = "auto"
+    strict: int = LENIENT
     size: int = 0  # how many draws
     most: int = NO_LIMIT  # no row's upper bound is above it, if there are bounds
     is_void_nan: bool = False  # a row with no allowed state gives NaN, but for its log Z
 
     def following(self, name: str) -> "Request":
         """Another query of the same distribution, for a gradient formula."""
-        return Request(name, self.method, False, 0, self.most, self.is_void_nan)
+        return Request(name, self.method, LENIENT, 0, self.most, self.is_void_nan)
 
 
 class Backend(NamedTuple):
@@ -87,7 +91,7 @@ def unsound_bounds(name: str, operands: Operands[Any]) -> Any:
     return is_unsound
 
 
-def distribution(operands: Operands[NDArray[Any]], method: TensorMethod) -> Cardinality:
+def distribution(operands: Operands[NDArray[Any]], method: TorchMethod) -> Cardinality:
     """The distribution that the operands describe."""
     logits, table, bounds, _ = operands
     potential: Any = table
@@ -120,6 +124,16 @@ def pack(xp: Any, by_unit: Any, by_count: Any) -> Any:
     batch = xp.broadcast_shapes(by_unit.shape[:-1], by_count.shape[:-1])
     parts = [xp.broadcast_to(part, (*batch, part.shape[-1])) for part in (by_unit, by_count)]
     return xp.concatenate(parts, -1)
+
+
+def unpack(xp: Any, packed: Any, *, is_flat: bool) -> Operands[Any]:
+    """A second distribution. If it is flat, its table was made from bounds, which it gets back."""
+    n = packed.shape[-1] // 2
+    logits, table = packed[..., :n], packed[..., n:]
+    if not is_flat:
+        return Operands(logits, table)
+    low = ((is_allowed := table == 0).cumsum(-1) == 0).sum(-1)
+    return Operands(logits, None, pair_up(xp, low, low + is_allowed.sum(-1) - 1))
 
 
 def unbroadcast(gradient: Any, operand: Any) -> Any:

@@ -108,9 +108,10 @@ def _other(d: Cardinality, packed: Floats) -> Cardinality:
     return Cardinality(packed[..., :n], packed[..., n:], method=d._method)
 
 
-def _is_packed(values: Floats) -> Flags:
-    is_logit = np.arange(values.shape[-1]) < values.shape[-1] // 2
-    return np.where(is_logit, values <= np.inf, values < np.inf)
+def _is_packed(values: Any) -> Any:
+    """Logits may be +inf, and the table after them may not."""
+    places = ((values == values) | True).cumsum(-1)  # in any library
+    return (values < np.inf) | ((values == np.inf) & (places <= values.shape[-1] // 2))
 
 
 def _draw(d: Cardinality, seed: NDArray[Any], n_draws: int) -> NDArray[Any]:
@@ -119,6 +120,19 @@ def _draw(d: Cardinality, seed: NDArray[Any], n_draws: int) -> NDArray[Any]:
 
 def _differentiable(answer: Any, axes: str, derivative: Any, **fields: Any) -> Query:
     return Query(answer, axes, derivative=derivative, in_distribution=True, **fields)
+
+
+def _divergence(*, is_flat: bool) -> Query:
+    return _differentiable(
+        lambda d, packed: d.kl_divergence(_other(d, packed)),
+        "",
+        partial(formulas.of_divergence, is_flat=is_flat),
+        is_sound=_is_packed,
+        other=_other,
+        in_argument=True,
+        uses_value=True,
+        is_log=True,
+    )
 
 
 _LOG: dict[str, Any] = {"if_infeasible": -np.inf, "is_log": True}
@@ -154,16 +168,8 @@ QUERIES = {
         refusal="log_prob has no gradient in the state; detach it, or stop its gradient",
         **_LOG_PROB,
     ),
-    "kl_divergence": _differentiable(
-        lambda d, packed: d.kl_divergence(_other(d, packed)),
-        "",
-        formulas.of_divergence,
-        is_sound=_is_packed,
-        other=_other,
-        in_argument=True,
-        uses_value=True,
-        is_log=True,
-    ),
+    "kl_divergence": _divergence(is_flat=False),
+    "kl_to_bounds": _divergence(is_flat=True),  # which needs no table of counts on a device
     "messages": Query(Cardinality.messages, "n", -np.inf, refusal=_NO_GRADIENT),
     "max_messages": Query(Cardinality.max_messages, "n", -np.inf, refusal=_NO_GRADIENT),
     "covariance": Query(

@@ -4,59 +4,70 @@ The operator alone would give silent zeros in forward mode and fail under `func.
 `autograd.Function` alone cannot be compiled. So the second wraps the first, or the tensor route.
 """
 
+import functools
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import host, torch_tensors
-from .operands import Backend, Operands, Request, TensorMethod, aligned, unbroadcast
+from . import host, torch_fused, torch_tensors
+from .operands import LENIENT, Backend, Operands, Request, TorchMethod, aligned, unbroadcast
 from .queries import QUERIES, jvp, vjp
 
 
-# A CUDA graph cannot capture the copy to the host.
-@torch.library.custom_op("cardinf::query", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
-def _query(
+def _compute(
     logits: Tensor,
     table: Tensor | None,
     bounds: Tensor | None,
     argument: Tensor | None,
     name: str,
     method: str,
-    strict: bool,
+    strict: int,
     size: int,
+    most: int,
 ) -> Tensor:
-    request = Request(name, cast(TensorMethod, method), strict, size)
+    request = Request(name, cast(TorchMethod, method), strict, size, most)
     operands: Operands[Any] = Operands(logits, table, bounds, argument)
+    if torch_fused.is_taken(request, operands):
+        return torch_fused.answer(request, operands)
     if method == "tensor":
         return torch_tensors.answer(request, operands).contiguous()
     parts: list[Any] = [None if part is None else part.numpy(force=True) for part in operands]
     return torch.from_numpy(host.answer(request, Operands(*parts))).to(logits.device)
 
 
-@_query.register_fake
-def _(*inputs: Any) -> Tensor:
+def _shaped_like_result(*inputs: Any) -> Tensor:
     operands, request = Operands(*inputs[:4]), Request(*inputs[4:])
     batch = torch.broadcast_shapes(*(part.shape[:-1] for part in operands if part is not None))
     empty: Tensor = operands.logits.new_empty((*batch, *host.row_shape(request, operands)))
     return empty
 
 
-@_query.register_vmap
-def _(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
+def _map(operator: Any, info: Any, dims: tuple[Any, ...], *inputs: Any) -> tuple[Tensor, int]:
     parts = [
         None if part is None else part[None] if dim is None else part.movedim(dim, 0)
         for part, dim in zip(inputs[:4], dims, strict=False)
     ]
     if not QUERIES[inputs[4]].is_random:
-        return _query(*parts, *inputs[4:]), 0
+        return operator(*parts, *inputs[4:]), 0
     # Each call has one seed, so that `randomness="same"` and "different" mean what they say.
     calls = [
-        _query(*(None if part is None else part[i % len(part)] for part in parts), *inputs[4:])
+        operator(*(None if part is None else part[i % len(part)] for part in parts), *inputs[4:])
         for i in range(info.batch_size)
     ]
     return torch.stack(calls), 0
+
+
+def _operator(name: str, *tags: Any) -> Any:
+    operator = torch.library.custom_op(f"cardinf::{name}", _compute, mutates_args=(), tags=tags)
+    operator.register_fake(_shaped_like_result)
+    operator.register_vmap(functools.partial(_map, operator))
+    return operator
+
+
+# A CUDA graph can capture the kernels, but not the copy to the host.
+_query, _fused = _operator("query", torch.Tag.cudagraph_unsafe), _operator("fused")
 
 
 @torch.library.custom_op("cardinf::refuse", mutates_args=())
@@ -86,15 +97,28 @@ class _Fence(torch.autograd.Function):
         return _refuse(gradient, ctx.query_name), None
 
 
+def seed(device: Any = "cpu") -> Tensor:
+    """For one call's draws, from torch's generator for a device."""
+    return torch.randint(2**62, (1,), device=device)
+
+
 def _answer(request: Request, operands: Operands[Any]) -> Tensor:
-    if torch_tensors.is_taken(request, operands):
+    is_fused = torch_fused.is_taken(request, operands)
+    if not is_fused and torch_tensors.is_taken(request, operands):
         if not torch_tensors.is_compiled_badly(request, operands):
             return torch_tensors.answer(request, operands)
-        request = Request(request.name, "tensor")
+        request = Request(request.name, "tensor", most=request.most)
     elif QUERIES[request.name].is_random:
-        operands = operands.with_argument(torch.randint(2**62, (1,), device="cpu"))
-    result: Tensor = _query(*aligned(operands), *request[:4])
+        operands = operands.with_argument(seed(operands.logits.device if is_fused else "cpu"))
+    operator: Any = _compute if _is_plain(operands) else _fused if is_fused else _query
+    result: Tensor = operator(*aligned(operands), *request[:5])
     return result
+
+
+def _is_plain(operands: Operands[Any]) -> bool:
+    """If so, they can skip torch's dispatcher, which takes longer than a small query."""
+    is_real = not operands.logits.is_meta
+    return is_real and all(part is None or torch_tensors.is_plain(part) for part in operands)
 
 
 class _Query(torch.autograd.Function):
@@ -108,7 +132,7 @@ class _Query(torch.autograd.Function):
         argument: Tensor | None,
         name: str,
         method: Any,
-        strict: bool,
+        strict: int,
         most: int,
     ) -> Tensor:
         request = Request(name, method, strict, 0, most)
@@ -160,7 +184,7 @@ class _QueryInBothModes(_Query):
 
 
 def _backend_of(ctx: Any) -> Backend:
-    return backend(Request(ctx.query_name, ctx.method, False, 0, ctx.most))
+    return backend(Request(ctx.query_name, ctx.method, LENIENT, 0, ctx.most))
 
 
 def _fit(gradient: Tensor | None, operand: Tensor) -> Tensor:
@@ -191,13 +215,14 @@ def ask(request: Request, operands: Operands[Any]) -> Tensor:
     """Answer a query in at least float32."""
     name, method, strict, _, most = request[:5]
     query, (logits, table, bounds, argument) = QUERIES[name], map(widened, aligned(operands))
-    if strict and torch_tensors.is_taken(
-        request, wide := Operands(logits, table, bounds, argument)
-    ):
+    wide = Operands(logits, table, bounds, argument)
+    if strict and not torch_fused.is_taken(request, wide) and torch_tensors.is_taken(request, wide):
         torch_tensors.check(request, wide)
     if query.is_state:
         constants = Operands(logits.detach(), None if table is None else table.detach(), bounds)
         return _answer(request, constants)
+    if not torch.is_grad_enabled() and _is_plain(wide):
+        return _answer(request, wide)
     if not query.in_distribution:
         logits, table = _fenced(logits, name), _fenced(table, name)
     if not query.in_argument:

@@ -6,6 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
+from torch.autograd import forward_ad
 
 from .operands import Operands, Request
 from .tensor import route
@@ -14,6 +15,7 @@ from .tensor.library import Library
 # Values in a block: enough to keep an accelerator busy, and few enough for a processor's cache.
 _LEAST_ON_DEVICE, _LEAST_ON_CPU = 1 << 24, 1 << 20
 _LONGEST_COMPILED = 32  # units under a table
+_TRACING_MODES = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE
 
 
 def is_taken(request: Request, operands: Operands[Any]) -> bool:
@@ -28,6 +30,19 @@ def is_taken(request: Request, operands: Operands[Any]) -> bool:
 def is_readable(tensor: Tensor) -> bool:
     """Whether Python can branch on its values without waiting for a device."""
     return not torch.compiler.is_compiling() and tensor.device.type == "cpu" and not is_fake(tensor)
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether a tensor holds its own values, and no tracer or transform needs to see its use."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(tensor) in (Tensor, torch.nn.Parameter)
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
+        and forward_ad._current_level < 0
+        and not torch._C._get_tracing_state()
+        and not any(map(torch._C._get_dispatch_mode, _TRACING_MODES))
+    )
 
 
 def widest_dtype(device: Any) -> Any:
@@ -56,6 +71,8 @@ def _library(device: Any) -> Library:
 
 def check(request: Request, operands: Operands[Any]) -> None:
     """Raise for a bad row. Where values cannot be read, the device asserts when it gets there."""
+    if not request.strict:
+        return
     for is_bad, error, message in route.faults(_library(operands.logits.device), request, operands):
         is_good = ~is_bad.any() if torch.compiler.is_compiling() else torch._is_all_true(~is_bad)
         if not is_readable(is_bad):

@@ -26,6 +26,11 @@ def log1p(xp: Any, x: Tensor) -> Tensor:
     return z * _polynomial([2 / (2 * i + 1) for i in range(_TERMS)], z * z)
 
 
+def log_sigmoid(xp: Any, x: Tensor) -> Tensor:
+    """log(1 / (1 + exp(-x)))."""
+    return x.clip(max=0) - log1p(xp, xp.exp(-abs(x)))
+
+
 def expm1(xp: Any, x: Tensor) -> Tensor:
     """exp(x) - 1, by its series where the difference would cancel."""
     if x.dtype.itemsize == 8:

@@ -8,7 +8,7 @@ numbers are held as two real arrays, which compilers fuse better.
 import math
 from typing import TypeAlias
 
-from .elementary import expm1, log, log1p
+from .elementary import expm1, log, log_sigmoid
 from .library import Library, Tensor, stored, total
 from .rows import Rows
 from .tilt import depth_of, half_width, tilt
@@ -22,7 +22,8 @@ Complex: TypeAlias = tuple[Tensor, Tensor]
 class Spectrum:
     """Rows as mixtures, with complex weights, of independent units: one for each frequency.
 
-    At the angle t a unit's mean moves by variance·(i·sin t - bias·(1 - cos t)) / |its factor|².
+    At the angle t a unit's mean moves by its variance times its response,
+    (i·sin t - bias·(1 - cos t)) / |its factor|².
     """
 
     def __init__(self, rows: Rows, lean: Tensor | None = None) -> None:
@@ -93,21 +94,21 @@ class Spectrum:
         squares = bias * bias + self.variances[..., None, :] * self.chords[..., None]
         return (terms / (squares if len(coefficients) == 2 else squares * squares)).sum(-2)
 
-    def _moves(self, weights: Complex) -> Tensor:
-        """The weighted sum of the moves of each unit's mean."""
+    def _responses(self, weights: Complex) -> Tensor:
+        """Each unit's weighted sum of them."""
         coefficients = [-weights[0] * self.versines, -weights[1] * self.sines]
-        return self.variances * self._sum_over_frequencies(coefficients)
+        return self._sum_over_frequencies(coefficients)
 
-    def _squared_moves(self) -> Tensor:
+    def _squared_responses(self) -> Tensor:
         (real, imaginary), versines, sines = self.weights, self.versines, self.sines
         coefficients = [real * versines**2, 2 * imaginary * versines * sines, -real * sines**2]
-        return self.variances**2 * self._sum_over_frequencies(coefficients)
+        return self._sum_over_frequencies(coefficients)
 
-    def _moves_of_score(self, cotangent: Tensor) -> Complex:
-        """For each frequency, how far the mean of cotangent·h lies from its mean over them all."""
+    def _moves_of_score(self, shares: Tensor) -> Complex:
+        """For each frequency, how far the mean of g·h lies from its own, given g·variance."""
         bias, variances = self.bias[..., None], self.variances[..., None]
         squares = bias * bias + variances * self.chords[..., None, :]
-        terms = cotangent[..., None] * variances / squares
+        terms = shares[..., None] / squares
         moves = -(terms * bias).sum(-2) * self.versines, terms.sum(-2) * self.sines
         return moves[0] - total(_times(self.weights, moves)[0]), moves[1]
 
@@ -121,7 +122,7 @@ class Spectrum:
     def _log_chance(self, state: Tensor) -> Tensor:
         """For each unit, the log-probability of its state after the tilt."""
         xp, logits = self.rows.library.xp, self._wide()[0]
-        return xp.where(state, logits, -logits).clip(max=0) - log1p(xp, xp.exp(-abs(logits)))
+        return log_sigmoid(xp, xp.where(state, logits, -logits))
 
     def _log_weight(self, count: Tensor) -> Tensor:
         """What turns a state's log-probability after the tilt into its true one."""
@@ -164,29 +165,60 @@ class Leaning(Spectrum):
     def __init__(self, rows: Rows) -> None:
         self.lean = rows.library.arange(2)[(..., *[None] * rows.logits.ndim)] == 0
         super().__init__(rows, self.lean)
-        self.moves = self._moves(self.weights)
-        self.means = (self.signed_flip + self.moves + self.is_on).clip(0, 1)
+        self.responses = self._responses(self.weights)
+        self.means = (self.signed_flip + self.variances * self.responses + self.is_on).clip(0, 1)
         self.is_likely = self.means[0] > 0.5
 
-    def _settled(self) -> tuple[Tensor, Tensor]:
-        """Whether the bounds hold all of a row's free units off, or all on."""
-        library, logits, low, high = self.rows[:4]
-        return high == total(logits == library.xp.inf), low == total(logits > -library.xp.inf)
+        _, logits, low, high = rows[:4]
+        # The bounds may hold all of a row's free units off, or all on.
+        can_be_off, can_be_on = logits < math.inf, logits > -math.inf
+        self.is_off = ~can_be_on | (can_be_off & (high == total(~can_be_off)))
+        self.is_free = ~self.is_off & can_be_off & (low < total(can_be_on))
+
+    def _own(self, values: Tensor, if_off: float, if_on: float) -> Tensor:
+        """Each free unit's value under the tilt that keeps its digits."""
+        xp = self.rows.library.xp
+        values = xp.where(self.is_likely, values[0], values[1])
+        return xp.where(self.is_free, values, xp.where(self.is_off, if_off, if_on))
+
+    def _gains(self) -> tuple[Tensor, Tensor]:
+        """How many times likelier the bounds make a unit's being on, and its being off."""
+        library, logits = self.rows.library, self.tilt.logits
+        responses = library.xp.where(
+            self.is_free & (self.is_likely == self.lean), self.responses, 0.0
+        )
+        return 1 + library.sigmoid(-logits) * responses, 1 - library.sigmoid(logits) * responses
 
     def marginals(self) -> Tensor:
         """P(h_j = 1)."""
-        xp, logits, (is_off, is_on) = self.rows.library.xp, self.rows.logits, self._settled()
-        means = xp.where(self.is_likely, self.means[0], self.means[1])
-        means = xp.where(is_off & (logits < xp.inf), 0.0, means)
-        return xp.where(is_on & (logits > -xp.inf), 1.0, means)
+        return self._own(self.means, 0.0, 1.0)
+
+    def marginal_logits(self) -> Tensor:
+        """log(μ / (1 - μ))."""
+        xp, (if_on, if_off) = self.rows.library.xp, self._gains()
+        return self._own(self.tilt.logits + log(xp, if_on / if_off), -math.inf, math.inf)
+
+    def _covariance(self, shares: Tensor) -> Tensor:
+        """Cov(h, g·h), within each part of the mixture and between the parts, given g·variance."""
+        xp = self.rows.library.xp
+        own = xp.where(self.is_free & (self.is_likely == self.lean), shares, 0.0)
+        within = 1 + self.bias * self.responses - self.variances * self._squared_responses()
+        between = self._responses(_times(self.weights, self._moves_of_score(own)))
+        return xp.where(self.is_free, (own * within + self.variances * between).sum(0), 0.0)
 
     def vjp_in_logits(self, cotangent: Tensor) -> Tensor:
-        """Cov(h, cotangent·h): within each part of the mixture, and between the parts."""
-        xp, (is_off, is_on) = self.rows.library.xp, self._settled()
-        own = xp.where(self.is_likely == self.lean, cotangent, 0.0)
-        within = self.variances + self.bias * self.moves - self._squared_moves()
-        between = self._moves(_times(self.weights, self._moves_of_score(own)))
-        return xp.where(is_off | is_on, 0.0, (own * within + between).sum(0))
+        """Of the marginals."""
+        return self._covariance(cotangent * self.variances)
+
+    def log_vjp_in_logits(self, cotangent: Tensor) -> Tensor:
+        """Of their logs, for which g is cotangent / μ."""
+        chances_off = self.rows.library.sigmoid(-self.tilt.logits)
+        return self._covariance(cotangent * chances_off / self._gains()[0])
+
+    def logit_vjp_in_logits(self, cotangent: Tensor) -> Tensor:
+        """Of their logits, for which g is cotangent / (μ·(1 - μ))."""
+        if_on, if_off = self._gains()
+        return self._covariance(cotangent / (if_on * if_off))
 
 
 def _count_frequencies(rows: Rows, depth: float) -> int:

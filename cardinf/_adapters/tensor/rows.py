@@ -53,6 +53,17 @@ class Rows(NamedTuple):
         table = xp.where(is_empty & is_reached, 0.0, table)
         return Rows(library, logits, low, high, n, table, is_invalid, is_infeasible | is_empty)
 
+    def widened(self) -> "Rows":
+        """The same rows in the widest dtype, for sums whose terms cancel."""
+        library, logits, low, high, most, table, is_invalid, is_infeasible = self
+        table = None if table is None else library.cast(table, library.widest)
+        logits = library.cast(logits, library.widest)
+        return Rows(library, logits, low, high, most, table, is_invalid, is_infeasible)
+
+    def marked(self, is_invalid: Tensor, is_infeasible: Tensor) -> "Rows":
+        """The same rows, of which more are bad."""
+        return Rows(*self[:6], self.is_invalid | is_invalid, self.is_infeasible | is_infeasible)
+
     def ranked(self, rank: Tensor) -> Tensor:
         """Each row's logit of some rank, from 0 for the largest to `most`."""
         length = min(self.most + 1, self.logits.shape[-1])

@@ -11,10 +11,10 @@ from .weights import Weights, split
 class Tables:
     """Rows whose weights are relative to a most probable state's, so that masks cost nothing.
 
-    With a direction, the weights carry their derivatives as the logits move along it.
+    Given the derivatives of the units' weights or of the table, all weights carry their own.
     """
 
-    def __init__(self, rows: Rows, direction: Tensor | None = None) -> None:
+    def __init__(self, rows: Rows, slopes: Weights | None = None, by_count: Tensor = None) -> None:
         library, logits = rows[:2]
         xp, self.rows, self.n = library.xp, rows, logits.shape[-1]
         self.best = best = best_count(rows)
@@ -23,12 +23,8 @@ class Tables:
         whole, rest = split(library, padded(library, logits, -xp.inf))
         whole = whole - self.pivot
         self.is_on = whole[..., : self.n] > 0
-        self.leaves = leaves_of(library, whole, xp.broadcast_to(rest, whole.shape))
-        if direction is not None:
-            # Counted in its rarer state, a nearly certain unit adds nothing large to any slope.
-            in_off = xp.where(Tables(rows).marginals() > 0.5, -direction, 0.0)
-            slope = xp.stack([padded(library, g, 0.0) for g in (in_off, direction + in_off)], -1)
-            self.leaves = Weights(*self.leaves[:2], slope * self.leaves.value)
+        leaves = leaves_of(library, whole, xp.broadcast_to(rest, whole.shape))
+        self.leaves = Weights(leaves.exponent, leaves.value, slopes)
         self.levels = grow(library, self.leaves, self.n)
 
         whole, rest = split(library, rows.table)
@@ -37,13 +33,37 @@ class Tables:
         exponent = library.cast(whole - self.best_entry, logits.dtype)
         exponent = exponent + tilt.clip(max=xp.finfo(logits.dtype).max / 2)
         self.potential = Weights(exponent, library.cast(xp.exp(rest), logits.dtype))
-        self.counts = self.levels[-1].weights.at((0, ALL)).times(self.potential)
+        if by_count is not None:
+            self.potential = self.potential.growing(xp, by_count)
+        self.counts = self.levels[-1].weights.at((0, ALL)).times(xp, self.potential)
         self.whole = self.counts.sum(xp).at((None,))
+
+    def moving(self, by_unit: Tensor, by_count: Tensor = None) -> "Tables":
+        """With the derivatives as the logits and the table move in some direction."""
+        library, xp = self.rows.library, self.rows.library.xp
+        # Counted in its rarer state, a nearly certain unit adds nothing large to any slope.
+        in_off = xp.where(self.marginals() > 0.5, -by_unit, 0.0)
+        rates = xp.stack([padded(library, g, 0.0) for g in (in_off, by_unit + in_off)], -1)
+        return Tables(self.rows, self.leaves.growing(xp, rates).slope, by_count)
+
+    def conditioned(self, if_off: Tensor, if_on: Tensor) -> "Tables":
+        """With derivatives that add up the distributions given each unit's states, so weighted.
+
+        They are NaN if one of those is reached only through terms too large to add exactly.
+        """
+        library, xp, whole = self.rows.library, self.rows.library.xp, self.whole.at((None,))
+        others = outside(library, self.levels, self.potential.at((None, ALL)))
+        weights = xp.stack([padded(library, g, 0.0) for g in (if_off, if_on)], -1)
+        is_used = (weights != 0) & (others.exponent > -xp.inf) & (self.leaves.exponent > -xp.inf)
+        exponent = xp.where(is_used, whole.exponent - others.exponent, 0.0)
+        value = xp.where(is_used, weights * whole.value / xp.where(is_used, others.value, 1.0), 0.0)
+        value = xp.where(abs(exponent) * xp.finfo(value.dtype).eps > 0.5, xp.nan, value)
+        return Tables(self.rows, Weights(exponent, value).normalised(xp))
 
     def _states(self, potential: Weights) -> Weights:
         """The weight of each unit's two states under a potential: (..., n, 2)."""
         others = outside(self.rows.library, self.levels, potential.at((None, ALL)))
-        return others.times(self.leaves).at((slice(self.n), ALL))
+        return others.times(self.rows.library.xp, self.leaves).at((slice(self.n), ALL))
 
     def log_partition(self) -> Tensor:
         """With what was taken out of the weights put back."""
@@ -60,6 +80,15 @@ class Tables:
         xp = self.rows.library.xp
         shares = self._states(self.potential).shares(xp)[0]
         return xp.where(shares[..., 1] > 0.5, 1 - shares[..., 0], shares[..., 1])
+
+    def marginal_logits(self) -> Tensor:
+        """log(μ / (1 - μ))."""
+        xp, states = self.rows.library.xp, self._states(self.potential)
+        (off, on), is_sure = (states.at((value,)) for value in (0, 1)), states.exponent == -xp.inf
+        values = xp.where(is_sure, 1.0, states.value)
+        return Weights(on.exponent, values[..., 1]).log_over(
+            xp, Weights(off.exponent, values[..., 0])
+        )
 
     def count_log_pmf(self) -> Tensor:
         """log P(Σh = c)."""
@@ -102,8 +131,7 @@ class Tables:
 
     def pmf_vjp(self, cotangent: Tensor) -> Tensor:
         """Cov(h, cotangent[Σh]): the derivative of the marginals as the table moves."""
-        exponent, value, _ = self.potential
-        return self.vjp_in_logits(Weights(exponent, value, value * cotangent))
+        return self.vjp_in_logits(self.potential.growing(self.rows.library.xp, cotangent))
 
     def log_pmf_vjp(self, cotangent: Tensor) -> Tensor:
         """Σ_c cotangent_c·(E[h | c] - E[h]), from a potential that weighs the counts so."""
@@ -112,7 +140,7 @@ class Tables:
         root = self.levels[-1].weights.at((0, ALL))
         whole, rest = split(library, log(xp, abs(cotangent)))
         value = xp.where(cotangent == 0, 0.0, xp.exp(rest) / root.value)
-        lifted = Weights(whole - root.exponent, value, xp.sign(cotangent) * value)
+        lifted = Weights(whole - root.exponent, value).growing(xp, xp.sign(cotangent))
         slopes = self._states(lifted.only(xp, cotangent != 0)).shares(xp)[1][..., 1]
         size = total(abs(cotangent))
         return xp.where(size > 0, size * slopes, 0.0) - total(cotangent) * self.marginals()

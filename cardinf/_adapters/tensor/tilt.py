@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from .library import Tensor, total
 from .rows import Rows
 
-_SLACK = 0.25  # how far outside the bounds the mean count may stay
+SLACK = 0.25  # how far outside the bounds the mean count may stay
 
 
 class Tilt(NamedTuple):
@@ -47,7 +47,7 @@ def tilt(rows: Rows, lean: Tensor | None = None) -> Tilt:
         above_high = lean | (high == total(logits == xp.inf))
 
     def slack(is_above: Tensor) -> Tensor:
-        return _SLACK * (2 * library.cast(is_above, logits.dtype) - 1)
+        return SLACK * (2 * library.cast(is_above, logits.dtype) - 1)
 
     is_over = own_drift + (n_on - high) > slack(above_high)
     binds = is_over | (own_drift + (n_on - low) < slack(above_low))
@@ -57,7 +57,7 @@ def tilt(rows: Rows, lean: Tensor | None = None) -> Tilt:
     is_on = centred > 0
     goal = library.cast(edge - total(is_on), logits.dtype) + slack(is_above)
     # The root is within log(4n) of the pivot, and is needed to a fraction of 1 / √variance.
-    offset, step = xp.zeros_like(goal), math.log(n / _SLACK)
+    offset, step = xp.zeros_like(goal), math.log(n / SLACK)
     for _ in range(math.ceil(math.log2(4 * step * math.sqrt(min(n / 4, rows.most + 1))))):
         step /= 2
         offset = xp.where(drift(centred + offset, is_on) > goal, offset - step, offset + step)

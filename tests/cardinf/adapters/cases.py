@@ -42,16 +42,7 @@ QUERIES = DIFFERENTIABLE | {
     "vjp": lambda d, _: d.marginals_vjp(COTANGENT),
     "vjp in the table": lambda d, _: d.marginals_vjp(COTANGENT, wrt="potential"),
 }
-ON_HOST_ONLY = {
-    "log_marginals",
-    "marginal_logits",
-    "entropy",
-    "kl from",
-    "kl to",
-    "messages",
-    "max_messages",
-    "covariance",
-}
+ON_HOST_ONLY = {"messages", "max_messages", "covariance"}
 
 
 def by_route(names):

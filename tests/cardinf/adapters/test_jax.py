@@ -77,8 +77,8 @@ def test_what_is_unsupported_raises():
     x = jnp.array(LOGITS[0, 0])
     with pytest.raises(NotImplementedError, match="forward-mode"):
         jax.jacfwd(lambda x: Cardinality(x, TWO).log_marginals())(x)
-    with pytest.raises(ValueError, match="does not cover entropy"):
-        jax.make_jaxpr(function("entropy", "tensor"))(x, TABLE[0])
+    with pytest.raises(ValueError, match="does not cover messages"):
+        jax.make_jaxpr(function("messages", "tensor"))(x, TABLE[0])
     with pytest.raises(NotImplementedError, match="messages has no gradient"):
         jax.grad(lambda x: Cardinality(x, TWO).messages()[0])(x)
     with pytest.raises(NotImplementedError, match="a higher one"):
@@ -174,6 +174,18 @@ def test_it_exports_for_any_batch_by_default():
     rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 5"), np.float32)
     exported = jax.export.export(gradient, platforms=["cpu", "cuda", "tpu"])(rows)
     np.testing.assert_allclose(exported.call(x := jnp.array(LOGITS[0])), gradient(x), atol=1e-6)
+
+
+def test_losses_and_their_gradients_export_without_a_callback():
+    def losses(x):
+        d = Cardinality(x, TWO)
+        terms = d.entropy(), d.kl_divergence(Cardinality(2 * x)), d.marginal_logits()[..., 0]
+        return sum(terms).sum()
+
+    jax.config.update("jax_enable_x64", False)
+    function, x = jax.jit(jax.value_and_grad(losses)), jnp.array(LOGITS[0])
+    exported = jax.export.export(function, platforms=["cpu", "cuda"])(x)
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5), exported.call(x), function(x))
 
 
 def test_calls_outside_jit_compile_once(caplog):

@@ -25,6 +25,8 @@ def assert_matches_the_chain(logits, potential, cotangent, event, state, device)
         assert_logs(getattr(d, query)(*arguments).cpu().numpy(), getattr(want, query)(*arguments))
     assert_probabilities(d.marginals().cpu().numpy(), want.marginals())
     assert_probabilities(d.marginals_vjp(cotangent).cpu().numpy(), want.marginals_vjp(cotangent))
+    for query in "marginal_logits", "log_marginals", "entropy":
+        assert_logs(getattr(d, query)().cpu().numpy(), getattr(want, query)())
     np.testing.assert_array_equal(d.mode.cpu(), want.mode())
     assert np.isfinite(want.log_prob(d.sample((3,)).cpu())).all()
 
@@ -49,6 +51,48 @@ def test_huge_logits(logits, as_table, dtype):
     potential = ci.potential_table(ci.between(2, 3), 5) if as_table else ci.between(2, 3)
     arguments = potential, np.eye(5)[2], ci.exactly(2), [0, 1, 1, 0, 0]
     assert_matches_the_chain(np.array(logits, dtype), *arguments, "cpu")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_divergence_between_long_rows_under_bounds(device):
+    r = np.random.default_rng(0)
+    x = r.normal([[0], [0], [200], [0], [0]], 3, (5, 700)).astype(np.float32)
+    y = x + np.float32([[0.01], [30], [1], [1], [1]]) * r.normal(size=700).astype(np.float32)
+    x[3, 20:] = y[3, 10:] = -1e30
+    own, other = (
+        ci.between([32, 0, 9, 30, 5], [32, 40, 50, 30, 9]),
+        ci.between(0, [32, 700, 50, 30, 8]),
+    )
+
+    def divergence(dtype, method, device):
+        logits = [
+            torch.tensor(each, dtype=dtype, device=device, requires_grad=True) for each in (x, y)
+        ]
+        p, q = (
+            Cardinality(*each, method=method) for each in zip(logits, (own, other), strict=True)
+        )
+        value = p.kl_divergence(q)
+        found = value, *torch.autograd.grad(value[value < 1e6].sum(), logits)
+        return [each.detach().cpu().numpy() for each in found]
+
+    got, want = (
+        divergence(torch.float32, "tensor", device),
+        divergence(torch.float64, "chain", "cpu"),
+    )
+    assert want[0][4] == np.inf
+    for pair in zip(got, want, strict=True):
+        assert_logs(*pair)
+
+
+@pytest.mark.parametrize("potential", [ci.exactly(2), [0, -np.inf, 1, -400, 0, 0]], ids=type)
+@pytest.mark.parametrize("name", ["log_marginals", "marginal_logits"])
+def test_logs_of_marginals_have_their_gradient_in_any_tail(name, potential):
+    def gradient(dtype, method):
+        x = torch.tensor([[900, 0, 1, -700, 2], [300, 301, -300, -302, -303]], dtype=dtype)
+        query = lambda x: getattr(Cardinality(x, potential, method=method), name)()  # noqa: E731
+        return torch.func.grad(lambda x: (query(x) * torch.arange(-2, 3)).sum())(x).numpy()
+
+    assert_probabilities(gradient(torch.float32, "tensor"), gradient(torch.float64, "chain"))
 
 
 @pytest.mark.parametrize("logit", [0.0, -0.9, -12.0])
@@ -88,6 +132,8 @@ def test_meta_tensors_take_the_route_by_default(is_table, monkeypatch):
     x, f = (torch.empty(3, n, device="meta", requires_grad=True) for n in (20, 21))
     d = Cardinality(x, f if is_table else ci.exactly(torch.ones(3, device="meta")))
     logs = d.log_partition() + d.log_prob(d.mode) + d.count_log_prob(ci.at_most(2))
+    logs = logs + d.entropy() + d.kl_divergence(Cardinality(2 * x, ci.at_most(9)))
+    logs = logs[:, None] + d.marginal_logits() + d.log_marginals()
     (logs.sum() + d.sample_straight_through().sum()).backward()
     assert (x.grad.shape, x.grad.device.type) == (x.shape, "meta")
 
@@ -133,9 +179,21 @@ def test_an_exported_layer_needs_nothing_of_ours(hard):
     torch.testing.assert_close(program.module()(x := torch.randn(7, 6)), layer(x))
 
 
+@pytest.mark.slow
+def test_losses_can_be_exported():
+    class Losses(torch.nn.Module):
+        def forward(self, x):
+            d = Cardinality(x, ci.exactly(2))
+            return d.log_marginals()[:, 0] + d.kl_divergence(Cardinality(2 * x))
+
+    program = torch.export.export(Losses(), (x := torch.randn(3, 4),))
+    assert "cardinf" not in str(program.graph)
+    torch.testing.assert_close(program.module()(x), Losses()(x))
+
+
 @pytest.mark.parametrize(
     ("n", "query", "gap"),
-    [(4, "entropy", "entropy"), (513, "count_log_pmf", "tables"), (0, "marginals", "rows of no")],
+    [(4, "messages", "messages"), (513, "count_log_pmf", "tables"), (0, "marginals", "rows of no")],
 )
 def test_what_it_lacks_is_named(n, query, gap):
     with pytest.raises(ValueError, match=f'does not cover {gap}.*method="auto"'):

@@ -1,31 +1,24 @@
-"""Cardinality distributions and the log Z of factor graphs for PyTorch, with exact gradients."""
+"""The distribution."""
 
 import copy
+import functools
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch._dynamo.eval_frame import TorchPatcher
+from torch.autograd import forward_ad
+from torch.distributions import Distribution, constraints, register_kl
 
-from ._adapters.base import needing
-
-with needing("torch"):
-    import torch
-    from torch import Tensor
-    from torch._dynamo.eval_frame import TorchPatcher
-    from torch.autograd import forward_ad
-    from torch.distributions import Distribution, constraints, register_kl
-
-from . import _checks
-from ._adapters import edges, torch_ops, torch_tensors
-from ._adapters.base import Adapter
-from ._adapters.operands import Backend, Operands, Request, TensorMethod
-from ._adapters.queries import QUERIES
-from ._adapters.torch_graph import log_partition
-from ._potentials import Bounds, labels_for
-
-__all__ = ["Cardinality", "CardinalityLayer", "log_partition"]
+from .. import _checks
+from .._adapters import edges, torch_direct, torch_ops, torch_tensors
+from .._adapters.base import Adapter
+from .._adapters.operands import LENIENT, STRICT, TRAINING, Backend, Operands, Request, TorchMethod
+from .._adapters.queries import QUERIES
+from .._potentials import labels_for
 
 
 def _adopt(value: Any) -> Any:
@@ -41,7 +34,15 @@ def _validates_by_default() -> bool:
     return bool(Distribution._validate_args or TorchPatcher.patch.cache_info().currsize)
 
 
-def _as_floats(value: Any, name: str) -> Tensor:
+def strictness(validate_args: bool | None, *, passes_overflow: bool) -> int:
+    """Which bad rows raise."""
+    if validate_args is not None:
+        return STRICT if validate_args else LENIENT
+    return LENIENT if not _validates_by_default() else TRAINING if passes_overflow else STRICT
+
+
+def as_floats(value: Any, name: str) -> Tensor:
+    """Real numbers of any kind as a floating-point tensor."""
     if not isinstance(value := _adopt(value), Tensor):
         array = _checks.as_real_array(value, name)
         value = torch.from_numpy(array.astype(_checks.result_dtype(array)))
@@ -65,13 +66,14 @@ class Cardinality(Distribution, Adapter[Tensor]):
     potential : Bounds, Tensor or array_like of shape (..., n + 1), callable or None
         Bounds may hold tensors, and a table may require gradients. A callable gets the counts as
         a float64 tensor.
-    method : {"auto", "chain", "tensor"}
-        "tensor" computes in torch's own operations, on the logits' device. "auto" does so off the
-        CPU and for export, wherever it can, and otherwise uses the kernels of
-        `cardinf.Cardinality`, as "chain" always does.
+    method : {"auto", "chain", "tensor", "triton"}
+        "tensor" computes in torch's own operations, on the logits' device, and "triton" in fused
+        GPU kernels wherever they can. "auto" takes the first that serves of "triton" on a GPU,
+        "tensor" off the CPU or for export, and the kernels of `cardinf.Cardinality`.
     validate_args : bool, optional
         If false, a bad row raises nothing. One with no allowed state gives zero marginals and
-        gradients, and NaN stays within its row.
+        gradients, and NaN stays within its row. If true, they all raise. By default they do too,
+        but a row that has overflowed gives NaN under autocast, on a device, or when compiled.
 
     Attributes
     ----------
@@ -91,6 +93,7 @@ class Cardinality(Distribution, Adapter[Tensor]):
 
     arg_constraints: ClassVar[dict[str, Any]] = {"logits": constraints.real_vector}
     support = constraints.independent(constraints.boolean, 1)
+    _methods = *Adapter._methods, "triton"
     _odds: "Tensor | None" = None  # see `edges`
     # `Distribution` comes first among the bases, or Pyro's mixin would hide its shapes.
     entropy, __repr__ = Adapter.entropy, Adapter.__repr__
@@ -100,10 +103,10 @@ class Cardinality(Distribution, Adapter[Tensor]):
         logits: Any,
         potential: Any = None,
         *,
-        method: TensorMethod = "auto",
+        method: TorchMethod = "auto",
         validate_args: bool | None = None,
     ) -> None:
-        self._set_up(_as_floats(logits, "logits"), potential, method, labels_for(logits, potential))
+        self._set_up(as_floats(logits, "logits"), potential, method, labels_for(logits, potential))
         self._dtype, self._is_autocast = (
             self.logits.dtype,
             torch_ops.is_autocast(self.logits.device),
@@ -111,8 +114,14 @@ class Cardinality(Distribution, Adapter[Tensor]):
         self.potential = potential if self._operands.table is None else self._operands.table
         shapes = torch.Size(self._batch_shape_with()), self.logits.shape[-1:]
         Distribution.__init__(self, *shapes, validate_args=False)
-        self._validate_args = _validates_by_default() if validate_args is None else validate_args
-        if self._validate_args and torch_tensors.is_readable(self.logits):  # or the queries raise
+        # An assertion on a device would end its use, which is too much for an overflow.
+        is_readable = torch_tensors.is_readable(self.logits)
+        self._strict = strictness(
+            validate_args, passes_overflow=self._is_autocast or not is_readable
+        )
+        self._strict_in_autocast = strictness(validate_args, passes_overflow=True)
+        self._validate_args = self._strict != LENIENT
+        if self._strict == STRICT and is_readable:  # or the queries raise
             self._check_values()
 
     @classmethod
@@ -130,7 +139,7 @@ class Cardinality(Distribution, Adapter[Tensor]):
         -------
         Cardinality
         """
-        source, p = p, _as_floats(p, "p")
+        source, p = p, as_floats(p, "p")
         logits, odds = edges.logits_and_odds(torch, p, torch_ops.widened(p))
         distribution = cls._labelled_like(source, logits, potential, **options)
         distribution._dtype = p.dtype
@@ -168,6 +177,14 @@ class Cardinality(Distribution, Adapter[Tensor]):
         Tensor of shape (...)
         """
         return Adapter.log_prob(self, value)
+
+    @functools.wraps(Adapter.count_log_prob)
+    def count_log_prob(self, event: Any) -> Tensor:
+        found = None
+        if self.potential is None and self._odds is None and not self._labels:
+            general = functools.partial(_count_log_prob, event)
+            found = torch_direct.count_loss(self.logits, event, self._method, general)
+        return Adapter.count_log_prob(self, event) if found is None else found
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draw exact, independent states, which follow `torch.manual_seed`.
@@ -228,7 +245,7 @@ class Cardinality(Distribution, Adapter[Tensor]):
 
     @property
     def _backend(self) -> Backend:  # type: ignore[override]
-        return torch_ops.backend(Request("", self._method, False, 0, self._most))
+        return torch_ops.backend(Request("", self._method, LENIENT, 0, self._most))
 
     def _is_native(self, value: Any) -> bool:
         return isinstance(value, Tensor)
@@ -260,9 +277,10 @@ class Cardinality(Distribution, Adapter[Tensor]):
         return torch.arange(n + 1, dtype=torch_tensors.widest_dtype(device), device=device)
 
     def _ask(self, name: str, argument: Any = None, size: int = 0) -> Tensor:
-        request = Request(name, self._method, self._validate_args, size, self._most)
+        is_autocast = self._is_autocast or torch_ops.is_autocast(self.logits.device)
+        strict = self._strict_in_autocast if is_autocast else self._strict
+        request = Request(name, self._method, strict, size, self._most_for(name))
         result = torch_ops.ask(request, operands := self._operands.with_argument(argument))
-        is_autocast = self._is_autocast or torch_ops.is_autocast(result.device)
         if not (is_autocast and QUERIES[name].is_log):
             result = result.to(self._dtype)
         if name == "marginals":  # it changes no value, and stops the gradient at both ends
@@ -285,112 +303,10 @@ class Cardinality(Distribution, Adapter[Tensor]):
             raise ValueError("potential holds NaN or +inf; f must be finite, or -inf to forbid")
 
 
+def _count_log_prob(event: Any, logits: Tensor) -> Tensor:
+    return Adapter.count_log_prob(Cardinality(logits, validate_args=False), event)
+
+
 @register_kl(Cardinality, Cardinality)
 def _(p: Cardinality, q: Cardinality) -> Tensor:
     return p.kl_divergence(q)
-
-
-class CardinalityLayer(torch.nn.Module):
-    """The marginals as a nonlinearity, a sigmoid whose units compete; or a trainable top-k.
-
-    Parameters
-    ----------
-    potential
-        As for `Cardinality`. A `Parameter` or a module is learned; other tensors are buffers.
-        Bounds for each row follow the layer to its device.
-    dim : int, default=-1
-        The axis along which units compete. A potential's batch axes are the remaining ones.
-    hard : bool, default=False
-        If false, the output is the marginals, which are dense. If true it is zeros and ones: in
-        training an exact draw that carries the marginals' gradient, and after `eval()` the mode.
-    method, validate_args
-        As for `Cardinality`.
-
-    References
-    ----------
-    K. Swersky et al., "Cardinality restricted Boltzmann machines", 2012.
-
-    K. Ahmed et al., "SIMPLE: a gradient estimator for k-subset sampling", 2023.
-
-    Examples
-    --------
-    >>> import cardinf as ci
-    >>> CardinalityLayer(ci.exactly(1))(torch.zeros(4))
-    tensor([0.2500, 0.2500, 0.2500, 0.2500])
-    >>> CardinalityLayer(ci.exactly(2), hard=True).eval()(torch.tensor([0.1, 3.0, -1.0, 2.0]))
-    tensor([0., 1., 0., 1.])
-    """
-
-    _moved_bounds: tuple[Any, Any] = None, None  # as they were given, and on a device
-
-    def __init__(
-        self,
-        potential: Any = None,
-        *,
-        dim: int = -1,
-        hard: bool = False,
-        method: TensorMethod = "auto",
-        validate_args: bool | None = None,
-    ) -> None:
-        super().__init__()
-        _checks.check_choice(method, "method", *Cardinality._methods)
-        self.dim, self.hard = operator.index(dim), hard
-        self.method, self.validate_args = method, validate_args
-        if isinstance(potential, Tensor) and not isinstance(potential, torch.nn.Parameter):
-            self.register_buffer("potential", potential)
-        else:
-            self.potential: Any = potential
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Bounds are copied from those given, since `to_empty` would wipe buffers."""
-        if isinstance(self.potential, Bounds):
-            given, moved = self._moved_bounds
-            given = given if self.potential is moved else self.potential
-            ends: list[Any] = [self.potential.low, self.potential.high]
-            now = next((end.device for end in ends if isinstance(end, Tensor)), "cpu")
-            device = fn(torch.empty(0, dtype=torch.int64, device=now)).device
-            self.potential = _on_device(given, device)
-            self._moved_bounds = given, self.potential
-        return super()._apply(fn, recurse)
-
-    def forward(self, logits: Tensor, potential: Any = None) -> Tensor:
-        """The marginals, or with `hard` a state.
-
-        Parameters
-        ----------
-        logits : Tensor
-            With the units along `dim`.
-        potential : optional
-            In place of the layer's own, for this call.
-
-        Returns
-        -------
-        Tensor
-            Of the same shape as `logits`.
-        """
-        potential = self.potential if potential is None else potential
-        options: dict[str, Any] = {"method": self.method, "validate_args": self.validate_args}
-        d = Cardinality(_moved(_as_floats(logits, "logits"), self.dim, -1), potential, **options)
-        if not self.hard:
-            output = d.marginals()
-        else:
-            output = d.sample_straight_through() if self.training else d.mode
-        # From the end, since a potential may add batch axes in front.
-        return _moved(output, -1, self.dim - d.logits.ndim if self.dim >= 0 else self.dim)
-
-    def extra_repr(self) -> str:
-        """The potential, if it is bounds, and the options that are not the defaults."""
-        parts = [repr(self.potential)] if isinstance(self.potential, Bounds) else []
-        return ", ".join(parts + [f"dim={self.dim}"] * (self.dim != -1) + ["hard=True"] * self.hard)
-
-
-def _on_device(bounds: Bounds, device: Any) -> Bounds:
-    ends = [
-        torch.tensor(end) if isinstance(end, np.ndarray) else end
-        for end in (bounds.low, bounds.high)
-    ]
-    return Bounds(*(end.to(device) if isinstance(end, Tensor) else end for end in ends))
-
-
-def _moved(tensor: Tensor, source: int, target: int) -> Tensor:
-    return tensor if source == target else tensor.movedim(source, target)

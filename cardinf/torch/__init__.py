@@ -1,0 +1,10 @@
+"""Cardinality distributions and factor graphs for PyTorch, with exact gradients."""
+
+from .._adapters.base import needing
+
+with needing("torch"):
+    from .._adapters.torch_graph import log_partition
+    from ._distribution import Cardinality
+    from ._layer import CardinalityLayer
+
+__all__ = ["Cardinality", "CardinalityLayer", "log_partition"]
