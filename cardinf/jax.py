@@ -13,11 +13,11 @@ with needing("jax"):
 from . import _checks
 from ._adapters import edges, jax_ops
 from ._adapters.base import ShapedAdapter
-from ._adapters.jax_graph import log_partition
+from ._adapters.jax_graph import log_partition, log_score, marginals
 from ._adapters.operands import Backend, Request, TensorMethod
 from ._potentials import Bounds, labels_for
 
-__all__ = ["Cardinality", "log_partition"]
+__all__ = ["Cardinality", "log_partition", "log_score", "marginals"]
 
 
 def _as_floats(value: Any, name: str) -> jax.Array:

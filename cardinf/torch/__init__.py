@@ -3,8 +3,8 @@
 from .._adapters.base import needing
 
 with needing("torch"):
-    from .._adapters.torch_graph import log_partition
+    from .._adapters.torch_graph import log_partition, log_score, marginals
     from ._distribution import Cardinality
     from ._layer import CardinalityLayer
 
-__all__ = ["Cardinality", "CardinalityLayer", "log_partition"]
+__all__ = ["Cardinality", "CardinalityLayer", "log_partition", "log_score", "marginals"]
