@@ -97,9 +97,10 @@ def of_divergence(
     by_unit, by_count = _less(_means(backend, other, wanted), _means(backend, operands, wanted))
     by_count = xp.zeros_like(packed[..., by_unit.shape[-1] :]) if is_flat else by_count
     # A distribution with no allowed state has no mass, and gives no gradient to the other.
-    is_void = xp.isinf(value)
-    for each in operands.with_argument(None), other:
-        is_void = is_void | (backend.ask("log_partition", each) == -xp.inf)
+    ours, theirs = (
+        backend.ask("log_partition", each) for each in (operands.with_argument(None), other)
+    )
+    is_void = xp.isinf(value) | ((value == 0) & (xp.minimum(ours, theirs) == -xp.inf))
     return _zero_where(xp, is_void, *in_own, pack(xp, by_unit, by_count))
 
 

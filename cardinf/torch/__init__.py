@@ -3,8 +3,10 @@
 from .._adapters.base import needing
 
 with needing("torch"):
-    from .._adapters.torch_graph import log_partition, log_score, marginals
-    from ._distribution import Cardinality
-    from ._layer import CardinalityLayer
+    import torch  # noqa: F401
+
+from .._adapters.torch_graph import log_partition, log_score, marginals
+from ._distribution import Cardinality
+from ._layer import CardinalityLayer
 
 __all__ = ["Cardinality", "CardinalityLayer", "log_partition", "log_score", "marginals"]

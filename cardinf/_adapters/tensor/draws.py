@@ -25,7 +25,7 @@ def draw(rows: Rows, seed: Tensor, n_draws: int) -> Tensor:
         weights, first, n_parents = level.weights.at(by_draw), level.first, count.shape[-2]
         first_left, first_right = first[..., None, 0::2, :], first[..., None, 1::2, :]
         rests = count - first_left - first_right - library.arange(weights.value.shape[-1])
-        splits = weights.at(LEFT).times(library.xp, pick(library, weights.at(RIGHT), rests))
+        splits = weights.at(LEFT).times(pick(library, weights.at(RIGHT), rests))
         left = first_left + _choose(library, splits, chances[..., n_parents : 2 * n_parents, :])
         count = interleave(library.xp, left, count - left)
     return count[..., : logits.shape[-1], 0]
@@ -42,7 +42,7 @@ def _under_bounds(rows: Rows) -> tuple[list[Level], Weights]:
     is_allowed = (counts >= rows.low) & (counts <= rows.high)
     logs = xp.where(is_allowed, tilted.shift * (tilted.edge - counts), -xp.inf)
     whole, rest = split(library, logs[..., None, :])
-    return levels, weights.times(xp, Weights(whole, xp.exp(rest)))
+    return levels, weights.times(Weights(whole, xp.exp(rest)))
 
 
 def _choose(library: Library, weights: Weights, chances: Tensor) -> Tensor:

@@ -1,9 +1,12 @@
 """Inference under any table, by passing up the product tree and down again."""
 
+from typing import Any
+
 from .elementary import log
 from .library import Tensor, total
 from .modes import best_count, pivot_of
 from .rows import Rows
+from .steep import Steep, normalised
 from .tree import ALL, grow, leaves_of, outside, padded, pick
 from .weights import Weights, split
 
@@ -11,10 +14,10 @@ from .weights import Weights, split
 class Tables:
     """Rows whose weights are relative to a most probable state's, so that masks cost nothing.
 
-    Given the derivatives of the units' weights or of the table, all weights carry their own.
+    Given leaves with derivatives, or the table's, all the weights carry their own.
     """
 
-    def __init__(self, rows: Rows, slopes: Weights | None = None, by_count: Tensor = None) -> None:
+    def __init__(self, rows: Rows, leaves: Any = None, by_count: Tensor = None) -> None:
         library, logits = rows[:2]
         xp, self.rows, self.n = library.xp, rows, logits.shape[-1]
         self.best = best = best_count(rows)
@@ -23,8 +26,8 @@ class Tables:
         whole, rest = split(library, padded(library, logits, -xp.inf))
         whole = whole - self.pivot
         self.is_on = whole[..., : self.n] > 0
-        leaves = leaves_of(library, whole, xp.broadcast_to(rest, whole.shape))
-        self.leaves = Weights(leaves.exponent, leaves.value, slopes)
+        rest = xp.broadcast_to(rest, whole.shape)
+        self.leaves: Weights = leaves_of(library, whole, rest) if leaves is None else leaves
         self.levels = grow(library, self.leaves, self.n)
 
         whole, rest = split(library, rows.table)
@@ -34,8 +37,8 @@ class Tables:
         exponent = exponent + tilt.clip(max=xp.finfo(logits.dtype).max / 2)
         self.potential = Weights(exponent, library.cast(xp.exp(rest), logits.dtype))
         if by_count is not None:
-            self.potential = self.potential.growing(xp, by_count)
-        self.counts = self.levels[-1].weights.at((0, ALL)).times(xp, self.potential)
+            self.potential = self.potential.growing(by_count)
+        self.counts = self.levels[-1].weights.at((0, ALL)).times(self.potential)
         self.whole = self.counts.sum(xp).at((None,))
 
     def moving(self, by_unit: Tensor, by_count: Tensor = None) -> "Tables":
@@ -44,7 +47,7 @@ class Tables:
         # Counted in its rarer state, a nearly certain unit adds nothing large to any slope.
         in_off = xp.where(self.marginals() > 0.5, -by_unit, 0.0)
         rates = xp.stack([padded(library, g, 0.0) for g in (in_off, by_unit + in_off)], -1)
-        return Tables(self.rows, self.leaves.growing(xp, rates).slope, by_count)
+        return Tables(self.rows, self.leaves.growing(rates), by_count)
 
     def conditioned(self, if_off: Tensor, if_on: Tensor) -> "Tables":
         """With derivatives that add up the distributions given each unit's states, so weighted.
@@ -58,12 +61,12 @@ class Tables:
         exponent = xp.where(is_used, whole.exponent - others.exponent, 0.0)
         value = xp.where(is_used, weights * whole.value / xp.where(is_used, others.value, 1.0), 0.0)
         value = xp.where(abs(exponent) * xp.finfo(value.dtype).eps > 0.5, xp.nan, value)
-        return Tables(self.rows, Weights(exponent, value).normalised(xp))
+        return Tables(self.rows, Steep(xp, self.leaves, normalised(xp, Weights(exponent, value))))
 
     def _states(self, potential: Weights) -> Weights:
         """The weight of each unit's two states under a potential: (..., n, 2)."""
         others = outside(self.rows.library, self.levels, potential.at((None, ALL)))
-        return others.times(self.rows.library.xp, self.leaves).at((slice(self.n), ALL))
+        return self.leaves.times(others).at((slice(self.n), ALL))
 
     def log_partition(self) -> Tensor:
         """With what was taken out of the weights put back."""
@@ -131,7 +134,7 @@ class Tables:
 
     def pmf_vjp(self, cotangent: Tensor) -> Tensor:
         """Cov(h, cotangent[Σh]): the derivative of the marginals as the table moves."""
-        return self.vjp_in_logits(self.potential.growing(self.rows.library.xp, cotangent))
+        return self.vjp_in_logits(self.potential.growing(cotangent))
 
     def log_pmf_vjp(self, cotangent: Tensor) -> Tensor:
         """Σ_c cotangent_c·(E[h | c] - E[h]), from a potential that weighs the counts so."""
@@ -140,7 +143,7 @@ class Tables:
         root = self.levels[-1].weights.at((0, ALL))
         whole, rest = split(library, log(xp, abs(cotangent)))
         value = xp.where(cotangent == 0, 0.0, xp.exp(rest) / root.value)
-        lifted = Weights(whole - root.exponent, value).growing(xp, xp.sign(cotangent))
+        lifted = Weights(whole - root.exponent, value).growing(xp.sign(cotangent))
         slopes = self._states(lifted.only(xp, cotangent != 0)).shares(xp)[1][..., 1]
         size = total(abs(cotangent))
         return xp.where(size > 0, size * slopes, 0.0) - total(cotangent) * self.marginals()

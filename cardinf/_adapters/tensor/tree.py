@@ -67,14 +67,8 @@ def outside(library: Library, levels: list[Level], root: Weights) -> Weights:
         places = library.arange(width)[:, None] + library.arange(width)
         left = _contract(library, level.weights.at(RIGHT), weights, places)
         right = _contract(library, level.weights.at(LEFT), weights, places)
-        weights = _interleaved(xp, left, right)
+        weights = left.merged(right, lambda a, b: interleave(xp, a, b))
     return weights
-
-
-def _interleaved(xp: Tensor, left: Weights, right: Weights) -> Weights:
-    slope = None if left.slope is None else _interleaved(xp, left.slope, right.slope)
-    exponent = interleave(xp, left.exponent, right.exponent)
-    return Weights(exponent, interleave(xp, left.value, right.value), slope)
 
 
 def interleave(xp: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -92,7 +86,5 @@ def pick(library: Library, weights: Weights, places: Tensor) -> Weights:
 def _contract(library: Library, first: Weights, second: Weights, places: Tensor) -> Weights:
     """Σ_j first[j]·second[places[i, j]], for each i."""
     inside = places.clip(0, second.value.shape[-1] - 1)
-    terms = first.at((None, ALL)).times(
-        library.xp, second.at((inside,)).only(library.xp, inside == places)
-    )
+    terms = first.at((None, ALL)).times(second.at((inside,)).only(library.xp, inside == places))
     return terms.sum(library.xp)

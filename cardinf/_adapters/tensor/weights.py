@@ -10,76 +10,64 @@ from typing import Any, NamedTuple
 from .elementary import log
 from .library import Library, Tensor
 
-_MOST = 80  # the largest carry, whose exponential float32 can hold
-
 
 class Weights(NamedTuple):
-    """value·exp(exponent), and perhaps a derivative, which may be of quite another size."""
+    """value·exp(exponent), and perhaps a derivative, slope·exp(exponent)."""
 
     exponent: Tensor  # a whole number, or -inf for a weight of 0
-    value: Tensor  # negative only in a derivative
-    slope: Any = None  # `Weights`
+    value: Tensor
+    slope: Tensor | None = None
 
     def each(self, function: Callable[[Tensor], Tensor]) -> "Weights":
         """The same rearrangement of every part."""
-        slope = None if self.slope is None else self.slope.each(function)
+        slope = None if self.slope is None else function(self.slope)
         return Weights(function(self.exponent), function(self.value), slope)
 
     def at(self, index: Any) -> "Weights":
         """The same indexing of every part, along the last axes."""
         return self.each(lambda part: part[(..., *index)])
 
-    def growing(self, xp: Any, rate: Tensor) -> "Weights":
+    def merged(self, other: "Weights", function: Callable[[Tensor, Tensor], Tensor]) -> "Weights":
+        """The same function of each part and of the other's."""
+        slope = None if self.slope is None else function(self.slope, other.slope)
+        return Weights(
+            function(self.exponent, other.exponent), function(self.value, other.value), slope
+        )
+
+    def growing(self, rate: Tensor) -> "Weights":
         """The same weights, whose logs have this derivative."""
-        slope = Weights(self.exponent, self.value * rate).normalised(xp)
-        return Weights(self.exponent, self.value, slope)
+        return Weights(self.exponent, self.value, self.value * rate)
 
-    def times(self, xp: Any, other: "Weights") -> "Weights":
+    def times(self, other: "Weights") -> "Weights":
         """The product, entry by entry."""
-        slope = None if self.slope is None else self.slope._scaled(other)
+        slope = None if self.slope is None else self.slope * other.value
         if other.slope is not None:
-            second = other.slope._scaled(self)
-            slope = second if slope is None else slope._plus(xp, second)
+            slope = self.value * other.slope if slope is None else slope + self.value * other.slope
         return Weights(self.exponent + other.exponent, self.value * other.value, slope)
-
-    def _scaled(self, other: "Weights") -> "Weights":
-        return Weights(self.exponent + other.exponent, self.value * other.value)
-
-    def _plus(self, xp: Any, other: "Weights") -> "Weights":
-        top = xp.maximum(self.exponent, other.exponent)
-        return Weights(top, self._over(xp, top) + other._over(xp, top))
-
-    def _over(self, xp: Any, exponent: Tensor) -> Tensor:
-        return self.value * xp.exp(self.exponent - xp.where(exponent > -xp.inf, exponent, 0.0))
 
     def only(self, xp: Any, is_kept: Tensor) -> "Weights":
         """With 0 wherever a weight is not kept."""
-        slope = None if self.slope is None else self.slope.only(xp, is_kept)
-        return Weights(xp.where(is_kept, self.exponent, -xp.inf), self.value, slope)
+        return Weights(xp.where(is_kept, self.exponent, -xp.inf), self.value, self.slope)
 
     def aligned(self, xp: Any) -> "Weights":
-        """The weights alone, with one exponent along the last axis, so that they can be added."""
+        """The same weights with one exponent along the last axis, so that they can be added."""
         top = xp.amax(self.exponent, -1)[..., None]
-        return Weights(top, self._over(xp, top))
-
-    def normalised(self, xp: Any) -> "Weights":
-        """The weights alone, with values near 1 in size."""
-        is_zero = self.value == 0
-        carry = xp.round(xp.log(xp.where(is_zero, 1.0, abs(self.value)))).clip(-_MOST, _MOST)
-        return Weights(
-            xp.where(is_zero, -xp.inf, self.exponent + carry), self.value * xp.exp(-carry)
-        )
+        factors = xp.exp(self.exponent - xp.where(top > -xp.inf, top, 0.0))
+        slope = None if self.slope is None else self.slope * factors
+        return Weights(top, self.value * factors, slope)
 
     def sum(self, xp: Any) -> "Weights":
         """The sum along the last axis, which is dropped."""
-        exponent, value, _ = self.aligned(xp).each(lambda part: part.sum(-1)).normalised(xp)
-        return Weights(exponent, value, None if self.slope is None else self.slope.sum(xp))
+        top, value, slope = self.aligned(xp).each(lambda part: part.sum(-1))
+        carry = xp.round(xp.log(xp.where(value > 0, value, 1.0)))
+        factors = xp.exp(-carry)
+        return Weights(top + carry, value * factors, None if slope is None else slope * factors)
 
     def shares(self, xp: Any) -> tuple[Tensor, Any]:
         """The values and the slopes, over the sum of the values along the last axis."""
-        top, value, _ = self.aligned(xp)
+        _, value, slope = self.aligned(xp)
         whole = value.sum(-1)[..., None]
-        return value / whole, None if self.slope is None else self.slope._over(xp, top) / whole
+        return value / whole, None if slope is None else slope / whole
 
     def log_over(self, xp: Any, other: "Weights") -> Tensor:
         """The log of a ratio, whose denominator is not 0."""
