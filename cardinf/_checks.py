@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._kernels.numerics.arrays import Flags, Floats, Integers
-from ._runtime.memory import allocate, require_memory
+from ._runtime.memory import LEAST_KEPT, allocate, require_memory
 from ._runtime.threads import run_blocks
 
 Shape = tuple[int, ...]
@@ -123,7 +123,7 @@ def check_logits(value: Any) -> Floats:
     """A private copy of the logits."""
     array = as_real_array(value, "logits")
     require_unit_axis(array, "logits")
-    if array.size < _CACHED_COPY:
+    if array.nbytes < LEAST_KEPT:
         logits = array.astype(result_dtype(array), "C")
         has_nan = 1 in np.isnan(logits).tobytes()  # quicker than any reduction
     else:

@@ -30,7 +30,7 @@ from ._potentials import (
     resolve_potential,
 )
 from ._runtime.floats import ignoring_float_errors
-from ._runtime.memory import require_memory
+from ._runtime.memory import converted, require_memory
 
 Method: TypeAlias = Literal["auto", "chain"]
 RngLike: TypeAlias = (
@@ -349,7 +349,7 @@ class Cardinality:
             n_states * (self._n * (dtype.itemsize + 1) + 1), "the sample", "draw fewer at a time"
         )
         states = self._engine.sample(n_draws, key_from(_checks.check_rng(rng)))
-        return states.astype(dtype, copy=False).reshape((*draws, *self._batch_shape, self._n))
+        return converted(states, dtype, "the sample").reshape((*draws, *self._batch_shape, self._n))
 
     def mode(self, *, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """A most probable state. Ties go to the lower count, then the lower index.

@@ -11,7 +11,7 @@ from .limits import memory_limit
 _ALWAYS_FITS = 1 << 24
 # The C library gives blocks of these sizes back to the system once a query has freed a few. Each
 # repeat would fault them in again, and take three times as long.
-_LEAST_KEPT, _MOST_KEPT = 1 << 17, 1 << 26  # bytes in a block, and in all the spare ones
+LEAST_KEPT, _MOST_KEPT = 1 << 17, 1 << 26  # bytes in a block, and in all the spare ones
 _WIDEST = 16  # bytes in a number
 spare_blocks: dict[int, NDArray[np.uint8]] = {}  # by address, oldest first
 
@@ -33,11 +33,20 @@ def allocate(
     shape: tuple[int, ...], dtype: DTypeLike, what: str, cure: str = "work on fewer rows at a time"
 ) -> NDArray[Any]:
     """An uninitialised array, if it fits."""
-    if (size := math.prod(shape)) * _WIDEST >= _LEAST_KEPT:
+    if (size := math.prod(shape)) * _WIDEST >= LEAST_KEPT:
         require_memory(n_bytes := size * (dtype := np.dtype(dtype)).itemsize, what, cure)
-        if _LEAST_KEPT <= n_bytes <= _MOST_KEPT:
+        if LEAST_KEPT <= n_bytes <= _MOST_KEPT:
             return np.asarray(_Loan(n_bytes, shape, dtype))
     return np.empty(shape, dtype)
+
+
+def converted(array: NDArray[Any], dtype: DTypeLike, what: str) -> NDArray[Any]:
+    """The array in a dtype. A large copy takes its memory from `allocate`."""
+    if array.dtype == dtype or array.size * _WIDEST < LEAST_KEPT:
+        return array.astype(dtype, copy=False)
+    copy = allocate(array.shape, dtype, what)
+    copy[...] = array
+    return copy
 
 
 class _Loan:
