@@ -74,7 +74,7 @@ class RBM(Queries):
         1. "auto" is 1, or less on grey data.
     sample_visible : bool or "auto", default="auto"
         Whether such a chain ends in a sample of the visible units, or in their means. "auto"
-        samples for binary data, for mixed units and for learned variances.
+        samples for nearly binary data, for mixed units and for learned variances.
     center : bool or "auto", default="auto"
         Take each step as if the data's mean had been subtracted from the visible units. The model
         is the same, but dense data no longer kills hidden units. "auto" centres both layers.

@@ -21,7 +21,7 @@ _PERSISTENT_BATCHES, _WORD_BATCHES = 160, 80  # in an epoch
 _VARIANCE_FLOOR = 0.3  # as a share of the mean, so that rare features are not blown up
 # The data's variance over the units' own: from where the hidden states keep no noise, to all.
 _DISPERSIONS = 0.3, 0.6
-_BINARY_DISPERSION = 0.95
+_BINARY_DISPERSION = 0.7  # likewise: above it the last reconstruction is sampled
 _PRIOR, _MOST_L2 = 0.3, 0.03
 
 
@@ -63,7 +63,7 @@ def hidden_noise(trainer: Trainer, seen: Average) -> float:
 
 
 def samples_visible(trainer: Trainer, seen: Average) -> bool:
-    """Means vary less than binary data, and the weights would grow to make up for it."""
+    """Means vary less than nearly binary data, and the weights would grow to make up for it."""
     if isinstance(trainer.visible, BernoulliUnits):
         return _dispersion(trainer.visible, seen) > _BINARY_DISPERSION
     return trainer.learns_variance or trainer.visible.name == "mixed"
