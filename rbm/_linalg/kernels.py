@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cardinf._kernels.numerics.random import key_from, uniform
 from cardinf._runtime import simd
 from cardinf._runtime.compiler import inline, kernel
 from cardinf._runtime.simd import SQUARE, WIDTH, load, load_native, multiply_add, store
@@ -177,6 +178,17 @@ def multiply_strips(
                 tile[k * size + i] = 0
         for row in range(left.starts.size - 1):
             _sum_strip(left, row, tile, adds, out, row * width + j)
+
+
+def draw_bits(chances: Array, rng: np.random.Generator, out: Array) -> None:
+    """Write a 1 with each chance, and otherwise 0. NumPy's generators take ten times as long."""
+    _draw_bits(chances, key_from(rng), out)
+
+
+@kernel
+def _draw_bits(chances: Array, key: np.uint64, out: Array) -> None:
+    for i in range(chances.size):
+        out[i] = uniform(key, i) < chances[i]
 
 
 @kernel

@@ -1,10 +1,9 @@
 """The means of a machine's units, given the part of each row that is known.
 
 A row's gaps are summed over if they have few states, or else the hidden layer is. Any other row
-gets tempered chains, and more of them until its means are known well enough.
+gets tempered chains.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,20 +11,19 @@ import numpy as np
 
 from cardinf._runtime.forks import delaying_forks
 
-from .._linalg.arrays import Array, blocks
+from .._linalg.arrays import Array
 from .._linalg.products import dense, has_gaps
-from . import tempering
+from .conditional_chains import ConditionalChains, Effort
 from .machine import Machine
-from .tempering import Base, Mask, anneal, scatter, softmax, spread_levels
+from .tempering import Mask, softmax
 
 # Listing takes a row about as long as its chains would, at so many hidden states, or so many
 # states of its gaps. It is worth more for a few rows.
 _MOST_HIDDEN_STATES, _MOST_GAP_STATES, _FEW_ROWS = 1 << 20, 1 << 11, 64
-_N_SCOUTS, _SCOUTING_STEPS, _N_HEAVIEST = 512, 20, 8
-_FIRST_CHAINS, _FIRST_STEPS, _LONG_WALK, _MOST_SWEEPS = 48, 6, 24, 1 << 23
-_LEAST_EFFECTIVE, _LEAST_EFFECTIVE_SHARE = 12, 1 / 8
-# Three of these make a tenth of a standard deviation, which for a chance is 0.05.
-_MOST_ERROR = 0.1 / 3
+_MOST_BOOST = 4  # of the hidden states
+# Hidden states are listed for all rows at once. So many cost as much as one state of a row's
+# gaps, and so many as starting on the row.
+_STATES_PER_GAP_STATE, _STATES_PER_ROW = 500, 10_000
 
 
 def encode(machine: Machine, n_steps: int | None, block: Any) -> Array:
@@ -50,28 +48,36 @@ class Imputer:
 
     def __call__(self, rows: Array) -> Array:
         """The means. A known visible unit keeps its value."""
-        (weights, hidden_bias, _), visible, hidden = self.machine
-        known = ~np.isnan(rows)
+        weights, known = self.machine.parameters.weights, ~np.isnan(rows)
         rows = np.where(known, rows, 0).astype(np.float64)
-        known = visible.settled(rows, known)
+        known = self.machine.visible.settled(rows, known)
         means = np.empty((len(rows), weights.shape[self.of_hidden]))
-        boost = max(1, _FEW_ROWS // len(rows))
-        n_states = hidden.count_states(len(hidden_bias))
-        counts = [visible.select(~own).count_states(int((~own).sum())) for own in known]
-        is_listed = np.array([count <= _MOST_GAP_STATES * boost for count in counts])
-        if n_states <= _MOST_HIDDEN_STATES * min(boost, 4):
-            even = visible.mean(0 * rows)  # a category that is partly known is not summed alike
-            is_whole = (known | (visible.mean(visible.given(0 * rows, known)) == even)).all(axis=1)
-            is_quicker = np.array([n_states <= 500 * count + 10_000 for count in counts])
-            if (by_hidden := is_whole & (is_quicker | ~is_listed)).any():
-                means[by_hidden] = self._listing_hidden(rows[by_hidden], known[by_hidden])
-        else:
-            by_hidden = np.zeros(len(rows), np.bool_)
-        for row in np.flatnonzero(is_listed & ~by_hidden):
+        by_hidden, by_gaps = self._routes(known)
+        if by_hidden.any():
+            means[by_hidden] = self._listing_hidden(rows[by_hidden], known[by_hidden])
+        for row in np.flatnonzero(by_gaps):
             means[row] = self._listing_gaps(rows[row], ~known[row])
-        if (rest := ~(is_listed | by_hidden)).any():
+        if (rest := ~(by_hidden | by_gaps)).any():
             means[rest] = self._tempering(rows[rest].astype(weights.dtype), known[rest])
         return means if self.of_hidden else np.where(known, rows, means)
+
+    def _routes(self, known: Mask) -> tuple[Mask, Mask]:
+        """The rows that are summed over the hidden states, and those summed over their gaps'."""
+        parameters, visible, hidden = self.machine
+        boost = max(1, _FEW_ROWS // len(known))
+        counts = [visible.select(~own).count_states(int((~own).sum())) for own in known]
+        by_gaps = np.array([count <= _MOST_GAP_STATES * boost for count in counts])
+        n_states = hidden.count_states(len(parameters.hidden_bias))
+        if n_states > _MOST_HIDDEN_STATES * min(boost, _MOST_BOOST):
+            return np.zeros_like(by_gaps), by_gaps
+        # That sum cannot rule out some of a category's values.
+        flat = np.zeros(known.shape)
+        is_whole = (known | (visible.mean(visible.given(flat, known)) == visible.mean(flat))).all(1)
+        is_quicker = np.array(
+            [n_states <= _STATES_PER_GAP_STATE * count + _STATES_PER_ROW for count in counts]
+        )
+        by_hidden = is_whole & (is_quicker | ~by_gaps)
+        return by_hidden, by_gaps & ~by_hidden
 
     @delaying_forks
     def _listing_hidden(self, rows: Array, known: Mask) -> Array:
@@ -100,90 +106,10 @@ class Imputer:
         return means
 
     def _tempering(self, rows: Array, known: Mask) -> Array:
+        chains = ConditionalChains(self.machine, self.of_hidden, self.variances, self.rng)
         if self.n_steps is None:
-            return self._settle(rows, known, None, _FIRST_CHAINS, _FIRST_STEPS, _FIRST_STEPS)
-        n_chains = math.isqrt(self.n_steps)
-        half = max(1, self.n_steps // n_chains // 2)
-        return self._estimate(rows, known, None, n_chains, half, half)[0]
-
-    def _settle(
-        self,
-        rows: Array,
-        known: Mask,
-        found: Array | None,
-        n_chains: int,
-        n_steps: int,
-        n_kept: int,
-    ) -> Array:
-        """Rows with few effective chains get a longer path, and noisy ones more sweeps after it."""
-        if n_chains * (n_steps + n_kept) > _MOST_SWEEPS:
-            raise ValueError(
-                f"the chains of {len(rows)} rows with gaps have not settled in {_MOST_SWEEPS:,} "
-                f"sweeps each; give the machine's impute or transform a number as n_steps for an "
-                f"unchecked answer, and the larger the better"
-            )
-        means, errors, ess, found = self._estimate(rows, known, found, n_chains, n_steps, n_kept)
-        is_noisy, is_few = errors > _MOST_ERROR, ess < _LEAST_EFFECTIVE
-        share = _LEAST_EFFECTIVE_SHARE / (1 if n_steps < _LONG_WALK else 3)
-        is_uneven = is_noisy & (ess < share * n_chains)
-        # Long chains that are still noisy do not mix, and only more of them will help.
-        widened = (2, 1, 2) if n_kept < _LONG_WALK else (4, 1, 1)
-        longer = is_few | is_uneven
-        for again, work in (longer, (2, 3, 1)), (is_noisy & ~longer, widened):
-            if again.any():
-                more = map(int, np.multiply((n_chains, n_steps, n_kept), work))
-                means[again] = self._settle(rows[again], known[again], found[again], *more)
-        return means
-
-    def _estimate(
-        self,
-        rows: Array,
-        known: Mask,
-        found: Array | None,
-        n_chains: int,
-        n_steps: int,
-        n_kept: int,
-    ) -> tuple[Array, ...]:
-        """Each row's means, their largest standard error, its effective chains, and the heaviest.
-
-        Those were `found` where the last base had too little mass, so this one covers them.
-        """
-        machine, rng, results = self.machine, self.rng, []
-        which = rng.permutation(max(len(rows), _N_SCOUTS))[:_N_SCOUTS] % len(rows)
-        scouts = np.where(known[which], rows[which], scatter(machine, _N_SCOUTS, rng))
-        scouts = machine.gibbs(scouts, _SCOUTING_STEPS, rng, known[which])
-        if found is not None:
-            scouts[::4] = found[which[::4], rng.integers(_N_HEAVIEST, size=len(which[::4]))]
-        places = machine.decode(machine.encode(scouts))
-        base = Base.around(machine.visible, places, tempering.MOST_COMPONENTS)
-        spreads = np.maximum(self.variances, machine.visible.variance + places.var(axis=0))
-        is_real = machine.visible.is_real & (not self.of_hidden)
-        deviations = np.sqrt(np.where(is_real, spreads, 0.25)) if np.any(is_real) else 0.5
-        for part in blocks(len(rows), 4 * n_chains * machine.width):
-            shape, own = (len(rows[part]), n_chains), base.given(rows[part], known[part], n_chains)
-            states = own.sample(spread_levels(shape, rng), rng, rows[part].repeat(n_chains, axis=0))
-            states, logs = anneal(machine, own, states, n_steps, rng)
-            values = self._time_average(own, states, n_kept).reshape(*shape, -1)
-            shares = softmax(logs.reshape(shape))[0][..., None]
-            means = np.sum(shares * values, axis=1)
-            errors = np.linalg.norm(shares * (values - means[:, None]), axis=1) / deviations
-            errors *= self.of_hidden or ~known[part]
-            ess, order = 1 / np.square(shares).sum(axis=(1, 2)), shares.argsort(axis=1)
-            heaviest = np.take_along_axis(states.reshape(*shape, -1), order[:, -_N_HEAVIEST:], 1)
-            results.append((means, errors.max(axis=1), ess, heaviest))
-        return tuple(map(np.concatenate, zip(*results, strict=True)))
-
-    def _time_average(self, base: Base, states: Array, n_steps: int) -> Array:
-        """Over Gibbs chains. It averages the means, which have less noise than the draws."""
-        (parameters, visible, hidden), known = self.machine, base.known
-        sums = np.zeros((len(states), parameters.weights.shape[self.of_hidden]))
-        assert known is not None
-        for _ in range(n_steps):
-            means, draws = hidden.mean_and_sample(parameters.hidden_input(states, 1.0), self.rng)
-            inputs = parameters.visible_input(draws)
-            sums += means if self.of_hidden else visible.mean(visible.given(inputs, known))
-            states = visible.redraw(inputs, states, known, self.rng)
-        return sums / n_steps
+            return chains.checked(rows, known, Effort())
+        return chains.unchecked(rows, known, self.n_steps)
 
 
 class _Average:

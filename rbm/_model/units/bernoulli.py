@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from cardinf._runtime.simd import WIDTH
 
 from ..._linalg.arrays import Array, Indices, scratch
-from ..._linalg.kernels import log_products
+from ..._linalg.kernels import draw_bits, log_products
 from .base import LARGEST_EXPONENT, HiddenUnits, IndependentUnits, LogRatios, Scheme
 
 _FACTORS_PER_LOG = 1000  # each is at most 2
@@ -37,9 +37,9 @@ class BernoulliUnits(IndependentUnits, HiddenUnits):
         return self.mean_and_sample(inputs, rng)[1]
 
     def mean_and_sample(self, inputs: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        means = self.mean(inputs)
-        levels = rng.random(out=scratch(means.shape, np.float64))
-        return means, np.less(levels, means, out=scratch(means.shape, means.dtype))
+        means, states = self.mean(inputs), scratch(inputs.shape, inputs.dtype)
+        draw_bits(means.ravel(), rng, states.ravel())
+        return means, states
 
     def energy(self, states: Array, bias: Array) -> Array:
         energies: Array = -np.vecdot(states, bias)
@@ -47,8 +47,9 @@ class BernoulliUnits(IndependentUnits, HiddenUnits):
 
     def log_normaliser(self, bias: Array, drive: Array) -> Array:
         """The sum of softplus, with one log for many units."""
-        inputs = bias + drive
-        factors = np.copysign(inputs, -1)
+        like = np.broadcast_shapes(bias.shape, drive.shape), np.result_type(bias, drive)
+        inputs = np.add(bias, drive, out=scratch(*like))
+        factors = np.copysign(inputs, -1, out=scratch(*like))
         np.exp(factors, out=factors)
         factors += 1
         starts = np.arange(0, inputs.shape[-1], _FACTORS_PER_LOG)

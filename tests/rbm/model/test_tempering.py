@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 import cardinf as ci
 from rbm import RBM
-from rbm._model import annealing, imputation
+from rbm._model import annealing, conditional_chains
 from rbm._model.tempering import Base, jump
 from tests.checks import assert_follows
 from tests.rbm.machines import model_of, random_joint
@@ -96,7 +96,7 @@ def test_a_jump_keeps_the_machines_law_whatever_the_base(table, n_steps):
 
 def test_a_machine_that_does_not_settle_is_refused_and_names_the_way_out(monkeypatch):
     monkeypatch.setattr(annealing, "_LADDER", (2, 4))
-    monkeypatch.setattr(imputation, "_MOST_SWEEPS", 600)
+    monkeypatch.setattr(conditional_chains, "_MOST_SWEEPS", 600)
     r = np.random.default_rng(0)
     model = RBM.from_parameters(
         *(r.normal(0, 1, s) for s in [(300, 300), 300, 300]), random_state=0
