@@ -88,14 +88,26 @@ def _plan(query: str, traits: Traits) -> tuple[Integers, list[list[Step]]]:
     return taken, [[step(r - 1, i) for r in ranks[:, at] if r] for i, at in enumerate(examples)]
 
 
+@functools.lru_cache(16)
+def _plan_for(
+    query: str, n: int, itemsize: int, width: int, keys: bytes
+) -> tuple[Integers, list[list[Step]]]:
+    """Batches of short rows mostly hold the same potentials, and take less time than their plan."""
+    low, past_high, form = np.unravel_index(np.frombuffer(keys, np.intp), _ranges(n))
+    return _plan(query, Traits(n, low, past_high - 1, form, itemsize, width, False))
+
+
+def _ranges(n: int) -> tuple[int, int, int]:
+    return n + 2, n + 2, GENERAL + 1
+
+
 def itineraries(query: str, traits: Traits) -> list[tuple[Flags, list[Step]]]:
     """For traits with an entry for each row: the rows that take the same routes, and those."""
-    ranges = traits.n + 2, traits.n + 2, GENERAL + 1
-    keys = np.ravel_multi_index((traits.low, traits.high + 1, traits.form), ranges)
+    keys = np.ravel_multi_index((traits.low, traits.high + 1, traits.form), _ranges(traits.n))
     ranked = np.sort(keys)  # `np.unique` takes several times as long
     distinct = ranked[np.append(True, ranked[1:] != ranked[:-1])]
-    low, past_high, form = np.unravel_index(distinct, ranges)
-    taken, plans = _plan(query, traits._replace(low=low, high=past_high - 1, form=form))
+    shared = query, traits.n, traits.itemsize, traits.width
+    taken, plans = _plan_for(*shared, distinct.tobytes())
     of_row = taken[distinct.searchsorted(keys)] if len(plans) > 1 else np.zeros(keys.size)
     return [(of_row == group, steps) for group, steps in enumerate(plans)]
 
