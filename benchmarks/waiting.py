@@ -47,6 +47,10 @@ _PROGRAMS = {
         "ci.Cardinality(r.normal(0, 2, (256, 1000)), ci.at_most(100)).marginals()"
     ),
     "A chain of 100,000 with a count": _CHAIN.format(100_000, 30_000) + "; g.infer()",
+    "A checked estimate for a grid of 40 × 40": _GRAPH
+    + "import networkx as nx; grid = nx.grid_2d_graph(40, 40); "
+    + "g.add_variables(list(grid), r.normal(size=1600)); g.add_edges(list(grid.edges), 1.0); "
+    + "g.infer()",
 }
 
 
