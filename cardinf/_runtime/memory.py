@@ -68,7 +68,9 @@ class _Loan:
 
     def __del__(self) -> None:
         spare_blocks.update(getattr(self, "_entry", ()))  # there is none after a MemoryError
-        kept = 0
-        for address, block in reversed(spare_blocks.copy().items()):
-            if (kept := kept + block.size) > _MOST_KEPT:
-                spare_blocks.pop(address, None)
+        excess = sum(map(len, (spare := spare_blocks.copy()).values())) - _MOST_KEPT
+        for address, block in spare.items():
+            if excess <= 0:
+                break
+            excess -= block.size
+            spare_blocks.pop(address, None)
