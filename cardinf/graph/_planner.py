@@ -232,10 +232,7 @@ class Planner:
 
     def _work_of(self, problem: Problem, request: Request) -> float:
         """For one row, or infinity unless the answer is exact."""
-        try:
-            plan = self._plan(problem, request)
-        except IntractableError:
-            return math.inf
+        plan = self._plan(problem, request)
         return plan.work if plan.is_exact else math.inf
 
     def _run(

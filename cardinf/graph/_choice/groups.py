@@ -10,7 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._kernels.numerics.arrays import Integers
+from ..._kernels.numerics.arrays import Floats, Integers
+from .._errors import IntractableError
 from .._exact.cases.solver import Cases, costs_of
 from .._model.arrays import FREE
 from .._model.problem import Problem
@@ -41,7 +42,10 @@ def groups_of(
         # A small effort cuts the search short. It is rounded, so that batches share the plan.
         effort = 2.0 ** math.ceil(math.log2(limit / BUDGET))
         effort = effort if request.method == "exact" else min(effort, request.effort)
-        work = work_of(problem, request._replace(method="auto", effort=effort))
+        try:
+            work = work_of(problem, request._replace(method="auto", effort=effort))
+        except IntractableError:
+            return math.inf
         return work if work <= limit else math.inf
 
     n_links = layout.n_variables + layout.factors.members.size
@@ -55,7 +59,7 @@ def groups_of(
     if request.query != "ranking" and not is_propagation:
         work, n_cells = costs_of(layout, fixed)
         if (is_quick := work < min(shared, apart, _MOST_CASE_WORK)).any():
-            stage = _case_by_case(layout.n_variables, work[is_quick].max(), n_cells[is_quick].max())
+            stage = _case_by_case(layout.n_variables, work[is_quick], n_cells[is_quick].max())
             groups, rows = [(rows[is_quick], stage)], rows[~is_quick]
     others = [rows]
     if shared == math.inf:
@@ -64,6 +68,6 @@ def groups_of(
     return groups + [(own, None) for own in others if own.size]
 
 
-def _case_by_case(n_variables: int, work: float, n_cells: float) -> Stage:
-    costs = math.log2(max(1, n_cells)), work, _CASE_CELL_BYTES * n_cells
-    return Stage(Cases(work, int(n_cells)), "case by case", np.arange(n_variables), *costs)
+def _case_by_case(n_variables: int, work: Floats, n_cells: float) -> Stage:
+    costs = math.log2(max(1, n_cells)), work.max(), _CASE_CELL_BYTES * n_cells
+    return Stage(Cases(work.mean(), int(n_cells)), "case by case", np.arange(n_variables), *costs)

@@ -51,7 +51,7 @@ def tree_of(
     waiting = np.flatnonzero(missing * totals_wait)
     missing[waiting] += 1
     stack = np.concatenate([np.empty(missing.size, np.int64), pending, order, waiting + n])
-    _eliminate(structure, graph, stack, starts, members, missing, latest, forest)
+    _eliminate(structure, graph, stack, starts, members, missing, latest, forest, totals_wait)
     return forest.steps[: forest.used[0] - n_leaves].copy()
 
 
@@ -95,15 +95,17 @@ def _eliminate(
     missing: Integers,
     latest: Integers,
     forest: _Forest,
+    totals_wait: bool,
 ) -> None:
     """`stack` holds the order after some room, into which totals go as they become complete."""
     n, at, one = graph.starts.size - 1, missing.size, int64(ONE)
     while at < stack.size:
         v, at, a, b = stack[at], at + 1, one, one
         tables = tables_of(graph, v) if v < n else graph.tables[:0]
-        for is_late in range(2):  # the leaves first, since they are small
+        # The leaves go first, since they are small; but last if the others have sums to convolve.
+        for is_late in range(2):
             for table in tables:
-                if is_late or forest.parents[table] == NONE:
+                if is_late or (forest.parents[table] == NONE) != totals_wait:
                     a, b = _take(forest, a, b, table)
         for i in range(starts[v - n] if v >= n else 0, starts[v - n + 1] if v >= n else 0):
             a, b = _take(forest, a, b, members[i])

@@ -25,16 +25,21 @@ class Barren(NamedTuple):
 
 def conditional(problem: Problem, variable: int, factor: int) -> tuple[Floats, Integers]:
     """A table plus its variable's logits, as (rows, parents' states, own states); the parents."""
-    layout, (logits, values, *_) = problem.layout, problem.parameters
-    scope, slot = layout.scope(factor), layout.slots[variable]
+    layout, values, scope = problem.layout, problem.parameters.values, problem.layout.scope(factor)
     shape, size = layout.states.sizes[scope], layout.states.sizes[variable]
     table = values[:, layout.factors.offsets[factor] :][:, : shape.prod()].reshape(-1, *shape)
     table = np.moveaxis(table, 1 + scope.tolist().index(variable), -1).reshape(len(table), -1, size)
-    own = logits[:, slot : slot + size]
+    return table + _logits_of(problem, variable)[:, None], scope[scope != variable]
+
+
+def _logits_of(problem: Problem, variable: int) -> Floats:
+    """For each state, in each row or in one for all."""
+    logits, slot = problem.parameters.logits, problem.layout.slots[variable]
+    own = logits[:, slot : slot + problem.layout.states.sizes[variable]]
     if slot == NO_SLOTS:
         odds = logits[:, variable, None]
         own = np.where(odds < np.inf, np.pad(odds, [(0, 0), (1, 0)]), [-np.inf, 0.0])
-    return table + own[:, None], scope[scope != variable]
+    return own[:1] if (own == own[0]).all() else own
 
 
 def totals_of(scores: Floats, *, is_max: bool) -> Floats:
@@ -58,6 +63,8 @@ def barren_variables(problem: Problem, share: Share, *, is_max: bool) -> tuple[B
     for v in pending:  # which grows by a parent for each link at most
         if len(factors_of[v]) != 1 or (a := min(factors_of[v])) >= layout.factors.first_count:
             continue
+        if len(_logits_of(problem, v)) > len(problem.parameters.values):
+            continue  # some case observes it, and to check would take a table for each
         scores, parents = conditional(problem, v, a)
         if np.ptp(totals_of(scores, is_max=is_max), axis=1).max() <= _ROUNDING:
             found.append(Barren(v, a))

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 import cardinf as ci
-from cardinf._adapters import jax_graph as cj
-from cardinf._adapters import torch_graph as ct
+import cardinf.jax as cj
+import cardinf.torch as ct
 from cardinf._adapters.graph_covariance import marked
 from cardinf.graph import FactorGraph
 from tests.cardinf.adapters import graphs

@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cardinf as ci
+from benchmarks.measure import peak_bytes
 from cardinf.graph import FactorGraph, IntractableError
 from cardinf.graph._choice import component, groups
 from cardinf.graph._planner import Planner
@@ -150,6 +151,9 @@ def test_likelihoods_are_matched_by_their_labels():
         r = g.infer({"c": pd.Series([None, None], ["x", "y"])}, likelihoods={"mon": given})
         assert_probabilities(r.marginals["mon"], want)
         assert_allclose(r.log_partition - g.infer().log_partition, np.log(weights @ prior))
+    square = pd.DataFrame(weights[[0, 1, 1]], ["x", "y", "z"], SKIES).iloc[:, ::-1]
+    for given in square, square.T:
+        assert_probabilities(g.infer(likelihoods={"mon": given}).marginals["mon"], want[[0, 1, 1]])
     for given in shuffled.loc["x"], shuffled.loc["x"].to_dict():
         assert_probabilities(g.infer(likelihoods={"mon": given}).marginals["mon"], want[0])
 
@@ -214,6 +218,16 @@ def test_a_wide_case_is_estimated_beside_exact_ones(monkeypatch):
     with pytest.raises(IntractableError) as caught:
         g.infer(frame, effort=1e-3, atol=1e-5, **soft)
     assert_probabilities(caught.value.estimate.probabilities[::2], truth.probabilities[::2])
+
+
+def test_cases_take_no_room_for_a_copy_of_each_table():
+    g, r, names = FactorGraph(), np.random.default_rng(0), range(8)
+    g.add_categorical(names, np.zeros(10))
+    for child in range(4, 8):
+        g.add_table([0, 1, 2, 3, child], np.log(r.dirichlet(np.ones(10), (10,) * 4)))
+    frame = pd.DataFrame(r.integers(10, size=(300, 8))).mask(r.random((300, 8)) < 0.2)
+    g.infer(frame[:20])
+    assert peak_bytes(lambda: g.infer(frame).probabilities) < 300 * 8 * 10**5 / 4
 
 
 def test_gaps_under_a_large_count():

@@ -64,7 +64,7 @@ def costs_of(layout: Layout, fixed: Integers) -> Costs:
 
 
 class Cases:
-    """Solves the whole graph, for rows that cost no more than this."""
+    """Solves the whole graph, for rows with this work on average and at most so many cells."""
 
     def __init__(self, work: float, n_cells: int) -> None:
         self._work, self._n_cells = work, n_cells

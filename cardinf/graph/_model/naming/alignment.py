@@ -35,7 +35,7 @@ def aligned(value: Any, name: str, axes_of: Callable[[], Sequence[Axis]]) -> Any
     if not (indexes := indexes_of(value)):
         return value
     array, axes = np.asarray(value), [Axis(), Axis(), *axes_of()][-len(indexes) :]
-    if len(indexes) == 2 and _is_transposed(indexes, axes):
+    if len(indexes) == 2 and is_transposed(indexes, axes):
         array, indexes = array.T, indexes[::-1]
     for number, (index, axis) in enumerate(zip(indexes, axes, strict=True)):
         labels = list(index)
@@ -61,7 +61,7 @@ def _order(labels: list[Hashable], axis: Axis) -> Sequence[int] | None:
     return None
 
 
-def _is_transposed(indexes: list[Any], axes: Sequence[Axis]) -> bool:
+def is_transposed(indexes: Sequence[Any], axes: Sequence[Axis]) -> bool:
     """A title, as `crosstab` gives, says most. A default index, with its step, says nothing."""
     pairs = list(zip(indexes, axes, axes[::-1], strict=True))
     for index, own, other in pairs:

@@ -9,8 +9,9 @@ import numpy as np
 
 from ...._checks import Shape, as_real_array, broadcast, first_index
 from ...._kernels.numerics.arrays import Floats, Integers
+from ...._labels import labels_of
 from ...._runtime.memory import require_memory
-from .alignment import Axis, aligned, indexes_of
+from .alignment import Axis, aligned, is_transposed
 from .columns import columns_of, distinct_values, is_gap
 from .domain import UNKNOWN
 from .variables import Variables
@@ -29,8 +30,13 @@ class Evidence(NamedTuple):
     cases: Axis
 
 
+_NOTHING = Evidence(np.zeros(0, np.int32), np.zeros(0, np.int32), [], (), Axis())
+
+
 def check_evidence(names: Variables, evidence: Any, likelihoods: Any = None) -> Evidence:
     """A data frame, or else the first Series among the values, sets the order of the cases."""
+    if evidence is None and likelihoods is None:
+        return _NOTHING
     frame = None if evidence is None else columns_of(evidence)
     items = frame[0] if frame else items_of(evidence, "evidence")
     soft = [item for item in items_of(likelihoods, "likelihoods") if item[1] is not None]
@@ -38,7 +44,9 @@ def check_evidence(names: Variables, evidence: Any, likelihoods: Any = None) -> 
     states = names.states_called(variables, (value for _, value in items))
     is_observed, weights = states != UNKNOWN, []
     others = np.flatnonzero(~is_observed).tolist()
-    cases = Axis("cases", [frame[1]]) if frame else _cases_of([items[i] for i in others], soft)
+    cases = (
+        Axis("cases", [frame[1]]) if frame else _cases_of(names, [items[i] for i in others], soft)
+    )
     shapes, columns = {"evidence": (len(frame[1]),)} if frame else {}, {}
     for i in others:
         title, value = f"evidence[{items[i][0]!r}]", items[i][1]
@@ -58,9 +66,10 @@ def check_evidence(names: Variables, evidence: Any, likelihoods: Any = None) -> 
     states = np.tile(states, (*shape, 1))
     for i, column in columns.items():
         states[..., i] = column
-    for (name, value), v in zip(soft, names.scope([name for name, _ in soft]), strict=True):
-        weights.append((int(v), np.log(check_likelihood(names, name, value, cases))))
-        shapes[f"likelihoods[{name!r}]"] = weights[-1][1].shape[:-1]
+    for name, value in soft:
+        logs = np.log(check_likelihood(names, name, value, cases))
+        weights.append((int(names.scope([name])[0]), logs))
+        shapes[f"likelihoods[{name!r}]"] = logs.shape[:-1]
     own = variables[is_observed], states[..., is_observed]
     return Evidence(*own, weights, broadcast(**shapes), cases)
 
@@ -102,12 +111,15 @@ def items_of(mapping: Any, name: str, keys: str = "names") -> list[tuple[Any, An
     return [] if mapping is None else list(mapping.items())
 
 
-def _cases_of(items: list[tuple[Any, Any]], soft: list[tuple[Any, Any]]) -> Axis:
-    """The index of the first Series of values, or of the first DataFrame of weights."""
-    for rank, given in (1, items), (2, soft):
-        for _, value in given:
-            if hasattr(value, "iloc") and len(indexes := indexes_of(value)) == rank:
-                return Axis("cases", indexes[:1])
+def _cases_of(names: Variables, items: list[tuple[Any, Any]], soft: list[tuple[Any, Any]]) -> Axis:
+    """The index of the first Series of values, or else the cases of the first table of weights."""
+    for _, value in items:
+        if len(indexes := labels_of(value)) == 1:
+            return Axis("cases", indexes)
+    for name, value in soft:
+        if len(indexes := labels_of(value)) == 2:
+            states = Axis("states", names.domain_of(names.scope([name])[0]).keys())
+            return Axis("cases", [indexes[is_transposed(indexes, [Axis(), states])]])
     return Axis()
 
 

@@ -187,5 +187,6 @@ def _flatten(rows: Iterable[Any], name: str, width: int | None) -> tuple[list[An
 
 def _unknown(name: Hashable) -> ValueError:
     return ValueError(
-        f"unknown variable {name!r}; add it with add_variables or add_categorical first"
+        f"unknown variable {name!r}; leave it out, or add it first with add_variables or "
+        f"add_categorical"
     )
