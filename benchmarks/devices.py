@@ -65,20 +65,15 @@ def launches() -> list[str]:
         {name: trace(layer, (n_rows, n)) for name, layer in _layers(k).items()}
         for n_rows, n, k in _SHAPES
     ]
-    rows = [
-        (
-            name,
-            *(
-                f"{column[name][0]:,}" + f"; {column[name][1]:.1f} ×" * ("tensor" not in name)
-                for column in columns
-            ),
-        )
-        for name in columns[0]
-    ]
+
+    def cell(name: str, count: int, memory: float) -> str:
+        return f"{count:,}; {memory:.1f} ×" if "fused" in name else f"{count:,}"
+
+    rows = [(name, *(cell(name, *column[name]) for column in columns)) for name in columns[0]]
     return [table(("Launches; memory allocated, over the input's", *_TITLES), rows)]
 
 
-def race(device: str, n_rows: int, n: int, k: int, seconds: float = 3.0) -> dict[str, str]:
+def race(device: str, n_rows: int, n: int, k: int) -> dict[str, str]:
     """The time of a forward and a backward pass in float32, and on a GPU their peak memory."""
     import torch
 
@@ -90,7 +85,7 @@ def race(device: str, n_rows: int, n: int, k: int, seconds: float = 3.0) -> dict
         torch.autograd.grad(layer(logits), logits, cotangent)[0][0, 0].item()  # waits for it
 
     jobs = {name: partial(step, layer) for name, layer in _layers(k).items()}
-    times, cells = best_times(*jobs.values(), seconds=seconds), {}
+    times, cells = best_times(*jobs.values()), {}
     for (name, job), time in zip(jobs.items(), times, strict=True):
         cells[name] = f"{1e3 * time:,.2f} ms, {time / times[0]:,.1f} ×"
         if logits.is_cuda:

@@ -7,10 +7,11 @@ answers and one gives the gradient. Whatever they decline, errors included, goes
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .._distribution import Cardinality
@@ -24,21 +25,32 @@ from .torch_tensors import is_plain
 # From the logits and a cotangent to the gradient, or to None if it declines.
 Pullback: TypeAlias = Callable[[Tensor, Tensor], Tensor | None]
 General: TypeAlias = Callable[[Tensor], Tensor]
+_MOST_TABULATED = 1 << 16  # rows times the square of their length
 _HOST_DTYPES = torch.float32, torch.float64
+
+
+class _Found(NamedTuple):
+    result: Tensor
+    pullback: Pullback
+    general: General | None  # a function with the same gradient; None if there is to be none
+    bounds: tuple[Tensor, ...] = ()  # for torch to notice if they are changed in place
+
+    def attached_to(self, logits: Tensor) -> Tensor:
+        return self.result if self.general is None else _Answered.apply(logits, self)
 
 
 class _Answered(torch.autograd.Function):
     """A result that is known already. Its older style of `forward` is much quicker to call."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, found: tuple[Tensor, Pullback, General]) -> Tensor:
-        result, ctx.pullback, ctx.general = found
-        ctx.save_for_backward(logits)
-        return result
+    def forward(ctx: Any, logits: Tensor, found: _Found) -> Tensor:
+        ctx.pullback, ctx.general = found.pullback, found.general
+        ctx.save_for_backward(logits, *found.bounds)
+        return found.result
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
-        (logits,), is_recorded = ctx.saved_tensors, torch.is_grad_enabled()
+        logits, is_recorded = ctx.saved_tensors[0], torch.is_grad_enabled()
         if not is_recorded and is_plain(cotangent):
             with contextlib.suppress(ValueError):
                 if (gradient := ctx.pullback(logits, cotangent)) is not None:
@@ -48,10 +60,6 @@ class _Answered(torch.autograd.Function):
             result = ctx.general(logits)
         cotangent = cotangent.to(result.dtype)
         return torch.autograd.grad(result, logits, cotangent, create_graph=is_recorded)[0], None
-
-
-def _attached(logits: Tensor, result: Tensor, pullback: Pullback, general: General | None) -> Any:
-    return result if general is None else _Answered.apply(logits, (result, pullback, general))
 
 
 def _fits(logits: Any, bounds: Any) -> bool:
@@ -88,16 +96,15 @@ def layer(
         return None
 
     def pullback(logits: Tensor, g: Tensor) -> Tensor | None:
-        return torch_fused.attempt(Job("stopped_vjp", logits, low, high, g, temperature), method)
+        job = Job("stopped_vjp", logits, low, high, g, temperature, strict)
+        return torch_fused.attempt(job, method, refuses=False)
 
     argument = seed(logits.device) if name == "sample" else None
-    result = torch_fused.attempt(
-        Job(name, logits, low, high, argument, temperature, strict), method
-    )
-    found: Tensor | None = (
-        None if result is None else _attached(logits, result, pullback, marginals)
-    )
-    return found
+    job = Job(name, logits, low, high, argument, temperature, strict)
+    if (result := torch_fused.attempt(job, method)) is None:
+        return None
+    tensors = tuple(end for end in (low, high) if isinstance(end, Tensor))
+    return _Found(result, pullback, marginals, tensors).attached_to(logits)
 
 
 def _end(end: Any, logits: Tensor) -> Any:
@@ -132,14 +139,20 @@ def _layer_on_host(
     def pullback(_: Tensor, cotangent: Tensor) -> Tensor:
         g = cotangent.numpy(force=True)
         gradient = d.marginals_vjp(g if is_stopped is None else np.where(is_stopped, 0, g))
-        return (
-            torch.from_numpy(gradient)
-            if temperature == 1
-            else torch.from_numpy(gradient).div_(temperature)
-        )
+        found: Tensor = torch.from_numpy(gradient)
+        return found if temperature == 1 else found.div_(temperature)
 
-    found: Tensor = _attached(logits, torch.from_numpy(result), pullback, general)
-    return found
+    return _Found(torch.from_numpy(result), pullback, general).attached_to(logits)
+
+
+def _count_log_prob(d: Cardinality, event: Bounds) -> NDArray[Any]:
+    """In a small batch, all the counts take less time than planning for each row's own."""
+    (n,), counts = d.event_shape, np.asarray(event.low)
+    is_small = counts.shape == d.batch_shape and 0 < counts.size * n * n <= _MOST_TABULATED
+    if is_small and ((counts == event.high) & (counts >= 0) & (counts <= n)).all():
+        logs = d.count_log_pmf().reshape(-1, n + 1)
+        return logs[np.arange(counts.size), counts.ravel()].reshape(counts.shape)
+    return np.asarray(d.count_log_prob(event))
 
 
 def count_loss(logits: Tensor, event: Any, method: str, general: General) -> Tensor | None:
@@ -152,8 +165,7 @@ def count_loss(logits: Tensor, event: Any, method: str, general: General) -> Ten
         return torch.from_numpy(change) * cotangent[..., None]
 
     with contextlib.suppress(ValueError):
-        logs = np.asarray((free := Cardinality(logits.numpy(force=True))).count_log_prob(event))
+        logs = _count_log_prob(free := Cardinality(logits.numpy(force=True)), event)
         if logs.shape == free.batch_shape and np.isfinite(logs).all():
-            found: Tensor = _attached(logits, torch.from_numpy(logs), pullback, general)
-            return found
+            return _Found(torch.from_numpy(logs), pullback, general).attached_to(logits)
     return None

@@ -80,14 +80,14 @@ def _failure(variant: Any) -> str:
     return f"cardinf's kernel for {variant.name} failed on {variant.device}: {_faults[variant]}"
 
 
-def attempt(job: Job, method: str) -> Tensor | None:
+def attempt(job: Job, method: str, *, refuses: bool = True) -> Tensor | None:
     """A job's result; or None if another route must give it, or name the row that is refused."""
     if not _is_trusted(job, method):
         return None
     result, verdicts = _kernels()[0](job)
-    if job.strict and not torch_tensors.is_readable(verdicts):
+    if refuses and job.strict and not torch_tensors.is_readable(verdicts):
         torch._assert_async(verdicts.all(), _REFUSED)
-    elif job.strict and not verdicts.all():
+    elif refuses and job.strict and not verdicts.all():
         return None
     found: Tensor = result
     return found

@@ -107,7 +107,7 @@ def _answer(request: Request, operands: Operands[Any]) -> Tensor:
     if not is_fused and torch_tensors.is_taken(request, operands):
         if not torch_tensors.is_compiled_badly(request, operands):
             return torch_tensors.answer(request, operands)
-        request = Request(request.name, "tensor", most=request.most)
+        request = Request(request.name, "tensor", request.strict)
     elif QUERIES[request.name].is_random:
         operands = operands.with_argument(seed(operands.logits.device if is_fused else "cpu"))
     operator: Any = _compute if _is_plain(operands) else _fused if is_fused else _query

@@ -181,7 +181,8 @@ class Cardinality(Distribution, Adapter[Tensor]):
     @functools.wraps(Adapter.count_log_prob)
     def count_log_prob(self, event: Any) -> Tensor:
         found = None
-        if self.potential is None and self._odds is None and not self._labels:
+        is_bare = self._odds is None and not self._labels and self._dtype == self.logits.dtype
+        if self.potential is None and is_bare:
             general = functools.partial(_count_log_prob, event)
             found = torch_direct.count_loss(self.logits, event, self._method, general)
         return Adapter.count_log_prob(self, event) if found is None else found

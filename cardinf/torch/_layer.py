@@ -127,9 +127,7 @@ class CardinalityLayer(torch.nn.Module):
         marginals = functools.partial(_marginals, *options) if has_gradient else None
         if (output := torch_direct.layer(name, logits, *options, strict, marginals)) is None:
             d = _distribution(*options, strict, logits)
-            output = (
-                d.marginals() if name == "marginals" else d.mode if name == "mode" else d.sample()
-            )
+            output = d.sample() if name == "sample" else d._ask(name)
             if self.hard and self.training:
                 output = output + ((means := d.marginals()) - means.detach())
         # From the end, since a potential may add batch axes in front.

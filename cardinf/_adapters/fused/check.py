@@ -50,7 +50,8 @@ def _hard_rows(n: int, k: int, mask: float) -> NDArray[Any]:
     return rows
 
 
-def _job(variant: Variant, low: int, high: int) -> Job:
+def hard_job(variant: Variant, low: int, high: int) -> Job:
+    """One that runs a binary on hard rows."""
     name, device, dtype, n, kinds = variant
     rows = _hard_rows(n, low, max(_MASK, torch.finfo(dtype).min))
     ends: list[Any] = [
@@ -106,7 +107,7 @@ def fault_of(variant: Variant) -> str | None:
     k = max(1, variant.n // 8)
     try:
         for low, high in (k, k), (min(3 * k, variant.n), NO_LIMIT):
-            if not _is_right(_job(variant, low, high), low, high):
+            if not _is_right(hard_job(variant, low, high), low, high):
                 return "its answers differ from the host's"
     except Exception as error:  # Triton's errors have no common class, and all mean the same
         return f"it raised {error!r}"

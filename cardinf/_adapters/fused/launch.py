@@ -12,9 +12,8 @@ from .job import Job
 from .rows import Rows, reach_of
 
 _UNITS_PER_WARP, _MOST_WARPS = 128, 8
-_NARROWEST = 8
+_NARROWEST, _ALL_REGISTERS = 8, 255
 _INTERPRETED_UNITS = 1 << 15  # the interpreter's time goes by the programs, not by their size
-OPTIONS = {"enable_fp_fusion": True}
 _NO_LIMIT, _UNSOUND = tl.constexpr(NO_LIMIT), tl.constexpr(UNSOUND)
 
 # For each query, the function that answers it and the form of the marginals.
@@ -97,6 +96,8 @@ def launch(job: Job, out: Any, verdicts: Any) -> None:
         rows = max(rows, min(triton.next_power_of_2(n_rows), _INTERPRETED_UNITS // chunk))
     tensors = job.logits, job.argument, out, verdicts
     numbers = n, n_rows, job.size or 1, job.low, job.high, 1 / job.temperature, job.strict
-    kernel[(triton.cdiv(n_rows, rows),)](
-        *tensors, *numbers, form.value, solve, rows, chunk, num_warps=warps, **OPTIONS
-    )
+    # Left to itself, the assembler spills a few float64 values in order to fit more programs.
+    registers = _ALL_REGISTERS if job.name == "log_partition" else None
+    options = {"num_warps": warps, "maxnreg": registers, "enable_fp_fusion": True}
+    grid = (triton.cdiv(n_rows, rows),)
+    kernel[grid](*tensors, *numbers, form.value, solve, rows, chunk, **options)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from .rows import INF, NAN, Reach, Rows, judge, load, rounded, store, total
+from .rows import INF, NAN, Reach, Rows, judge, load, rounded, store, tally, total
 from .spectrum import entry, mean_response, response, spectrum, times
 from .tilt import Tilt, flip_chance, tilt
 
@@ -135,7 +135,7 @@ def gradient(
         units = _units(rows, reach, tilts, start)
         mean = mean_response(mixture, units.bias, units.variance)
         own = _weighed(rows, cotangents, start, units, mean, form)
-        n_unsound += tl.sum(total((own * 0 != 0).to(tl.int32)), 1, keep_dims=True)
+        n_unsound += tl.sum(tally(own * 0 != 0), 1, keep_dims=True)
         for number in range(1, mixture.length):
             a, b = response(mixture, number, units.bias, units.variance)
             real += tl.where(mixture.numbers == number, total(own * a), 0.0)

@@ -45,6 +45,12 @@ def total(values: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def tally(flags: tl.tensor) -> tl.tensor:
+    """How many are true along the last axis. A sum of integers would be packed through a stack."""
+    return tl.sum(tl.where(flags, 1.0, 0.0), 2, keep_dims=True).to(tl.int32)
+
+
+@triton.jit
 def load(rows: Rows, start: tl.tensor) -> tl.tensor:
     """A chunk of logits in float32, filled up with units that are fixed off."""
     units = start + rows.units
@@ -75,10 +81,10 @@ def reach_of(rows: Rows, low: tl.tensor, high: tl.tensor, is_unsound: tl.tensor)
     n_fixed, n_open, n_positive, n_nan = low * 0, low * 0, low * 0, low * 0
     for start in range(0, rows.n, rows.units.shape[2]):
         x = load(rows, start)
-        n_fixed += total((x == INF).to(tl.int32))
-        n_open += total((x > -INF).to(tl.int32))
-        n_positive += total((x > 0).to(tl.int32))
-        n_nan += total((x != x).to(tl.int32))
+        n_fixed += tally(x == INF)
+        n_open += tally(x > -INF)
+        n_positive += tally(x > 0)
+        n_nan += tally(x != x)
     lowest, highest = tl.maximum(low, n_fixed), tl.minimum(high, n_open)
     is_void = lowest > highest
     lowest, highest = tl.where(is_void, n_fixed, lowest), tl.where(is_void, n_open, highest)
@@ -114,7 +120,7 @@ def neighbours(rows: Rows, count: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
         middle = (low & high) + ((low ^ high) >> 1)
         threshold, n_above = _float_at(middle), zeros
         for start in range(0, rows.n, CHUNK):
-            n_above += total((load(rows, start) >= threshold).to(tl.int32))
+            n_above += tally(load(rows, start) >= threshold)
         low = tl.where(n_above >= count, middle, low)
         high = tl.where(n_above == count, middle + 1, tl.where(n_above < count, middle, high))
 
@@ -122,7 +128,7 @@ def neighbours(rows: Rows, count: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     least, largest = zeros.to(tl.float32) + INF, zeros.to(tl.float32) - INF
     for start in range(0, rows.n, CHUNK):
         x = load(rows, start)
-        n_above += total((x >= threshold).to(tl.int32))
+        n_above += tally(x >= threshold)
         least = tl.minimum(least, tl.min(tl.where(x >= threshold, x, INF), 2, keep_dims=True))
         largest = tl.maximum(largest, tl.max(tl.where(x < threshold, x, -INF), 2, keep_dims=True))
     return least, tl.where(n_above > count, least, largest)

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .rows import NAN, Reach, Rows, judge, load, neighbours, store, total
+from .rows import NAN, Reach, Rows, judge, load, neighbours, store, tally, total
 from .tilt import Tilt, flip_chance, tilt
 
 # A try is kept with a chance above 1 / (5·√(1 + variance)), so all fail with one below exp(-100).
@@ -18,13 +18,13 @@ def mode(rows: Rows, reach: Reach, _: tl.tensor, out: tl.tensor, form: tl.tensor
     count = tl.minimum(tl.maximum(reach.n_positive, reach.low), reach.high)
     least = neighbours(rows, count)[0]
     for start in range(0, rows.n, rows.units.shape[2]):
-        count -= total((load(rows, start) > least).to(tl.int32))
+        count -= tally(load(rows, start) > least)
     is_nan = judge(rows, reach, reach.is_infeasible, reach.is_unsound)
     for start in range(0, rows.n, rows.units.shape[2]):
         x = load(rows, start)
-        ties = (x == least).to(tl.int32)
+        ties = tl.where(x == least, 1.0, 0.0)
         is_on = (x > least) | ((x == least) & (tl.cumsum(ties, 2) <= count))
-        count -= total(ties)
+        count -= tally(x == least)
         state = tl.where(is_on & ~reach.is_infeasible, 1.0, 0.0)
         store(rows, out, start, tl.where(is_nan, NAN, state))
 
@@ -46,7 +46,7 @@ def _uniforms(rows: Rows, seed: tl.tensor, places: tl.tensor, round: tl.tensor) 
 def _tries(rows: Rows, own: Tilt, seed: tl.tensor, start: tl.tensor, round: tl.tensor) -> tl.tensor:
     logits = (load(rows, start) - own.pivot) + own.offset
     flips = _uniforms(rows, seed, start + rows.units, round) < flip_chance(logits)
-    return tl.where(flips != (logits > 0), 1.0, 0.0)  # sums of booleans would go through a stack
+    return tl.where(flips != (logits > 0), 1.0, 0.0)  # floats, as in `tally`
 
 
 @triton.jit

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from ..tensor import tilt as plain
-from .rows import Reach, Rows, load, neighbours, total
+from .rows import Reach, Rows, load, neighbours, tally, total
 
 _SLACK = tl.constexpr(plain.SLACK)
 
@@ -72,7 +72,7 @@ def tilt(rows: Rows, reach: Reach, LEANS: tl.constexpr) -> Tilt:
     for start in range(0, rows.n, rows.units.shape[2]):
         logits = (load(rows, start) - pivot) + offset
         flip = flip_chance(logits)
-        n_on += total((logits > 0).to(tl.int32))
+        n_on += tally(logits > 0)
         drift += total(tl.where(logits > 0, -flip, flip))
         variance += total(flip * (1 - flip))
     is_sound = ~reach.has_nan  # the lengths of loops depend on what follows

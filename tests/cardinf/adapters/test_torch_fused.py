@@ -194,9 +194,10 @@ def test_bad_rows_stay_apart(name, if_infeasible):
 
 
 def test_overflow_passes_through_the_layer():
-    x = leaf([LOGITS[0, 0], [np.nan, 0, 0, 0, 0], [np.inf, np.inf, np.inf, 0, 0]], torch.half)
+    x = leaf([LOGITS[0, 0], [np.nan, 0, 0, 0, 0], [np.inf] * 5], torch.half)
     got = CardinalityLayer(TWO, hard=True, method="triton")(x)
-    assert got.isnan().all(dim=1).tolist() == [False, True, True]
+    for values in read(got), pull(got, x, np.ones((3, 5))):
+        assert np.isnan(values).all(axis=1).tolist() == [False, True, True]
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="a failed assertion would end the use of the GPU")
@@ -238,6 +239,12 @@ def test_a_pass_takes_few_launches_and_little_memory(k, hard, dtype):
     launches, memory = devices.trace(layer, (512, 256), dtype)
     assert launches == 4 + hard
     assert memory < 2.1
+
+
+def test_the_benchmark_for_devices_runs(monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(devices, "best_times", lambda *jobs: [job() or 0.002 for job in jobs])
+    assert all("2.00 ms, 1.0 ×" in cell for cell in devices.race(DEVICE, 2, 4, 1).values())
 
 
 def variant(name, n=7, dtype=torch.float32, ends=(int, int)):
@@ -302,9 +309,13 @@ def test_a_gpu_takes_the_kernels_by_default_and_can_capture_them():
 
 
 BUILD = """
+import torch
 from benchmarks.builds import SOLVERS, build
+
 for name in SOLVERS.values():
-    assert build(name, 64, 80, "bf16", "*i64")[1] == build(name, 256, 90)[1] == 0, name
+    assert build(name, 64, 80, "bfloat16", (torch.int64, type(None)))[1] == 0, name
+    assert build(name, 256, 90)[1] == 0, name
+build("mode", 1, 80, "float16", (int, torch.int32))
 """
 
 

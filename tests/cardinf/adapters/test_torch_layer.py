@@ -142,6 +142,17 @@ def test_the_output_may_be_changed_in_place():
     assert_probabilities(x.grad.numpy(), ci.Cardinality(LOGITS[0, 0], TWO).marginals_vjp(2 * G))
 
 
+@pytest.mark.filterwarnings("ignore:.*should not be instantiated")  # by torch's tracer
+def test_routes_compile_with_a_temperature_that_changes():
+    layer, x = CardinalityLayer(TWO, hard=True, sample=False), leaf(LOGITS[0])
+    compiled = torch.compile(layer.route, fullgraph=True, backend="aot_eager")
+    for layer.temperature in 1.0, 0.5, 0.25:
+        got, want = (
+            (i, torch.autograd.grad(w[:, 0].sum(), x)) for i, w in (compiled(x), layer.route(x))
+        )
+        torch.testing.assert_close(got, want)
+
+
 def test_a_tracer_sees_the_layer():
     layer = CardinalityLayer(TWO)
     traced = torch.fx.experimental.proxy_tensor.make_fx(layer)(torch.zeros(3, 5))
