@@ -150,8 +150,8 @@ def _count_log_prob(d: Cardinality, event: Bounds) -> NDArray[Any]:
     (n,), counts = d.event_shape, np.asarray(event.low)
     is_small = counts.shape == d.batch_shape and 0 < counts.size * n * n <= _MOST_TABULATED
     if is_small and ((counts == event.high) & (counts >= 0) & (counts <= n)).all():
-        logs = d.count_log_pmf().reshape(-1, n + 1)
-        return logs[np.arange(counts.size), counts.ravel()].reshape(counts.shape)
+        logs = d.count_log_pmf().reshape(-1, n + 1)[np.arange(counts.size), counts.ravel()]
+        return np.reshape(logs, counts.shape)
     return np.asarray(d.count_log_prob(event))
 
 
