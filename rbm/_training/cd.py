@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -18,11 +17,10 @@ from .._linalg import kernels
 from .._linalg.arrays import Array, scratch
 from .._linalg.products import Factor, compact, dense, multiply, multiply_dense, rows_of
 from .._linalg.threads import share, sharing
-from .._model.annealing import Annealer
 from .._model.machine import Machine, Parameters
-from .._model.tempering import MOST_COMPONENTS, Base, jump
-from .._model.units import HiddenUnits, VisibleUnits
+from .._model.units import HiddenUnits, MultinomialUnits, VisibleUnits
 from .masks import Topology
+from .mixing import NARROW_RESAMPLING, RESAMPLING, Jumps
 from .penalties import LifetimeSparsity, WeightPenalty, track_activity
 
 # No useful model comes near these, and they are met long before anything overflows.
@@ -32,17 +30,8 @@ _LARGEST_ERROR_RATIO = 1e4  # of the squared error to the data's mean square plu
 _BATCHES_PER_PROBE = 8
 # Gaps get so many sweeps beside `gibbs_steps`, in so many rows at a time.
 FILLING_SWEEPS, _FILLED_ROWS = 12, 200
-# Jumps come so many batches apart: the first while enough succeed. Rarer ones take longer paths.
-_JUMP_INTERVALS, _ENOUGH_JUMPS, _JUMP_STEPS = (
-    (4, 256),
-    0.03,
-    1.5,
-)  # the last, by the interval's root
 _LEAST_VARIANCE, _MOST_STRETCH = 0.005, 0.05  # as a share of the data's; in the log, for one step
 _STRETCH = 4.0  # its rate, beside the weights'
-# Resampling: the mean batches between two, the steps of its path, and its share of the chains.
-_RESAMPLING_INTERVAL, _RESAMPLING_STEPS, _RESAMPLED = 100, 50, 0.3
-_SEARCHED_ROWS = 2000
 # Weights take their step in blocks of rows, while the block's gradient is still in the cache.
 _LEAST_BLOCK_ROWS, _LEAST_BLOCK = 192, 1 << 17
 
@@ -130,9 +119,7 @@ class _Epoch:
         self.bias_constants = np.array([step.momentum, _LARGEST_BIAS], dtype)
         self.length = mean_length(trainer.visible, state.seen)
         self.centre = (state.seen.means * (step.centres_visible / self.length)).astype(dtype)
-        self.visible, self.jump_interval = trainer.visible, _JUMP_INTERVALS[0]
-        # At random, since an epoch of a stream may be a single batch.
-        self.next_jump = float(state.rng.integers(self.jump_interval) if trainer.persistent else 0)
+        self.visible, self.jumps = trainer.visible, Jumps(state.rng) if trainer.persistent else None
         self.gains = np.full(n_visible, step.visible_gains, dtype)
         if trainer.learns_variance:  # a constant has no scale, and must not move the hidden units
             self.gains[trainer.visible.is_real & (state.seen.variances == 0)] = 0
@@ -147,8 +134,7 @@ class _Epoch:
         trainer, parameters = self.trainer, self.parameters
         squared_error = activity = 0.0
         n_probed = n_rows = 0
-        n_batches = data.n_weighted / self.step.batch_size
-        if trainer.learns_variance and self.state.rng.random() < n_batches / _RESAMPLING_INTERVAL:
+        if trainer.persistent:
             self._resample_chains(data)
         for number, block in enumerate(self._batches(data)):
             batch, factor = dense(block), compact(block, parameters.weights)
@@ -156,8 +142,7 @@ class _Epoch:
             means, states = self._infer(parameters.hidden_input(factor, units.length))
             stretches = self._stretches(batch, means) if trainer.learns_variance else None
             if trainer.persistent:
-                jump_to = means if number >= self.next_jump else None
-                negative = self._advance_chains(states, batch, jump_to)
+                negative = self._advance_chains(states, batch, means, number)
                 if number % _BATCHES_PER_PROBE == 0:
                     reconstruction = units.mean(parameters.visible_input(states))
                     squared_error += _compare(batch, reconstruction)[0]
@@ -194,24 +179,16 @@ class _Epoch:
             yield from np.split(block, np.cumsum([*map(len, group)])[:-1])
 
     def _resample_chains(self, data: Rows) -> None:
-        """Put some chains where annealing finds the mass, with a search around the farthest rows.
-
-        Chains of narrow units can neither walk nor jump to an outlier, so a false mode would grow
-        around it unopposed.
-        """
-        state, machine = self.state, Machine(self.parameters, self.visible, self.trainer.hidden)
-        if state.chains is None:
+        """Now and then. Chains of documents differ in length, and annealing takes only one."""
+        state, trainer = self.state, self.trainer
+        if state.chains is None or isinstance(self.visible, MultinomialUnits):
             return
-        rows = fill_gaps(
-            state.seen.means, replace(data, weights=None).subsample(_SEARCHED_ROWS, state.rng)
-        )
-        farthest = rows[np.argsort(-np.vecdot(rows, rows))[:MOST_COMPONENTS]]
-        hints = np.concatenate([farthest, machine.decode(state.chains[:100])])
-        run = Annealer(_RESAMPLING_STEPS, "", state.rng, False, hints).settle(machine, 100, 0)
-        states = run.resample(math.ceil(_RESAMPLED * len(state.chains)), state.rng)
-        kept = state.rng.permutation(state.chains)[len(states) :]
-        new = self.trainer.hidden.sample(machine.hidden_input(states), state.rng)
-        state.chains = np.concatenate([new, kept])
+        resampling = NARROW_RESAMPLING if trainer.learns_variance else RESAMPLING
+        if state.rng.random() < data.n_weighted / self.step.batch_size / resampling.interval:
+            machine = Machine(self.parameters, self.visible, trainer.hidden)
+            state.chains = resampling.apply(
+                machine, state.chains, data, state.seen.means, state.rng
+            )
 
     def _stretches(self, batch: Array, means: Array) -> Array:
         """The likelihood's gradient in the log of each real unit's scale.
@@ -266,7 +243,7 @@ class _Epoch:
             inputs += units.length * parameters.hidden_bias
         return means, _Phase(visible, factor, units.length, self.trainer.hidden.mean(inputs))
 
-    def _advance_chains(self, starts: Array, batch: Array, jump_to: Array | None) -> _Phase:
+    def _advance_chains(self, starts: Array, batch: Array, means: Array, number: int) -> _Phase:
         """New chains, where there are too few, take their hidden states from `starts`."""
         state, parameters, n_chains = self.state, self.parameters, self.step.n_chains
         states = starts[:0] if state.chains is None else state.chains[:n_chains]
@@ -275,30 +252,13 @@ class _Epoch:
             states = np.concatenate([states, new])
         units = self.visible.like(batch).spread_over(n_chains)
         visible = units.sample(self._sweep(states, units), state.rng)
-        if jump_to is not None:
-            visible = self._jump(visible, units, batch, jump_to)
+        if self.jumps and number >= self.jumps.next_batch:
+            machine = Machine(parameters, units, self.trainer.hidden)
+            visible = self.jumps.move(machine, visible, batch, means)
         factor = compact(visible, parameters.weights)
         inputs = parameters.hidden_input(factor, units.length)
         means, state.chains = self.trainer.hidden.mean_and_sample(inputs, state.rng)
         return _Phase(visible, factor, units.length, means)
-
-    def _jump(self, visible: Array, units: VisibleUnits, batch: Array, means: Array) -> Array:
-        """Let the chains move between the modes that hold this batch, in the machine's own shares.
-
-        Without that nothing corrects a mode's mass. Where few jumps succeed, few are tried, and
-        where none does, no more in this epoch.
-        """
-        machine, rows = Machine(self.parameters, units, self.trainer.hidden), slice(MOST_COMPONENTS)
-        places = machine.like(batch[rows]).decode(means[rows])
-        base = Base.around(units, places, MOST_COMPONENTS)
-        interval, least = self.jump_interval, _JUMP_INTERVALS[0]
-        visible, share = jump(
-            machine, base, visible, round(_JUMP_STEPS * interval**0.5), self.state.rng
-        )
-        factor = 4 if share < _ENOUGH_JUMPS else 1 / 4
-        self.jump_interval = int(np.clip(factor * interval, *_JUMP_INTERVALS))
-        self.next_jump += self.jump_interval if share or interval == least else math.inf
-        return visible
 
     def _update(self, positive: _Phase, negative: _Phase, visible_gradient: Array) -> float:
         """Take a step, and return the sum of the data's hidden means, which it overwrites."""

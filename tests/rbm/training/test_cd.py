@@ -14,7 +14,7 @@ import cardinf as ci
 from rbm import MSRRBM, RBM, CaRBM, SpRBM
 from rbm._data.rows import shuffled_batches
 from rbm._linalg import kernels
-from rbm._training import cd
+from rbm._training import mixing
 from rbm.inspection import activity
 from tests.rbm.machines import (
     DIGITS,
@@ -81,7 +81,7 @@ def test_the_automatic_step_keeps_units_alive_on_dense_data():
 
 
 def test_persistent_chains_carry_on_between_calls(monkeypatch):
-    monkeypatch.setattr(cd, "jump", lambda _, __, states, *rest: (states, 0))  # it would mix them
+    monkeypatch.setattr(mixing, "jump", lambda _, __, states, *rest: (states, 0))  # it mixes them
     joint, X = random_joint(3, 4, 1.5, seed=3), np.zeros((40_000, 4))
     errors = []
     for persistent in True, False:
