@@ -22,7 +22,18 @@ from benchmarks import (
     waiting,
     workloads,
 )
-from benchmarks.graphs import applications, chains, estimates, loopy, nltcs, structured, uai, wide
+from benchmarks.graphs import (
+    applications,
+    chains,
+    estimates,
+    gaps,
+    loopy,
+    nltcs,
+    structured,
+    tagging,
+    uai,
+    wide,
+)
 from benchmarks.inputs import MissingDataError
 from benchmarks.pages import DOCS, update_headlines, update_page
 from cardinf._runtime.compiler import compile_eagerly
@@ -67,6 +78,8 @@ SUITES = {
     "structured": (structured.structured, _GRAPHS),
     "chains": (chains.chains, _GRAPHS),
     "applications": (applications.applications, _GRAPHS),
+    "gaps": (gaps.gaps, _GRAPHS),
+    "tagging": (tagging.tagging, _GRAPHS),
     "nltcs": (nltcs.nltcs, _GRAPHS),
     "loopy": (loopy.loopy, _GRAPHS),
     "wide": (wide.wide, _GRAPHS),
