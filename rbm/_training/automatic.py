@@ -13,7 +13,7 @@ from .schedules import USUAL_EPOCHS
 # With persistent chains: the updates for each unit of the data's variance, and their range.
 _UPDATES_PER_VARIANCE, _UPDATES, _MOST_EPOCHS = 200, (8000, 32_000), 200
 _MOMENTUM, _RATE, _L2 = 0.9, 0.05, 1e-4
-_MOST_PERSISTENT_RATE, _PERSISTENT_RATE_PER_ROW = 0.2, 0.12  # the second, over the data's variance
+_MOST_PERSISTENT_RATE, _PERSISTENT_RATE_PER_ROW = 0.2, 0.2  # the second, over the data's variance
 # Where variances are learned. A staircase of hidden units makes the real units' weights stiff.
 _TABLE_RATE, _REAL_RATE, _STAIR_RATE = 0.15, 0.004, 0.03  # the last for the hidden biases
 _BATCH, _LEAST_BATCH = 100, 10
@@ -22,7 +22,9 @@ _VARIANCE_FLOOR = 0.3  # as a share of the mean, so that rare features are not b
 # The data's variance over the units' own: from where the hidden states keep no noise, to all.
 _DISPERSIONS = 0.3, 0.6
 _BINARY_DISPERSION = 0.7  # likewise: above it the last reconstruction is sampled
-_PRIOR, _MOST_L2 = 0.3, 0.03
+# The L2 cost, times the square of the data's total variance for each row, and its cap. Persistent
+# chains mix better under small weights, and get at least the last number times that ratio itself.
+_PRIOR, _MOST_L2, _PERSISTENT_PRIOR = 0.3, 0.03, 0.06
 
 
 def batch_size(trainer: Trainer, seen: Average) -> int:
@@ -51,7 +53,9 @@ def l2(trainer: Trainer, seen: Average) -> float:
     """Where the rows are few beside their total variance, the weights would learn them by heart."""
     if isinstance(trainer.visible, MultinomialUnits):
         return _L2
-    return float(np.clip(_PRIOR * (seen.total_variance / seen.n_rows) ** 2, _L2, _MOST_L2))
+    ratio = seen.total_variance / seen.n_rows
+    least = _PERSISTENT_PRIOR if trainer.persistent and not trainer.learns_variance else 0
+    return float(np.clip(max(_PRIOR * ratio, least) * ratio, _L2, _MOST_L2))
 
 
 def hidden_noise(trainer: Trainer, seen: Average) -> float:
