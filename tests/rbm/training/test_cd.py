@@ -140,6 +140,7 @@ def test_a_callable_is_asked_for_each_epoch_from_zero():
 def test_each_partial_fit_is_an_epoch_of_minibatches(persistent):
     options = {"batch_size": 10, "n_iter": 2, "persistent": persistent, "random_state": 0}
     options["learning_rate"] = 0.05 if persistent else "auto"  # which would fall during a fit
+    options["l2"] = 1e-4  # "auto" falls as a stream brings more rows
     stream = SpRBM(8, **options)
     assert stream.partial_fit(DIGITS) is stream
     stream.gibbs(FEW)  # questions leave the training's stream alone
