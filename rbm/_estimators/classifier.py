@@ -466,9 +466,8 @@ class DBNClassifier(ClassifierMixin, Stack):
         """The epochs without a gain that end the search, and the updates allowed a plateau."""
         if self.n_iter_no_change != "auto":
             return self.n_iter_no_change, 0
-        return int(
-            np.clip(_PATIENT_UPDATES * batch_share, _PATIENCE, 2 * _PATIENCE)
-        ), _PLATEAU_UPDATES
+        n_epochs = np.clip(_PATIENT_UPDATES * batch_share, _PATIENCE, 2 * _PATIENCE)
+        return int(n_epochs), _PLATEAU_UPDATES
 
     def _batch_size(self, method: Method, n_rows: int) -> int:
         if self.batch_size != "auto":

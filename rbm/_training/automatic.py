@@ -13,7 +13,8 @@ from .schedules import USUAL_EPOCHS
 # With persistent chains: the updates for each unit of the data's variance, and their range.
 _UPDATES_PER_VARIANCE, _UPDATES, _MOST_EPOCHS = 200, (8000, 32_000), 200
 _MOMENTUM, _RATE, _L2 = 0.9, 0.05, 1e-4
-_MOST_PERSISTENT_RATE, _PERSISTENT_RATE_PER_ROW = 0.2, 0.2  # the second, over the data's variance
+_MOST_PERSISTENT_RATE = 0.2
+_PERSISTENT_RATE_PER_ROW = 0.2  # times a batch's rows, over the data's total variance
 # Where variances are learned. A staircase of hidden units makes the real units' weights stiff.
 _TABLE_RATE, _REAL_RATE, _STAIR_RATE = 0.15, 0.004, 0.03  # the last for the hidden biases
 _BATCH, _LEAST_BATCH = 100, 10
@@ -22,9 +23,9 @@ _VARIANCE_FLOOR = 0.3  # as a share of the mean, so that rare features are not b
 # The data's variance over the units' own: from where the hidden states keep no noise, to all.
 _DISPERSIONS = 0.3, 0.6
 _BINARY_DISPERSION = 0.7  # likewise: above it the last reconstruction is sampled
-# The L2 cost, times the square of the data's total variance for each row, and its cap. Persistent
-# chains mix better under small weights, and get at least the last number times that ratio itself.
-_PRIOR, _MOST_L2, _PERSISTENT_PRIOR = 0.3, 0.03, 0.06
+# With r the data's total variance over its number of rows, the L2 cost is _PRIOR·r². Persistent
+# chains mix better under small weights, and get at least _PERSISTENT_PRIOR·r.
+_PRIOR, _PERSISTENT_PRIOR, _MOST_L2 = 0.3, 0.06, 0.03
 
 
 def batch_size(trainer: Trainer, seen: Average) -> int:

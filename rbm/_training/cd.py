@@ -28,10 +28,11 @@ LARGEST_WEIGHT, _LARGEST_BIAS = 1e6, 1e30
 _LARGEST_ERROR_RATIO = 1e4  # of the squared error to the data's mean square plus 1
 # Persistent chains give no reconstruction, so one batch in so many pays for an extra product.
 _BATCHES_PER_PROBE = 8
-# Gaps get so many sweeps beside `gibbs_steps`, in so many rows at a time.
+# The Gibbs sweeps that fill gaps, beyond `gibbs_steps`, and the rows that are filled at once.
 FILLING_SWEEPS, _FILLED_ROWS = 12, 200
-_LEAST_VARIANCE, _MOST_STRETCH = 0.005, 0.05  # as a share of the data's; in the log, for one step
-_STRETCH = 4.0  # its rate, beside the weights'
+_LEAST_VARIANCE = 0.005  # of a real unit, as a share of its feature's
+_MOST_STRETCH = 0.05  # the most that one step changes the log of a real unit's scale
+_STRETCH = 4.0  # the learning rate of the log scales, as a multiple of the weights'
 # Weights take their step in blocks of rows, while the block's gradient is still in the cache.
 _LEAST_BLOCK_ROWS, _LEAST_BLOCK = 192, 1 << 17
 
