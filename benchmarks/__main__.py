@@ -10,10 +10,13 @@ import cardinf as ci
 from benchmarks import (
     adapters,
     boltzmann,
+    builds,
     defaults,
     densities,
+    devices,
     parallel,
     processors,
+    recipes,
     report,
     speed_map,
     stats,
@@ -85,6 +88,12 @@ SUITES = {
     "wide": (wide.wide, _GRAPHS),
     "estimates": (estimates.estimates, "graph-approximate.md"),
     "torch": (adapters.torch_layer, "torch.md"),
+    "overheads": (adapters.overheads, "torch.md"),
+    "launches": (devices.launches, "gpu.md"),
+    "builds": (builds.builds, "gpu.md"),
+    "routing": (recipes.routing, "recipes.md"),
+    "autoencoder": (recipes.autoencoder, "recipes.md"),
+    "proportions": (recipes.proportions, "recipes.md"),
     "jax": (adapters.jax_calls, "jax.md"),
     "workers": (parallel.workers, "distributed.md"),
     "trimming": (parallel.trimming, "distributed.md"),
@@ -103,6 +112,7 @@ SUITES = {
     "topics": (topics.topics, "topics.md"),
 }
 GROUPS = {"graphs": [name for name, (_, page) in SUITES.items() if page == _GRAPHS]}
+GROUPS["recipes"] = ["routing", "autoencoder", "proportions"]
 
 
 def main() -> None:

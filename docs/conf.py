@@ -7,6 +7,7 @@ from typing import Any
 
 from docutils import nodes
 from sphinx.application import Sphinx
+from sphinx.ext.autodoc._dynamic._mock import _MockObject
 from sphinx.util.inspect import signature, stringify_signature
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -31,7 +32,8 @@ autodoc_default_options = {
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # the docstrings give the types, with their shapes
 # The site builds without torch.
-autodoc_mock_imports = ["torch", "cardinf._adapters.torch_graph", "cardinf._adapters.torch_ops"]
+autodoc_mock_imports = ["torch"]
+_MockObject.__or__ = lambda self, _: self  # for annotations such as `Tensor | None`
 numpydoc_show_class_members = False
 
 html_theme = "furo"
