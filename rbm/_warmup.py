@@ -9,6 +9,7 @@ from scipy import sparse
 from ._estimators.classifier import DBNClassifier
 from ._estimators.presets import MSRRBM
 from ._estimators.rbm import RBM
+from ._estimators.topics import TopicModel
 
 
 def _fit(dtype: DTypeLike) -> None:
@@ -21,6 +22,7 @@ def _fit(dtype: DTypeLike) -> None:
     X, y = rng.random((20, 8)).astype(dtype), np.arange(20) % 2
     MSRRBM(4, n_iter=2).fit(X).score(X)
     RBM(4, n_iter=1, persistent=True).fit(X)
+    TopicModel(3, n_iter=1).fit(np.rint(3 * X))
     for optimizer in "sgd", "adam":
         DBNClassifier([RBM(4, n_iter=1)], optimizer=optimizer, n_iter=1).fit(X, y)
 

@@ -15,6 +15,7 @@ from ._data.tables import is_missing
 from ._estimators.checks import check_count, check_new_rows, refuse_gaps
 from ._estimators.rbm import RBM
 from ._estimators.stack import Stack, first_layer, hidden_rows
+from ._estimators.topics import TopicModel
 from ._linalg.arrays import Array, Indices, check_size
 
 __all__ = ["Activity", "activity", "coherence", "top_words"]
@@ -92,7 +93,9 @@ def activity(model: RBM | Stack, X: Any) -> Activity:
 def top_words(
     model: Any, vocabulary: Any = None, n_words: int = 10, *, weights: bool = False
 ) -> list[list[Any]]:
-    """For each topic or hidden unit, the features with the largest `components_`, largest first.
+    """For each topic or hidden unit, the words that name it best, in order.
+
+    Those of a `TopicModel` are ranked by its `relevance_`, and any other's by its `components_`.
 
     Parameters
     ----------
@@ -105,7 +108,7 @@ def top_words(
     n_words : int, default=10
         The most words to list for a unit.
     weights : bool, default=False
-        Give each word together with its entry of `components_`.
+        Give each word together with the number that ranks it.
 
     Returns
     -------
@@ -120,7 +123,7 @@ def top_words(
     [[('neuron', 3.0)], [('spike', 2.0)]]
     """
     before, model = _split_pipeline(model)
-    components, n_words = first_layer(model).components_, check_count(n_words, "n_words", 1)
+    components, n_words = _word_weights(model), check_count(n_words, "n_words", 1)
     if vocabulary is None and before is not None:
         vocabulary = before.get_feature_names_out()
     if vocabulary is None and (vocabulary := getattr(model, "feature_names_in_", None)) is None:
@@ -164,7 +167,7 @@ def coherence(model: Any, X: Any, n_words: int = 10) -> Array:
     """
     before, model = _split_pipeline(model)
     X = X if before is None else before.transform(X)
-    components = first_layer(model).components_
+    components = _word_weights(model)
     n_words = min(check_count(n_words, "n_words", 2), components.shape[1])
     if n_words < 2:
         raise ValueError(
@@ -189,6 +192,13 @@ def _split_pipeline(model: Any) -> tuple[Any, Any]:
         if hasattr(step, "components_") or isinstance(step, Stack):
             return model[:i] if i else None, step
     raise ValueError("no step of the pipeline has topics or hidden units; add a TopicModel")
+
+
+def _word_weights(model: Any) -> Array:
+    """A topic model's counts would put the words that are common everywhere first."""
+    layer = first_layer(model)
+    weights: Array = layer.relevance_ if isinstance(layer, TopicModel) else layer.components_
+    return weights
 
 
 def _list_words(vocabulary: Any) -> list[str]:

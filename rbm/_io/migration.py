@@ -1,12 +1,13 @@
-"""Bringing a stored estimator of format 1 or 2 to the present one, as it is read.
+"""Bringing a stored estimator of an earlier format to the present one, as it is read.
 
-In those formats `learning_rate` also decided other things. Each of them now has an argument, which
-gets the value that the model really used.
+In formats 1 and 2 `learning_rate` also decided other things. Each of them now has an argument,
+which gets the value that the model really used. Before format 4 a topic model kept no counts.
 """
 
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 _MACHINES = "RBM", "SpRBM", "MSRRBM", "CaRBM"
 _OLD_BATCH, _OLD_EPSILON = 100, 1e-4
@@ -21,6 +22,8 @@ def upgrade(stored: dict[str, Any], version: int) -> dict[str, Any]:
         _upgrade_classifier(params, fitted, version)
     if version < 2 and name in ("DBN", "DBNClassifier") and fitted is not None:
         fitted["n_finished"] = len(fitted["layers"])
+    if version < 4 and name == "TopicModel" and fitted is not None:
+        stored["fitted"] = _upgrade_topics(fitted["machine"], fitted["together"])
     return stored
 
 
@@ -59,6 +62,31 @@ def _upgrade_classifier(
         params["batch_size"] = _OLD_BATCH
     if fitted is not None:
         fitted["fills"] = None
+
+
+def _upgrade_topics(machine: Any, together: Any) -> dict[str, Any]:
+    """Estimate the counts, since the documents are gone.
+
+    `together` holds each topic's summed shares, their squares, and the shares of the documents that
+    hold each word. Those give a word's uses, as a Poisson count in the topic. The machine's softmax
+    says which topics wrote it.
+    """
+    if together.shape != (len(machine.components_), machine.n_features_in_ + 2):
+        raise ValueError(f"together has shape {together.shape}")
+    moments, holders = together[:, :2].T, together[:, 2:].T
+    sizes = moments[0].clip(np.finfo(float).tiny)
+    uses = -np.log1p(-holders / (sizes + 0.5)) @ sizes
+    logits = machine.intercept_visible_ + machine.components_.astype(np.float64)
+    counts = softmax(logits, axis=1).T * sizes
+    counts *= (uses / counts.sum(axis=1))[:, None]
+    sums = {"counts": counts, "holders": holders, "moments": moments}
+    others = {
+        "aptness": np.ones_like(counts),
+        "unit": 1.0,
+        "sample": None,
+        "n_learned": sizes.sum().item(),
+    }
+    return {"machine": machine, **sums, **others}
 
 
 def _is(value: Any, wanted: str | float) -> bool:

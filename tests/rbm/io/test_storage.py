@@ -19,6 +19,7 @@ from rbm import DBN, MSRRBM, RBM, CaRBM, DBNClassifier, SpRBM
 from rbm._experiments.runner.store import Store
 from rbm._io import files, model_file
 from rbm._io.migration import upgrade
+from rbm.inspection import top_words
 from tests.rbm.machines import FEW, LABELS, TEXTBOOK, assert_same_parameters
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -136,12 +137,38 @@ def test_an_old_model_keeps_its_variances_and_can_be_saved_again(version, path):
 
 def test_a_topic_model_of_version_2_still_opens():
     model = rbm.load(SAVED / "version-2-topics.npz")
-    then = json.loads((SAVED / "version-2.json").read_text("utf-8"))
-    X, answers = pd.DataFrame(then["X"]), then["topics"]
-    assert_allclose(model.transform(X), answers["shares"], rtol=1e-9)
-    assert_allclose(model.components_, answers["components"], rtol=1e-9)
-    assert model.perplexity(X) == pytest.approx(answers["perplexity"], rel=1e-9)
+    X = pd.DataFrame(json.loads((SAVED / "version-2.json").read_text("utf-8"))["X"])
+    then = np.load(SAVED / "version-2-topics.npz")
+    assert_array_equal(model.machine_.components_, then["model.fitted.machine.fitted.components"])
+    assert_allclose(model.transform(X).sum(axis=1), 1)
     assert model.partial_fit(X).n_iter_ == 3
+
+
+@pytest.mark.parametrize(
+    "name", ["version-2-themes.npz", "version-3-topics.npz", "version-4-topics.npz"]
+)
+def test_a_stored_topic_model_gives_true_shares(name, path):
+    """Each had 400 documents on four themes of 15 words, each used 150 times in expectation."""
+    rbm.load(SAVED / name).save(path)
+    model, X = rbm.load(path), np.repeat([[7, 3, 0, 0]], 15, axis=1)
+    topics = model.components_[:, ::15].argmax(axis=0)
+    assert_allclose(model.transform(X)[0, topics], [0.7, 0.3, 0, 0], atol=0.015)
+    assert model.components_.sum() == pytest.approx(9000, rel=0.05)
+    words = np.array(top_words(model, range(60)), int)[topics] // 15
+    assert (range(4) == words.T).all()
+    assert 15 <= model.perplexity(X * (np.arange(60) < 15)) < 18  # of 60 words
+    assert_allclose(model.partial_fit(X).transform(X)[0, topics], [0.7, 0.3, 0, 0], atol=0.015)
+
+
+@pytest.mark.parametrize(
+    ("member", "value"), [("sample.documents.indices", 60), ("counts", -1), ("moments", 0)]
+)
+def test_a_damaged_topic_model_is_refused(member, value, path):
+    arrays = dict(np.load(SAVED / "version-4-topics.npz"))
+    arrays[f"model.fitted.{member}"][...] = value
+    np.savez(path, **arrays)
+    with pytest.raises(ValueError, match="damaged"):
+        rbm.load(path)
 
 
 def test_a_network_of_version_1_counts_as_fully_trained():
