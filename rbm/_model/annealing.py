@@ -22,6 +22,8 @@ _LONG_PATH = 10_000  # from which few effective chains must do
 _N_SCOUTS, _SCOUTING_SHARE = 300, 0.02
 _AGREEMENT, _SLACK = 3.0, 0.1  # of two estimates of log Z: standard errors, and nats
 _N_PILOTS = 100
+_CHAINS_PER_START = 4  # in reverse; the harmonic mean of their estimates tightens the bound
+_TRIAL_SHARE, _LEAST_TRIAL = 1 / 8, 50  # the steps of a trial: beside the path's, and at least
 # With so many effective chains a mode's share has a standard error of at most 0.01.
 _AMPLE_CHAINS = 2500
 
@@ -100,13 +102,15 @@ class Annealer:
         Data may lie in modes that hold too little of it, and the run may have missed a mode of the
         data. So they start from both, and the higher mean counts, with two standard errors.
         """
-        n_chains, bounds = len(run.states), [run.log_z + 2 * run.stderr]
-        starts = [run.resample(n_chains, self.rng)]
+        n_starts = max(2, len(run.states) // _CHAINS_PER_START)
+        bounds, starts = [run.log_z + 2 * run.stderr], [run.resample(n_starts, self.rng)]
         if len(rows):
-            starts.append(np.resize(rows.astype(run.states.dtype), run.states.shape))
-        for states in starts:
+            starts.append(np.resize(rows.astype(run.states.dtype), starts[0].shape))
+        for own in starts:
+            states = own.repeat(_CHAINS_PER_START, axis=0)
             logs = self._walk(machine, run.base, states, run.n_steps, is_reversed=True)[1]
-            bounds.append(float(logs.mean() + 2 * logs.std(ddof=1) / math.sqrt(n_chains)))
+            logs = math.log(_CHAINS_PER_START) - softmax(-logs.reshape(n_starts, -1))[1]
+            bounds.append(float(logs.mean() + 2 * logs.std(ddof=1) / math.sqrt(n_starts)))
         return max(bounds)
 
     def sample(self, machine: Machine, n_samples: int) -> Array:
@@ -139,7 +143,10 @@ class Annealer:
         )
 
     def _base(self, machine: Machine, n_steps: int, earlier: Run | None = None) -> Base:
-        """Around where short Gibbs chains end, from the hints and from scattered starts."""
+        """Around where short Gibbs chains end, from the hints and from scattered starts.
+
+        Many of those modes hold no mass, so before a long path a short one weighs them.
+        """
         scouts = scatter(machine, _N_SCOUTS, self.rng)
         found = [] if earlier is None else [earlier.states, earlier.resample(_N_SCOUTS, self.rng)]
         if len(self.hints):  # by way of the hidden units, since a document has another length
@@ -148,7 +155,13 @@ class Annealer:
         starts = np.concatenate([*found, scouts])
         ends = machine.gibbs(starts, 10 + int(_SCOUTING_SHARE * n_steps), self.rng)
         places = machine.decode(machine.encode(ends))
-        return Base.around(machine.visible, places, tempering.MOST_COMPONENTS)
+        base = Base.around(machine.visible, places, tempering.MOST_COMPONENTS)
+        if (n_trial_steps := int(_TRIAL_SHARE * n_steps)) < _LEAST_TRIAL:
+            return base
+        levels = spread_levels((1, _N_PILOTS), self.rng)
+        states = base.sample(levels, self.rng)
+        logs = self._walk(machine, base, states, n_trial_steps, is_reversed=False)[1]
+        return base.reweighed(levels, softmax(logs)[0])
 
     def _run(self, machine: Machine, base: Base, n_steps: int, n_chains: int) -> Run:
         states = base.sample(spread_levels((1, n_chains), self.rng), self.rng)

@@ -28,6 +28,7 @@ from .units import VisibleUnits
 Mask: TypeAlias = NDArray[np.bool_]
 
 MOST_COMPONENTS = 32
+_EVEN_SHARE = 1 / 3
 _IMAGINED_ROWS = 100  # behind each component's means, so that no state is out of its reach
 # Chains mix worst near the machine: (share of the steps taken, inverse temperature reached).
 _KNOTS = [0, 0.15, 0.45, 1], [0, 0.5, 0.9, 1]
@@ -75,6 +76,17 @@ class Base(NamedTuple):
         return self._replace(
             log_shares=shares, log_normalisers=logs, known=known.repeat(n_chains, 0)
         )
+
+    def reweighed(self, levels: Array, shares: Array) -> Self:
+        """The base whose components are as common as the weights of a trial's chains suggest.
+
+        Those started from these levels. The root allows for their noise, and a share that is spread
+        evenly keeps a chain in every component.
+        """
+        n = len(self.drives)
+        roots = np.sqrt(np.bincount(_choose(np.exp(self.log_shares), levels), shares, n))
+        mixed = (1 - _EVEN_SHARE) * roots / roots.sum() + _EVEN_SHARE / n
+        return self._replace(log_shares=np.log(mixed))
 
     def sample(self, levels: Array, rng: np.random.Generator, rows: Any = None) -> Array:
         """A draw for each of some uniform numbers, which choose the components."""
