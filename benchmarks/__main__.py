@@ -110,6 +110,11 @@ SUITES = {
     "mixed": (densities.mixed, "rbm-results.md"),
     "posts": (defaults.posts, "rbm-results.md"),
     "topics": (topics.topics, "topics.md"),
+    "many-topics": (topics.many_topics, "topics.md"),
+    "long-texts": (topics.long_texts, "topics.md"),
+    "short-texts": (topics.short_texts, "topics.md"),
+    "topic-shares": (topics.proportions, "topics.md"),
+    "topic-growth": (topics.growth, "topics.md"),
 }
 GROUPS = {"graphs": [name for name, (_, page) in SUITES.items() if page == _GRAPHS]}
 GROUPS["recipes"] = ["routing", "autoencoder", "proportions"]

@@ -31,9 +31,9 @@ def _upgrade_machine(params: dict[str, Any], fitted: dict[str, Any] | None, vers
     has_auto_rate, size = _is(params["learning_rate"], "auto"), params["batch_size"]
     if _is(params["visible"], "gaussian"):
         params["variance"] = 1.0
-    params["n_chains"] = size
+    params |= {"n_chains": size, "sample_visible": False}
     if version == 1 or not has_auto_rate:
-        params |= {"init": "random", "hidden_noise": 1.0, "sample_visible": False}
+        params |= {"init": "random", "hidden_noise": 1.0}
         if _is(params["center"], "auto"):
             params["center"] = has_auto_rate
     else:
