@@ -15,7 +15,7 @@ from ._runtime.threads import run_blocks
 Shape = tuple[int, ...]
 
 LARGEST_COTANGENT = np.float64(1e250)  # leaves room to sum any row
-_CACHED_COPY = 1 << 16  # values; so many are checked while they are still in the cache
+_CACHED_COPY = 1 << 16  # values copied at a time, so that the test for NaN finds them in the cache
 _COPIES_PER_UNIT = 8  # how many values are copied in the time of one unit's inference
 
 
@@ -105,7 +105,7 @@ def require_unit_axis(array: Any, name: str) -> None:
 
 
 def _copy_finding_nan(array: NDArray[Any]) -> tuple[Floats, bool]:
-    """A large copy is shared among the threads, or it would be much of a query's time."""
+    """Copy the logits and test them for NaN, on threads, or it would be much of a query's time."""
     copy, minima = allocate(array.shape, result_dtype(array), "a copy of logits"), []
     step = max(1, _CACHED_COPY * len(array) // array.size)
 
@@ -113,7 +113,7 @@ def _copy_finding_nan(array: NDArray[Any]) -> tuple[Floats, bool]:
         for start in range(part.start, part.stop, step):
             piece = slice(start, min(start + step, part.stop))
             copy[piece] = array[piece]
-            minima.append(copy[piece].min())  # NaN if any value is, and needs no mask
+            minima.append(copy[piece].min())  # NaN if any value is
 
     run_blocks(fill, len(array), -(-array.size // len(array) // _COPIES_PER_UNIT))
     return copy, bool(np.isnan(minima).any())
@@ -280,7 +280,7 @@ def check_gradient_options(wrt: Any, scheme: Any, step: Any) -> None:
 
 
 def check_rng(value: Any, name: str = "rng") -> "np.random.Generator":
-    """A generator."""
+    """A generator, from anything that `numpy.random.default_rng` takes."""
     try:
         return np.random.default_rng(value)
     except (TypeError, ValueError) as error:

@@ -9,12 +9,12 @@ Labels: TypeAlias = tuple[Any, ...]
 
 
 def labels_of(value: Any) -> Labels:
-    """Those of a Series or a DataFrame. Anything else has none."""
+    """The index of each axis of a Series or a DataFrame. Anything else has none."""
     return tuple(value.axes) if hasattr(value, "iloc") and hasattr(value, "take") else ()
 
 
 def places(own: Any, wanted: Any, name: str) -> Any:
-    """Where an index has the wanted labels; None if they are in order, or none is shared."""
+    """The permutation from `own` to `wanted`; None if they are equal, or share no label."""
     if own is None or wanted is None or len(own) != len(wanted):
         return None
     if own.equals(wanted) or set(own).isdisjoint(wanted):

@@ -20,7 +20,7 @@ _NO_LIMIT = 2**62
 
 
 def nearest_counts(xp: Any, values: Any, eps: float) -> tuple[Any, Any]:
-    """Finite floats of any library, rounded; and which were whole but for rounding errors."""
+    """Round an array of the library `xp`, and flag the values that were whole up to rounding."""
     nearest = xp.round(values)
     allowed = (max(4 * eps, 1e-12) * abs(nearest).clip(min=1)).clip(max=0.25)
     return nearest, abs(values - nearest) <= allowed
@@ -278,7 +278,7 @@ def matched_rows(counts: Any, labels: Labels) -> Any:
 
 
 def labels_for(logits: Any, potential: Any) -> Labels:
-    """Those of the units and the rows, which the potential may be the only one to name."""
+    """The labels of the rows and the units. The potential's serve if the logits name no rows."""
     if type(logits) is np.ndarray and isinstance(potential, Bounds) and not potential._labels:
         return ()
     own = labels_of(logits)

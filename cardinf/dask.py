@@ -20,7 +20,7 @@ from ._adapters.operands import Backend, Operands, Request, aligned, distributio
 from ._checks import InfeasibleError, Shape
 from ._distribution import Method, RngLike
 from ._kernels.numerics.arrays import Integers
-from ._kernels.numerics.random import skip_rows
+from ._kernels.numerics.random import key_from, skip_rows
 from ._potentials import Bounds, labels_for
 from ._runtime.memory import allocate
 
@@ -128,7 +128,7 @@ class Cardinality(ShapedAdapter[Any]):
         """
         draws = _checks.check_shape(shape)
         dtype = _checks.check_state_dtype(dtype, self.logits.dtype)
-        key = _checks.check_rng(rng).integers(2**64, dtype=np.uint64)
+        key = key_from(_checks.check_rng(rng))
         request = Request("sample", self._method, True, math.prod(draws))
         states = self._map(partial(_draw, request, key), request, None, np.uint8)
         return self._shape_draws(states, draws).astype(dtype)

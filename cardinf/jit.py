@@ -62,10 +62,8 @@ def marginals(x: Floats, f: Floats, out: Floats) -> float:
 
     Parameters
     ----------
-    x : ndarray of shape (n,)
-        The logits.
-    f : ndarray of shape (n + 1,)
-        The potential's table.
+    x, f : ndarray
+        As for `log_partition`.
     out : ndarray of shape (n,)
         Of floats.
 
@@ -87,10 +85,8 @@ def messages(x: Floats, f: Floats, out: Floats) -> float:
 
     Parameters
     ----------
-    x : ndarray of shape (n,)
-        The logits.
-    f : ndarray of shape (n + 1,)
-        The potential's table.
+    x, f : ndarray
+        As for `log_partition`.
     out : ndarray of shape (n,)
         Of floats.
 
@@ -112,10 +108,8 @@ def max_messages(x: Floats, f: Floats, out: Floats) -> float:
 
     Parameters
     ----------
-    x : ndarray of shape (n,)
-        The logits.
-    f : ndarray of shape (n + 1,)
-        The potential's table.
+    x, f : ndarray
+        As for `log_partition`.
     out : ndarray of shape (n,)
         Of floats.
 
@@ -137,10 +131,8 @@ def sample(x: Floats, f: Floats, rng: np.random.Generator, out: NDArray[Any]) ->
 
     Parameters
     ----------
-    x : ndarray of shape (n,)
-        The logits.
-    f : ndarray of shape (n + 1,)
-        The potential's table.
+    x, f : ndarray
+        As for `log_partition`.
     rng : numpy.random.Generator
         One number is drawn from it.
     out : ndarray of shape (n,)

@@ -1,4 +1,5 @@
 """A distribution on whole numbers, given as a table of log-probabilities.
 
-`distribution` has the public methods, and `table` looks up their answers by place in the table.
+`distribution` has the public methods, `table` computes them on the table's indices, and `logs`
+has the arithmetic.
 """

@@ -1,4 +1,4 @@
-"""The public class, under SciPy's names. It turns counts into places in its table, and back."""
+"""The public class, under SciPy's names. It maps counts to the indices of its table, and back."""
 
 import math
 from collections.abc import Callable
@@ -12,9 +12,9 @@ from .._kernels.numerics.arrays import Floats, Integers
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.memory import require_memory
 from .logs import normalised
-from .table import Table
+from .table import PmfTable
 
-# A tail that misses q by so small a share of itself does so by rounding, and counts as reaching it.
+# Quantiles allow for this relative rounding error in a tail probability.
 _SLACK = 1e-12
 _BYTES_PER_VALUE = 64  # of a result or of the table, with what is derived from it
 
@@ -43,10 +43,10 @@ class Count:
     def __init__(
         self, logs: Floats, step: int = 1, origin: ArrayLike = 0, highest: Integers | None = None
     ) -> None:
-        # `logs` weighs the counts origin + step·i. The support is from 0 to `highest` if that is
-        # given, as SciPy has it for certain trials too, and otherwise what can occur.
+        # `logs[..., i]` is the log-weight of the count origin + step·i. The support is what can
+        # occur, or else 0..highest, which is how SciPy has it even for certain trials.
         require_memory(_BYTES_PER_VALUE * logs.size, "the distribution")
-        self._table, self._shape, self._step = Table(logs), logs.shape[:-1], step
+        self._table, self._shape, self._step = PmfTable(logs), logs.shape[:-1], step
         self._origin: Integers = np.full(self._shape, origin, np.int64)
         self._low: Integers = self._origin
         if highest is None:
@@ -386,12 +386,12 @@ class Count:
         return self._origin + self._step * places
 
     def _counts(self) -> Floats:
-        """Of all the table's places."""
+        """The count at each index of the table."""
         steps: Floats = self._step * np.arange(self._table.width, dtype=np.float64)
         return steps + self._origin.reshape(-1, 1)
 
     def _places(self, counts: Floats, lowest: int) -> Integers:
-        """The places at or below these counts, within the table."""
+        """The table's indices at or below these counts, clipped to `lowest` and to its end."""
         places = np.floor((np.floor(counts) - self._origin) / self._step)
         return np.asarray(np.fmin(np.fmax(places, lowest), self._table.width - 1), np.int64)
 

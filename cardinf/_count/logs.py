@@ -13,7 +13,7 @@ _VALUES_AT_ONCE = 1 << 22
 
 
 def pieces(shape: tuple[int, ...]) -> Iterator[tuple[Any, slice]]:
-    """Indices of stretches of a table's last axis, since NumPy ends a call before Ctrl-C acts."""
+    """Slices of an array's last axis, since Ctrl-C cannot interrupt one long call of NumPy."""
     step = max(1, _VALUES_AT_ONCE // max(1, math.prod(shape[:-1])))
     for start in range(0, shape[-1], step):
         yield ..., slice(start, min(start + step, shape[-1]))
@@ -21,7 +21,7 @@ def pieces(shape: tuple[int, ...]) -> Iterator[tuple[Any, slice]]:
 
 @ignoring_float_errors
 def normalised(logs: Floats) -> Floats:
-    """Rows of log-weights as log-probabilities, right even near 0. A row without weight stays."""
+    """log_softmax of each row, accurate for results near 0. A row of -inf stays as it is."""
     peaks = logs.argmax(axis=1)[:, None]
     tops = np.nan_to_num(np.take_along_axis(logs, peaks, 1), neginf=0.0)
     shifted, others = np.empty(logs.shape), np.zeros(tops.shape)

@@ -1,4 +1,4 @@
-"""An array of laws on the places 0, 1, 2 and so on, with their tails, quantiles and moments."""
+"""A batch of distributions on 0, 1, 2 and so on, with their tails, quantiles and moments."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from .._runtime.lazy import lazy
 from .logs import accumulate, normalised, pieces
 
 
-class Table:
-    """It takes log-weights of shape (..., width), and keeps them normalised, as flat rows."""
+class PmfTable:
+    """Log-probabilities as flat rows, normalised from log-weights of shape (..., width)."""
 
     def __init__(self, logs: Floats) -> None:
         self.shape, self.width = logs.shape[:-1], logs.shape[-1]
@@ -45,7 +45,7 @@ class Table:
         return tails
 
     def search(self, shares: Floats, *, is_upper: bool = False) -> Integers:
-        """The first places at which the cdf, or else minus the sf, reaches these values."""
+        """The first indices at which the cdf, or with `is_upper` -sf, reaches these values."""
         keys = self._sf_keys if is_upper else self._cdf_keys
         places: Integers = (
             keys.searchsorted(self._keyed(self.rows, shares)) - self.width * self.rows
@@ -54,18 +54,18 @@ class Table:
 
     @ignoring_float_errors
     def mean_of(self, values: NDArray[Any]) -> Floats:
-        """Given a value for each place."""
+        """The expectation of a function, given its value at each index."""
         return self.shaped((np.exp(self.log_pmf) * values).sum(axis=1))
 
     @ignoring_float_errors
     def mean_power(self, values: Floats, order: int) -> Floats:
-        """It is summed in logarithms, since a high power may outweigh a chance that underflows."""
+        """E[values**order], in logs, since a high power may outweigh a chance that underflows."""
         logs = self.log_pmf + (order * np.log(np.abs(values)) if order else 0.0)
         terms = np.exp(logs) * np.sign(values) ** (order % 2)
         return self.shaped(terms.sum(axis=1, where=self.log_pmf > -np.inf))
 
     def deviations(self) -> Floats:
-        """Each place less the mean."""
+        """Each index less the mean."""
         # About the mode first, since the mean's own rounding may exceed a tiny variance.
         gaps: Floats = (
             np.arange(self.width, dtype=np.float64) - self.log_pmf.argmax(axis=1)[:, None]
@@ -85,5 +85,5 @@ class Table:
         return self._keyed(self.rows.reshape(-1, 1), -self.tails[1, :, 1:]).ravel()
 
     def _keyed(self, rows: Integers, values: Floats) -> NDArray[Any]:
-        """Complex numbers sort by their real parts first, so one search serves all the rows."""
+        """Sort keys (row, value), as complex numbers, so that one search serves all the rows."""
         return rows + 1j * values if self.shape else values

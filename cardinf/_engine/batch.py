@@ -24,7 +24,7 @@ from .._kernels.numerics.arrays import Flags, Floats, Integers
 from .._potentials import Bound, Bounds
 from .._runtime.memory import allocate, require_memory
 
-_MOST_SHARED = 1 << 16  # rows, and units in a row
+_MOST_SHARED = 1 << 16  # batches with up to so many rows and units get cached index arrays
 
 
 def as_rows(array: NDArray[Any]) -> NDArray[Any]:
@@ -52,7 +52,7 @@ def _limits(bounds: Bounds | None, n: int) -> tuple[Bound, Bound]:
 
 
 def _bounds_as_potentials(bounds: Bounds | None, n: int) -> tuple[Floats, Integers]:
-    """A table, and potentials in the batch shape of the bounds."""
+    """`Batch.tables` and `Batch.potentials` for bounds, which all share one table of zeros."""
     low, high = np.broadcast_arrays(*_limits(bounds, n))
     potentials = allocate((*low.shape, COLUMNS), np.int64, "the bounds")
     potentials[..., TABLE], potentials[..., FORM] = 0, FLAT
@@ -62,7 +62,7 @@ def _bounds_as_potentials(bounds: Bounds | None, n: int) -> tuple[Floats, Intege
 
 @functools.lru_cache(16)
 def _shared_bounds(n_rows: int, n: int, low: int, high: int) -> tuple[Floats, Integers, Integers]:
-    """All but the logits of a batch under one pair of bounds, which is slow to build."""
+    """The fields of a `Batch` after its logits. Building them would dominate a small query."""
     table, potentials = _bounds_as_potentials(Bounds(low, high), n)
     return table, potentials[None], _lookup((n_rows,), (), (n_rows,))
 

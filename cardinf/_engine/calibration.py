@@ -1,8 +1,8 @@
 """Finding the logits that give wanted marginals.
 
 They minimise the convex function log Z(x) - target·x, whose gradient is the marginals' error
-and whose Hessian is the covariance. Each row takes damped Newton steps, solved by conjugate
-gradients, with a line search on the slope alone, since log Z is too coarse near the end.
+and whose Hessian is the covariance. The method is Newton-CG with Levenberg-Marquardt damping. Its
+line search tests the slope alone, since near the minimum the changes of log Z are below rounding.
 """
 
 import numpy as np
@@ -24,13 +24,13 @@ _ALLOW_MORE = "change it or allow more counts"
 
 _TOLERANCE = 1e-10
 _SINGLE_TOLERANCE, _ROUNDED_TOLERANCE = 1e-6, 8e-6  # before and after rounding the logits
-_AIM = 1e-12
-_MASK = -1e3
+_AIM = 1e-12  # the search goes on past the tolerance, while it makes progress
+_MASK = -1e3  # a count whose potential is so far below the target count's is treated as masked
 _TOO_COARSE = 1e12  # logits this large are spaced far wider than any tolerance
 _MAX_NEWTON_STEPS = 1000
 _MAX_CONJUGATE_STEPS = 50
 _MAX_LINE_STEPS = 60
-_FIRST_CAUTION = 0.125
+_FIRST_DAMPING_SCALE = 0.125
 _LEAST_DAMPING = 1e-14
 _FIRST_MOVE = 4.0  # of any logit; the line search lengthens it where it can
 
@@ -99,7 +99,7 @@ def _without_rounding(engine: Engine, target: Floats, tolerance: float) -> tuple
 
 
 def _nearest_attainable(allowed: Flags, target: Floats) -> tuple[Floats, Floats]:
-    """Move the targets' sums among the allowed counts; also give how far any marginals stay off.
+    """Move each row's sum into the allowed range. Also return its distance from the attainable.
 
     The i largest marginals add up to at most E[min(count, i)], which is greatest when the count
     takes only the two allowed values on either side of its mean.
@@ -138,30 +138,34 @@ def _solve(engine: Engine, target: Floats) -> tuple[Floats, Floats]:
     """The logits closest to the target that the search finds, and their marginals."""
     x, marginals = engine.batch.logits.copy(), engine.solve("marginals")
     rows, previous = np.arange(engine.n_rows), np.full(engine.n_rows, np.inf)
-    caution = np.full((engine.n_rows, 1), _FIRST_CAUTION)
+    damping_scale = np.full((engine.n_rows, 1), _FIRST_DAMPING_SCALE)
     for _ in range(_MAX_NEWTON_STEPS):
         error = np.abs(marginals[rows] - target[rows]).max(axis=1, initial=0.0)
         has_stalled = (error < _TOLERANCE / 2) & (error > 0.9 * previous)
-        is_lost = np.abs(x[rows]).min(axis=1, initial=np.inf) > _TOO_COARSE
-        goes_on = (error > _AIM) & ~has_stalled & ~is_lost
+        has_diverged = np.abs(x[rows]).min(axis=1, initial=np.inf) > _TOO_COARSE
+        goes_on = (error > _AIM) & ~has_stalled & ~has_diverged
         rows, previous = rows[goes_on], error[goes_on]
         if not rows.size:
             break
         here = _at(engine, rows, x[rows])
-        direction = _newton_direction(here, marginals[rows], target[rows], caution[rows])
+        direction = _newton_direction(here, marginals[rows], target[rows], damping_scale[rows])
         length, marginals[rows] = _line_search(here, marginals[rows], target[rows], direction)
         x[rows] += length * direction
-        caution[rows] = np.clip(caution[rows] * np.where(length < 1, 4.0, 0.5), 0.01, 1.0)
+        damping_scale[rows] = np.clip(
+            damping_scale[rows] * np.where(length < 1, 4.0, 0.5), 0.01, 1.0
+        )
     return x, marginals
 
 
-def _newton_direction(engine: Engine, marginals: Floats, target: Floats, caution: Floats) -> Floats:
-    """Solve (Cov + damping)·step = target - marginals, roughly."""
+def _newton_direction(
+    engine: Engine, marginals: Floats, target: Floats, damping_scale: Floats
+) -> Floats:
+    """Solve (Cov + damping)·step = target - marginals by preconditioned conjugate gradients."""
     residual, variance = target - marginals, marginals * (1 - marginals)
     # Cov is singular where the count is fixed, and vanishes for saturated units. Damping that
     # fades with the error keeps the steps of both short.
     error = np.abs(residual)
-    damping = caution * (error + variance * error.max(axis=1, keepdims=True)) + _LEAST_DAMPING
+    damping = damping_scale * (error + variance * error.max(axis=1, keepdims=True)) + _LEAST_DAMPING
     scale = variance + damping
     step, direction = np.zeros_like(residual), residual / scale
     size = _dot(residual, direction)
@@ -185,7 +189,7 @@ def _newton_direction(engine: Engine, marginals: Floats, target: Floats, caution
 def _line_search(
     engine: Engine, marginals: Floats, target: Floats, direction: Floats
 ) -> tuple[Floats, Floats]:
-    """How far along its direction each row's slope has at least halved, and the marginals there."""
+    """Bisect for a step that halves the slope (Wolfe's condition). Return it and its marginals."""
     first_slope = np.abs(_dot(marginals - target, direction))
     trial = _FIRST_MOVE / np.maximum(np.abs(direction).max(axis=1, keepdims=True), _FIRST_MOVE)
     length, too_short, too_long = trial.copy(), np.zeros_like(trial), np.full_like(trial, np.inf)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._kernels.chain import queries, trellis
-from .._kernels.chain.forward_backward import Job, buffer_bytes, make_buffers
+from .._kernels.chain.forward_backward import ChainJob, buffer_bytes, make_buffers
 from .._kernels.chain.queries import FALLBACKS, LOGIT_GRADIENTS, MARGINALS
 from .._kernels.chain.trellis import MAX_FALLBACK_STEPS, Pruning
 from .._kernels.common.rows import Batch, Cotangents
@@ -16,7 +16,7 @@ from .._runtime.memory import require_memory
 from .._runtime.threads import get_num_threads, run_blocks
 from .batch import extract
 
-_WORK_PER_UNIT = 32  # beside its states, in the units of `run_blocks`
+_WORK_PER_UNIT = 32  # for `run_blocks`: what a unit costs on top of its states
 
 
 def find_modes(batch: Batch, rows: Integers, *, for_sums: bool) -> Floats:
@@ -44,10 +44,10 @@ class ChainRunner:
         """Answer one of the `FALLBACKS`; a gradient needs the cotangents."""
         kernel, code, _, _ = FALLBACKS[query]
 
-        def run(job: Job, rows: Integers) -> None:
+        def run(job: ChainJob, rows: Integers) -> None:
             result, own = np.empty((rows.size, out.shape[1])), np.empty((rows.size, 0))
             if g is not None:
-                # Counted in its rarer state, a nearly certain unit adds nothing large to a mean.
+                # Use g·(h - 1) for likely units: the covariance is the same, and nothing cancels.
                 queries.per_unit(job, marginals := np.empty((rows.size, self._n)), MARGINALS, own)
                 values, is_on = g.values[g.lookup[rows]].astype(np.float64), marginals > 0.5
                 own = np.hstack([-values * is_on, values * ~is_on])
@@ -59,7 +59,7 @@ class ChainRunner:
     def covariance(self, index: Integers, out: Floats) -> None:
         """One gradient for each indexed unit."""
 
-        def run(job: Job, rows: Integers) -> None:
+        def run(job: ChainJob, rows: Integers) -> None:
             g, result = np.zeros((rows.size, 2 * self._n)), np.empty((rows.size, self._n))
             for a, unit in enumerate(index):
                 g[:, self._n + unit] = 1.0
@@ -72,14 +72,14 @@ class ChainRunner:
     def sample(self, key: np.uint64, out: Integers) -> None:
         """Fill `out[:, rows]`."""
 
-        def run(job: Job, rows: Integers) -> None:
+        def run(job: ChainJob, rows: Integers) -> None:
             queries.samples(job, out, key, rows, np.empty(len(out), np.int64))
 
         self._run(run, "marginals", draws=len(out))
 
     @ignoring_float_errors
     def _run(
-        self, run: Callable[[Job, Integers], None], like: str, passes: int = 1, draws: int = 0
+        self, run: Callable[[ChainJob, Integers], None], like: str, passes: int = 1, draws: int = 0
     ) -> None:
         """Run a job that needs the states and the buffers of the query `like`."""
         if not self._rows.size:
@@ -101,7 +101,7 @@ class ChainRunner:
         def run_block(block: slice) -> None:
             rows = self._rows[block]
             buffers = make_buffers(self._n, int(widths[block].max()), revisits)
-            run(Job(extract(self._batch, rows), self._modes[block], pruning, buffers), rows)
+            run(ChainJob(extract(self._batch, rows), self._modes[block], pruning, buffers), rows)
 
         work_per_row = steps // self._rows.size + (_WORK_PER_UNIT + draws) * self._n
         run_blocks(run_block, self._rows.size, work_per_row)

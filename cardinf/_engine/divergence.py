@@ -19,8 +19,9 @@ from .._runtime.memory import allocate
 from .batch import allowed_counts, dense_tables
 from .engine import Engine
 
-# A larger logit can cancel against its message, which leaves too few digits for a flip chance.
-_HUGE, _LARGE = 1e5, 2e3  # for a small chance, and for one that the marginal gives as well
+# A logit past these sizes may cancel its message, so its flip chance comes from the marginal. The
+# first is for a small chance, which the marginal holds less precisely.
+_HUGE, _LARGE = 1e5, 2e3
 _MOST_CANCELLING = 1e6
 
 
@@ -51,9 +52,9 @@ def _allows_more(own: Batch, other: Batch) -> Flags:
 
 
 def _split_offset(x: Floats, flips: Floats) -> tuple[Floats, Floats]:
-    """Shrunken logits less the logit of the unit most ready to flip, where that is huge."""
-    is_readiest = (flips > 0) & (flips == flips.max(axis=1, keepdims=True, initial=0.0))
-    offset = x.max(axis=1, keepdims=True, where=is_readiest, initial=-np.inf)
+    """Split the logits, times `SHRINK`, into a huge offset that a row shares and the rest."""
+    is_likeliest = (flips > 0) & (flips == flips.max(axis=1, keepdims=True, initial=0.0))
+    offset = x.max(axis=1, keepdims=True, where=is_likeliest, initial=-np.inf)
     offset = np.where(np.isfinite(offset) & (np.abs(offset) > _HUGE), offset * SHRINK, 0.0)
     return x * SHRINK - offset, offset
 

@@ -21,11 +21,11 @@ from .._runtime.simd import WIDTH, padded
 from .._runtime.threads import run_blocks
 from .batch import extract, row_numbers, row_potentials, take, widened, with_logits
 from .chain_runner import ChainRunner, find_modes
-from .routes import Step, itineraries, itinerary
+from .routes import Candidate, route_order, route_orders
 
 _ROW_OVERHEAD = 8 * WIDTH  # what a row costs beside its units, counted in units
-_UNIT_COST = 3.0  # nanoseconds in the unit of `run_blocks`
-_PIECE_SIZE = 1 << 19
+_UNIT_COST = 3.0  # nanoseconds in one unit of the work that `run_blocks` counts
+_PIECE_SIZE = 1 << 19  # logits at a time, which bounds NumPy's temporary arrays
 _NO_ROWS, _FIRST = np.empty(0, np.int64), slice(0, 1)
 _SCRATCH = "the buffers for one row", "use shorter rows"
 _LOGGER = logging.getLogger("cardinf")
@@ -76,7 +76,7 @@ class Engine:
         self._modes(np.arange(self.n_rows), for_sums=False)
 
     def solve(self, query: str, width: int | None = None, g: Cotangents | None = None) -> Floats:
-        """What the solvers of this name write: for each row, `width` values or else n."""
+        """Answer a query that has `width` values for each row, or by default n."""
         shape = self.n_rows, self.n if width is None else width
         out = allocate(shape, self.batch.logits.dtype, "the result")
         if (rows := self._route(query, out, g)).size:
@@ -84,7 +84,7 @@ class Engine:
         return out
 
     def anchors(self, *, allow_infeasible: bool = False) -> Floats:
-        """log Z as anchors, whose excess is as precise as the logits."""
+        """log Z as an `Anchor` for each row, in the precision of the logits."""
         out = self._empty(3, np.float64)
         if (rows := self._route("anchors", out)).size:
             out[rows] = modes = self._modes(rows, allow_infeasible=allow_infeasible)
@@ -140,7 +140,7 @@ class Engine:
         return out
 
     def sample(self, n_draws: int, key: np.uint64) -> Integers:
-        """Draws of shape (n_draws, rows, n), as bytes."""
+        """DrawRange of shape (n_draws, rows, n), as bytes."""
         out = allocate((n_draws, self.n_rows, self.n), np.uint8, "the sample")
         if n_draws == 1:
             out.fill(0)
@@ -187,42 +187,45 @@ class Engine:
         itemsize, width = batch.logits.itemsize, out.shape[-1]
         if len(batch.potentials) == 1:
             ((_, low, high, form),) = batch.potentials.tolist()
-            steps = itinerary(query, self.n, low, high, form, itemsize, width)
+            candidates = route_order(query, self.n, low, high, form, itemsize, width)
             solved = np.zeros(size, bool)
-            if not self._follow(steps, solved, size, out, operand):
+            if not self._try_in_order(candidates, solved, size, out, operand):
                 return _NO_ROWS
         else:
             lows, highs, forms = row_potentials(batch)[:, LOW:].T
             traits = Traits(self.n, lows, highs, forms, itemsize, width, False)
             solved = np.ones(size, np.bool_)
-            for rows, steps in itineraries(query, traits):
+            for rows, candidates in route_orders(query, traits):
                 own = np.repeat(~rows, per_row)
-                self._follow(steps, own, int(rows.sum()) * per_row, out, operand)
+                self._try_in_order(candidates, own, int(rows.sum()) * per_row, out, operand)
                 solved &= own
         left = (~solved).nonzero()[0]
         return left if per_row == 1 else np.unique(left // per_row)
 
-    def _follow(
-        self, steps: list[Step], solved: Flags, left: int, out: NDArray[Any], operand: Any
+    def _try_in_order(
+        self, candidates: list[Candidate], solved: Flags, left: int, out: NDArray[Any], operand: Any
     ) -> int:
         """Try routes on the results that are left unsolved, and return how many still are."""
         size = len(solved)
-        for step in steps:
+        for candidate in candidates:
             if size == 1:  # nothing to share, and the call itself is most of the time
-                self._try(step, solved, out, operand, _FIRST)
+                self._run_solver(candidate, solved, out, operand, _FIRST)
             else:
                 # A covariance has many more values to write than its last axis.
-                work = (step.cost / _UNIT_COST + out.size // size - out.shape[-1]) * left / size
-                run = functools.partial(self._try, step, solved, out, operand)
+                extra = out.size // size - out.shape[-1]
+                work = (candidate.cost / _UNIT_COST + extra) * left / size
+                run = functools.partial(self._run_solver, candidate, solved, out, operand)
                 run_blocks(run, size, int(work) + 1)
             if 0 not in solved.tobytes():
                 return 0
             left = size - int(np.count_nonzero(solved))
         return left
 
-    def _try(self, step: Step, solved: Flags, out: NDArray[Any], operand: Any, rows: slice) -> None:
-        """The `Batch` and the `Task` go as plain tuples, for which a call is much quicker."""
-        solver, _, size, dtype = step
+    def _run_solver(
+        self, candidate: Candidate, solved: Flags, out: NDArray[Any], operand: Any, rows: slice
+    ) -> None:
+        """numba dispatches on plain tuples much faster than on a named `Batch` and `Task`."""
+        solver, _, size, dtype = candidate
         scratch = allocate((size,), dtype, *_SCRATCH)
         task = rows.start, rows.stop, solved, self._shifts, scratch, False
         solver.kernel(self.batch[:], task, out, operand)
@@ -233,7 +236,7 @@ class Engine:
     def _run_on_rows(
         self, kernel: Callable[..., None], *per_row: NDArray[Any], needs_buffer: bool = False
     ) -> None:
-        """Run a kernel on the batch, arrays with a row for each of its rows, and a padded row."""
+        """Call `kernel(batch, *per_row)` on blocks of rows, and on request a padded buffer."""
 
         def run(rows: slice) -> None:
             buffer = [np.empty(padded(self.n))] if needs_buffer else []

@@ -23,7 +23,7 @@ _RAISED_LOG, _RAISED_SLACK = -120.0, 20.0
 
 
 def log_marginals(engine: Engine) -> Floats:
-    """Of every row."""
+    """log P(h_j = 1) for every row."""
     if engine.method == "chain":
         return engine.solve("log_marginals")
     out = allocate((engine.n_rows, engine.n), engine.batch.logits.dtype, "the result")
@@ -38,10 +38,8 @@ def _of_piece(piece: Engine) -> tuple[Floats, Floats]:
     messages = piece.solve("messages")
     both = allocate((2, padded(messages.size)), np.float64, "the messages")
     both[:, messages.size :] = 0.0
-    both[0, : messages.size], both[1, : messages.size] = (
-        piece.batch.logits.ravel(),
-        messages.ravel(),
-    )
+    both[0, : messages.size] = piece.batch.logits.ravel()
+    both[1, : messages.size] = messages.ravel()
     add_messages(*both)
     logs = both[0, : messages.size].reshape(messages.shape)
     if np.isnan(logs.min(initial=0.0)):
@@ -59,7 +57,7 @@ def log_marginals_vjp(engine: Engine, cotangents: Cotangents, *, in_table: bool)
         logs, messages = _of_piece(piece)
         c[logs == -np.inf] = 0.0
         if (is_tiny := (logs < _LEAST_LOG) & (c != 0)).any():
-            piece, logs = _raise(piece, logs, messages, is_tiny)
+            piece, logs = _lift_tiny_marginals(piece, logs, messages, is_tiny)
             is_tiny &= logs < _LEAST_LOG
         size = np.abs(c).max(axis=1, keepdims=True, initial=np.finfo(np.float64).tiny)
         g = np.where(is_tiny | (c == 0), 0.0, c / size * np.exp(-logs))
@@ -71,7 +69,9 @@ def log_marginals_vjp(engine: Engine, cotangents: Cotangents, *, in_table: bool)
     return out
 
 
-def _raise(piece: Engine, logs: Floats, messages: Floats, is_tiny: Flags) -> tuple[Engine, Floats]:
+def _lift_tiny_marginals(
+    piece: Engine, logs: Floats, messages: Floats, is_tiny: Flags
+) -> tuple[Engine, Floats]:
     """Raise tiny marginals into range, in the rows where that changes no conditional mean.
 
     E[T | h_j = 1] does not depend on the unit's own logit. Under a concave potential a unit that is

@@ -29,12 +29,12 @@ def _no_route(*_: Any) -> int:
 
 def _with_route(query: str, route: Route, others: tuple[Any, Any]) -> tuple[Any, Any]:
     """Compiled code cannot loop over functions, so each route is wrapped around the others."""
-    (others_room, try_others), applies, cost = others, route.applies, route.cost
+    (others_need, try_others), applies, cost = others, route.applies, route.cost
     solve, scratch_size, buffers, _ = route.solvers[query]
 
-    def room(traits: Traits) -> int:
+    def scratch_needed(traits: Traits) -> int:
         own = scratch_size(traits, buffers) + ALIGNMENT if applies(traits) else 0
-        return int(max(own, others_room(traits)))
+        return int(max(own, others_need(traits)))
 
     def attempt(
         traits: Traits, call: tuple[Batch, Task, Any, Any], least: float, most: float
@@ -47,20 +47,22 @@ def _with_route(query: str, route: Route, others: tuple[Any, Any]) -> tuple[Any,
         try_others(traits, call, max(own, least), most)
 
     # Machine code is linked by name, also when it comes from the cache.
-    for function in room, attempt:
+    for function in scratch_needed, attempt:
         function.__qualname__ += f"_{query}_{route.name}"
-    return inline(room), routine(attempt)
+    return inline(scratch_needed), routine(attempt)
 
 
 def _routed(query: str) -> Callable[[Floats, Potential, Flags, Any, Any], bool]:
     steps = _no_route, _no_route
     for route in reversed(routes_for(query)):
         steps = _with_route(query, route, steps) if route.takes_one_row else steps
-    room, attempt = steps
+    scratch_needed, attempt = steps
 
     def solve(x: Floats, f: Potential, solved: Flags, out: Any, operand: Any) -> bool:
         traits = Traits(x.size, f.low, f.high, f.form, x.itemsize, x.size, True)
-        task = Task(0, solved.size, solved, np.full(1, math.nan), np.empty(room(traits)), True)
+        task = Task(
+            0, solved.size, solved, np.full(1, math.nan), np.empty(scratch_needed(traits)), True
+        )
         attempt(traits, (batch_of(x, f, local_indices()), task, out, operand), 0.0, math.inf)
         return bool(solved.all())
 
@@ -75,7 +77,7 @@ _anchors, _marginals, _messages, _max_messages, _samples = map(
 
 @macro
 def _one_result() -> tuple[Flags, Floats]:
-    """Whether it is solved, and its anchor."""
+    """Stack arrays for one row's `solved` flag and its anchor."""
     block = local_array(4)
     block[0] = 0.0
     return view_as(block, np.bool_)[:1], np.expand_dims(block[1:], 0)

@@ -2,6 +2,6 @@
 
 `lockstep`, `flips`, `series`, `rejection`, `fourier` and `selection` are routes: each answers some
 queries for some rows, and says which rows it solved. `chain` is the fallback, which solves any.
-`row` serves callers that are compiled themselves. `common` is their contract with the engine. They
-share `polynomials`, `scores`, `tilting` and `numerics`, and `strands` lays rows across the lanes.
+`row` serves callers that are compiled themselves. `common` is the routes' contract with the engine.
+They share `polynomials`, `scores`, `tilting`, `numerics`, and `strands`, which packs rows for SIMD.
 """

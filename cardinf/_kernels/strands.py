@@ -1,8 +1,8 @@
-"""Rows across the lanes of a vector, for the routes that work on several at once.
+"""Packing rows into SIMD lanes, so that a recursion along a row runs on 16 lanes at once.
 
-A row is cut into 1, 2, 4, 8 or 16 strands, which take neighbouring lanes. An array that holds a
-tile has one vector for each step along the strands. The cut depends on the row's length alone, and
-lanes of different rows never mix, so no result depends on the other rows.
+A row is cut into 1, 2, 4, 8 or 16 *strands*, which take neighbouring lanes, and the rows that share
+the lanes are a *tile*. A packed array is transposed: it has one vector for each step along the
+strands. The cut depends on the row's length alone, so no result depends on the other rows.
 """
 
 from typing import NamedTuple
@@ -11,17 +11,7 @@ import numpy as np
 
 from .._runtime import simd
 from .._runtime.compiler import inline, routine, shared
-from .._runtime.simd import (
-    SQUARE,
-    WIDTH,
-    Lanes,
-    full,
-    load_native,
-    local_array,
-    local_indices,
-    multiply_add,
-    store,
-)
+from .._runtime.simd import SQUARE, WIDTH, Lanes, full, load_native, multiply_add, store
 from .common.route import Task
 from .common.rows import Cotangents
 from .numerics.arrays import Flags, Floats, Integers, copy
@@ -73,7 +63,7 @@ def next_tile(task: Task, tile: Tile) -> bool:
 
 @inline
 def first_unit(tile: Tile, n: int, lane: int) -> int:
-    """Sixteen strands interleave, as vectors do. Fewer are runs, and the last ends with the row."""
+    """Where a lane's strand starts. 16 strands interleave; fewer are runs, which may overlap."""
     if tile.width == WIDTH:
         return lane
     return min((lane & (tile.width - 1)) * tile.steps, n - tile.steps)
@@ -99,9 +89,9 @@ def _transpose(rows: Floats, starts: Integers, steps: int, lanes: Floats) -> Non
 
 
 @routine
-def deal(source: Floats, rows: Integers, tile: Tile, padding: float, lanes: Floats) -> None:
-    """Spread `source[rows[lane]]` over the lanes, and pad what it leaves of them."""
-    n, starts = source.shape[1], local_indices()
+def pack(source: Floats, rows: Integers, tile: Tile, padding: float, lanes: Floats) -> None:
+    """Transpose the rows `source[rows[lane]]` into the lanes, and pad the rest."""
+    n, starts = source.shape[1], simd.local_indices()
     for at in range(n // tile.width * WIDTH, lanes.size, WIDTH):
         store(lanes, at, full(padding))
     if tile.width == WIDTH:
@@ -116,9 +106,9 @@ def deal(source: Floats, rows: Integers, tile: Tile, padding: float, lanes: Floa
 
 
 @routine
-def collect(lanes: Floats, tile: Tile, out: Floats) -> None:
-    """Undo `deal`. A repeated unit is written last from the strand that owns it."""
-    n, steps, starts = out.shape[1], tile.steps, local_indices()
+def unpack(lanes: Floats, tile: Tile, out: Floats) -> None:
+    """Undo `pack`. A repeated unit is written last from the strand that owns it."""
+    n, steps, starts = out.shape[1], tile.steps, simd.local_indices()
     if tile.width == WIDTH:
         copy(lanes, out[tile.items[0]], n)
         return
@@ -168,14 +158,14 @@ def row_largest(values: Lanes, width: int) -> Lanes:
 
 
 @routine
-def deal_cotangents(g: Cotangents, tile: Tile, spare: Floats, out: Floats) -> Lanes:
-    """Deal out each row over its largest size, which brings any into range, and return that.
+def pack_cotangents(g: Cotangents, tile: Tile, spare: Floats, out: Floats) -> Lanes:
+    """Pack the cotangents, each divided by its largest magnitude, and return those scales.
 
     `spare` has room for `out` in float64.
     """
-    rows, raw = local_indices(), simd.view_as(spare, g.values.dtype)[: out.size]
+    rows, raw = simd.local_indices(), simd.view_as(spare, g.values.dtype)[: out.size]
     look_up(g.lookup, tile, rows)
-    deal(g.values, rows, tile, 0.0, raw)
+    pack(g.values, rows, tile, 0.0, raw)
     own = simd.full_like(raw, 0.0)
     for at in range(0, raw.size, WIDTH):
         own = simd.maximum(simd.absolute(load_native(raw, at)), own)
@@ -197,9 +187,9 @@ def dot(a: Floats, a_start: int, b: Floats, b_start: int, b_step: int, length: i
 
 
 @routine
-def vouch(tile: Tile, margin: Lanes, solved: Flags) -> None:
-    """Mark the rows whose first lane has a margin of at least 0."""
-    margins = local_array(WIDTH)
+def mark_solved(tile: Tile, margin: Lanes, solved: Flags) -> None:
+    """Accept the rows whose error check, in their first lane, has a margin of at least 0."""
+    margins = simd.local_array(WIDTH)
     store(margins, 0, margin)
     for lane in range(0, WIDTH, tile.width):
         solved[np.uint64(tile.items[lane])] = margins[lane] >= 0
@@ -208,7 +198,7 @@ def vouch(tile: Tile, margin: Lanes, solved: Flags) -> None:
 @routine
 def write_values(tile: Tile, value: Lanes, out: Floats, column: int) -> None:
     """Write each row's first lane."""
-    values = local_array(WIDTH)
+    values = simd.local_array(WIDTH)
     store(values, 0, value)
     for lane in range(0, WIDTH, tile.width):
         out[np.uint64(tile.items[lane]), np.uint64(column)] = values[lane]

@@ -43,7 +43,7 @@ def allocating_routine(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """Like `routine`, for a small function that must melt into its caller's loop."""
+    """Like `routine`, for a small function that is always inlined into its caller."""
     return _routine(function, _nrt=False, forceinline=True)
 
 
@@ -54,7 +54,7 @@ def macro(function: Function) -> Function:
 
 def shared(function: Function) -> Function:
     """Leave a function as it is for Python, and let compiled code call it too."""
-    return cast(Function, _TwoFaced(function, allocating_routine(function)))
+    return cast(Function, _DualFunction(function, allocating_routine(function)))
 
 
 def guarded(function: Function) -> Function:
@@ -71,7 +71,7 @@ def guarded(function: Function) -> Function:
                 )
         return compiled(*args, **kwargs)
 
-    return cast(Function, _TwoFaced(checking, compiled))
+    return cast(Function, _DualFunction(checking, compiled))
 
 
 def compile_for(entry_point: Any, *arguments: Any) -> None:
@@ -89,8 +89,8 @@ def is_disabled() -> bool:
     return bool(numba.config.DISABLE_JIT)
 
 
-class _TwoFaced:
-    """One function to Python, and another to compiled code."""
+class _DualFunction:
+    """A callable with one implementation for Python, and another for compiled callers."""
 
     def __init__(self, for_python: Callable[..., Any], compiled: Any) -> None:
         self._for_python, self.compiled, self.py_func = for_python, compiled, compiled.py_func
@@ -103,7 +103,7 @@ class _TwoFaced:
         return str(self.py_func.__qualname__)
 
 
-typeof_impl.register(_TwoFaced)(lambda function, _: numba.typeof(function.compiled))
+typeof_impl.register(_DualFunction)(lambda function, _: numba.typeof(function.compiled))
 
 
 def _is_plain_array(value: Any) -> bool:

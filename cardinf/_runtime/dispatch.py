@@ -1,4 +1,4 @@
-"""Choosing, at each call, between cached code, the interpreter and the compiler."""
+"""Tiered execution: each call runs cached code, or is interpreted, or waits for the compiler."""
 
 import collections
 import contextlib
@@ -13,24 +13,25 @@ from numba.core import types
 from numba.core.caching import NullCache
 from numba.core.registry import CPUDispatcher
 
-from . import linking, threads, waiting
-from .cache import Cache
-from .fingerprints import fingerprint, is_as_imported
+from . import threads
+from .codegen import linking, waiting
+from .codegen.cache import Cache
+from .codegen.fingerprints import fingerprint, is_as_imported
+from .codegen.pipeline import Pipeline
 from .lazy import lazy
-from .pipeline import Pipeline
 
 _SECONDS, _SECONDS_PER_BYTE = 0.5, 1e-4  # about what compiling takes
-_turns = ContextVar("turns", default=1)
+_repeats = ContextVar("repeats", default=1)
 
 
 @contextlib.contextmanager
-def repeating(n_turns: int) -> Iterator[None]:
-    """Announce a loop, so that a kernel which it will take too long to interpret compiles early."""
-    token = _turns.set(n_turns)
+def repeating(n_repeats: int) -> Iterator[None]:
+    """Declare how often a loop will run, so that its kernels compile at its start if that pays."""
+    token = _repeats.set(n_repeats)
     try:
         yield
     finally:
-        _turns.reset(token)
+        _repeats.reset(token)
 
 
 class Routine(CPUDispatcher):
@@ -59,7 +60,7 @@ class Routine(CPUDispatcher):
 
 
 class Kernel(Routine):
-    """A function that Python calls too. It is interpreted until it has earned its compilation.
+    """A function that Python calls too. It is interpreted for as long as compiling would take.
 
     Python may pass a plain tuple for a named one, which numba takes a microsecond to recognise.
 
@@ -102,9 +103,9 @@ class Kernel(Routine):
             except TimeoutError:
                 self._spent[signature] = math.inf
             finally:
-                # Two calls must agree, since one may have met the rewriter or the collector.
+                # Two calls must be slow, since one may include rewriting or a garbage collection.
                 before, self._last = self._last, perf_counter() - start
-                is_slow = min(before, self._last) * _turns.get() > allowed
+                is_slow = min(before, self._last) * _repeats.get() > allowed
                 self._spent[signature] += math.inf if is_slow else self._last
             return self(*args)
 

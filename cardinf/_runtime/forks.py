@@ -16,8 +16,11 @@ from numba.core import event
 _depth = ContextVar("depth", default=0)
 
 
-class _Gate(contextlib.ContextDecorator, event.Listener):
-    """A context or a decorator, for work that waits for nothing but the processor."""
+class _ForkGuard(contextlib.ContextDecorator, event.Listener):
+    """A readers-writer lock: guarded work shares it, and a fork takes it alone.
+
+    It is a context or a decorator. The work must not wait for another thread's guarded work.
+    """
 
     def __init__(self) -> None:
         self._reset()
@@ -56,8 +59,8 @@ class _Gate(contextlib.ContextDecorator, event.Listener):
             self._changed.notify_all()
 
 
-delaying_forks = _gate = _Gate()
+delaying_forks = _guard = _ForkGuard()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_gate._close, after_in_parent=_gate._open, after_in_child=_gate._reset
+        before=_guard._close, after_in_parent=_guard._open, after_in_child=_guard._reset
     )

@@ -1,4 +1,4 @@
-"""Allocating: requests that cannot fit are refused first, and large blocks are used again."""
+"""Allocation that refuses what cannot fit in memory, and keeps a pool of large blocks."""
 
 import math
 from typing import Any
@@ -36,7 +36,7 @@ def allocate(
     if (size := math.prod(shape)) * _WIDEST >= LEAST_KEPT:
         require_memory(n_bytes := size * (dtype := np.dtype(dtype)).itemsize, what, cure)
         if LEAST_KEPT <= n_bytes <= _MOST_KEPT:
-            return np.asarray(_Loan(n_bytes, shape, dtype))
+            return np.asarray(_PooledBlock(n_bytes, shape, dtype))
     return np.empty(shape, dtype)
 
 
@@ -49,8 +49,8 @@ def converted(array: NDArray[Any], dtype: DTypeLike, what: str) -> NDArray[Any]:
     return copy
 
 
-class _Loan:
-    """The base of an array and of all its views. When the last has gone, its block is spare.
+class _PooledBlock:
+    """The base of an array and of all its views. When the last has gone, it returns to the pool.
 
     That can happen at any moment on any thread, so `spare_blocks` sees only atomic operations.
     """

@@ -97,7 +97,7 @@ def run_blocks(run: Callable[[slice], None], n_items: int, work_per_item: int) -
 
 
 def parts_left() -> int:
-    """Of the work that this thread is sharing in, its own part included."""
+    """How many parts of the current `run_parts` remain, this thread's own included."""
     return 1 + len(_parts.get())
 
 

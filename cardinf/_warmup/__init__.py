@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 
-from .._runtime import cache
+from .._runtime.codegen import cache
 from .._runtime.compiler import compile_eagerly, is_disabled
 from .._runtime.limits import usable_cores
 from .._runtime.progress import Bar
@@ -48,7 +48,7 @@ def compile_parts(parts: Sequence[str]) -> None:
     pool = ProcessPoolExecutor(min(usable_cores(), _MOST_WORKERS), context)
     try:
         counts = zip(parts, pool.map(_count_tasks, parts), strict=True)
-        # A part's later tasks reuse much of its first, and beside it would compile that again.
+        # First tasks go first: a part's later ones share their kernels, and would duplicate them.
         # The graph's first is the longest, so its later ones go last.
         first = [(part, 0) for part in parts]
         later = [(part, i) for part, count in reversed([*counts]) for i in range(1, count)]

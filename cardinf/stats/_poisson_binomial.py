@@ -13,10 +13,10 @@ from .._kernels.numerics.arrays import Floats, Integers
 from .._potentials import PotentialLike, potential_table
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.memory import require_memory
+from ._frames import refuse_column, require_same_labels
 from ._sums.classes import CURE, count_laws
 from ._sums.conditioned import allowed_range, conditioned_law
 from ._sums.free import free_law
-from ._tables import refuse_column, require_same_labels
 
 _LARGEST_SUM = 2**53  # of the weights; beyond it a float cannot name every count
 _BYTES_PER_VALUE = 64

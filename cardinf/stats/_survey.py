@@ -7,7 +7,7 @@ from .._checks import as_real_array, broadcast, first_index, require_unit_axis
 from .._kernels.numerics.arrays import Floats
 from .._runtime.floats import ignoring_float_errors
 from .._runtime.memory import require_memory
-from ._tables import is_pandas, refuse_column, require_same_labels
+from ._frames import is_pandas, refuse_column, require_same_labels
 
 
 @ignoring_float_errors

@@ -1,4 +1,4 @@
-"""How far the chain's cumulative count can stray from the mode's before states are negligible.
+"""Pruning the chain to a band of counts around the mode's, with a bound on what is dropped.
 
 Under any tilt, let R be the summed odds of flipping a unit away from the mode. All states with
 m flips then weigh at most R^m / m! together, times the potential at their count. The Fourier
@@ -31,7 +31,7 @@ class _Flips(NamedTuple):
 
 @inline
 def _height(f: Potential, mode: Anchor, shift: float, step: int) -> float:
-    """The tilted potential some counts from the mode's. Shifts count from its threshold."""
+    """Tilted f, `step` counts from the mode. `shift` is relative to the mode's threshold."""
     rise = potential_at(f, mode.units + step) - potential_at(f, mode.units)
     return rise + (mode.threshold - shift) * step
 
@@ -68,9 +68,9 @@ def _concave_band(n: int, f: Potential, mode: Anchor, up: _Flips, down: _Flips) 
 
 @routine
 def _general_band(n: int, f: Potential, mode: Anchor, up: _Flips, down: _Flips) -> int:
-    """Any other f is bounded count by count, against the least that a leave-one-out sum can be.
+    """The band for any table: each count's bound is held against the least leave-one-out sum.
 
-    That is the weight of flipping the unit alone, or with the easiest other on either side.
+    That sum is at least the weight of flipping the unit alone, or with the likeliest other flip.
     """
     if abs(mode.threshold) > _LARGEST_THRESHOLD:
         return n

@@ -26,8 +26,8 @@ from .trellis import Ends, Pruning, lay_out
 
 # What the cells carry.
 NOTHING, MEAN, ENTROPY = range(3)
-# The cell of a layer's lowest count. The cells on either side of its counts stand for the
-# states beyond: zero, or the edge's own future where they are merged.
+# The index of a layer's lowest count. The ghost cells on either side hold zero, or where states
+# are merged, a copy of the edge's backward weight.
 ORIGIN = 2
 
 Cell: TypeAlias = tuple[Extended, Lanes]
@@ -46,7 +46,7 @@ class Buffers(NamedTuple):
     stride: int
 
 
-class Job(NamedTuple):
+class ChainJob(NamedTuple):
     """Feasible rows, and what the chain needs for them."""
 
     batch: Batch
@@ -97,7 +97,7 @@ def make_buffers(n: int, widest: int, revisits: bool) -> Buffers:
 
 
 @routine
-def set_up(job: Job, row: int, carries: int, g: Floats) -> Chain:
+def set_up(job: ChainJob, row: int, carries: int, g: Floats) -> Chain:
     """Lay out one row's states and weigh its units."""
     batch, mode, pruning, buffers = job.batch, read_anchor(job.modes, row), job.pruning, job.buffers
     x, f, shift = logits_of(batch, row), potential_of(batch, row), shift_for(mode)
@@ -144,7 +144,7 @@ def _store_cells(layer: Floats, i: int, weight: Extended, carried: Lanes) -> Non
 
 @inline
 def _seal(layer: Floats, width: int) -> None:
-    """Zero the cells around a layer's counts."""
+    """Zero the ghost cells on either side of a layer's counts."""
     for i in range(ORIGIN):
         _write_cell(layer, i, ZERO, 0.0)
     _store_cells(layer, ORIGIN + width, (full(ZERO[0]), full(ZERO[1])), full(0.0))

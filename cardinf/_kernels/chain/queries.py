@@ -19,7 +19,7 @@ from .forward_backward import (
     MEAN,
     NOTHING,
     ORIGIN,
-    Job,
+    ChainJob,
     leave_out,
     read_cell,
     set_up,
@@ -32,7 +32,7 @@ LOGIT_GRADIENTS, POTENTIAL_GRADIENTS, LOG_PMF = range(5, 8)
 
 
 @kernel
-def totals(job: Job, out: Floats, code: int, cotangents: Floats) -> None:
+def totals(job: ChainJob, out: Floats, code: int, cotangents: Floats) -> None:
     """ANCHORS, or ENTROPIES in the one column of `out`."""
     buffers, carries = job.buffers, ENTROPY if code == ENTROPIES else NOTHING
     for row in range(out.shape[0]):
@@ -47,7 +47,7 @@ def totals(job: Job, out: Floats, code: int, cotangents: Floats) -> None:
 
 
 @kernel
-def per_unit(job: Job, out: Floats, code: int, cotangents: Floats) -> None:
+def per_unit(job: ChainJob, out: Floats, code: int, cotangents: Floats) -> None:
     """MARGINALS, LOG_MARGINALS, MESSAGES, or LOGIT_GRADIENTS for one cotangent a row."""
     n, buffers = job.batch.logits.shape[1], job.buffers
     carries = MEAN if code == LOGIT_GRADIENTS else NOTHING
@@ -78,7 +78,7 @@ def per_unit(job: Job, out: Floats, code: int, cotangents: Floats) -> None:
 
 
 @kernel
-def per_count(job: Job, out: Floats, code: int, cotangents: Floats) -> None:
+def per_count(job: ChainJob, out: Floats, code: int, cotangents: Floats) -> None:
     """LOG_PMF, or POTENTIAL_GRADIENTS for one cotangent a row."""
     n, buffers = job.batch.logits.shape[1], job.buffers
     carries = MEAN if code == POTENTIAL_GRADIENTS else NOTHING
@@ -108,8 +108,8 @@ def per_count(job: Job, out: Floats, code: int, cotangents: Floats) -> None:
 
 
 @kernel
-def samples(job: Job, out: Integers, key: np.uint64, rows: Integers, counts: Integers) -> None:
-    """Fill `out[:, rows]`, retracing the backward pass. `counts` is a buffer, one for each draw."""
+def samples(job: ChainJob, out: Integers, key: np.uint64, rows: Integers, counts: Integers) -> None:
+    """Fill `out[:, rows]` by ancestral sampling. `counts` is a buffer, one for each draw."""
     n, buffers, spans = job.batch.logits.shape[1], job.buffers, job.buffers.spans
     no_cotangent = job.modes[0][:0]
     for row in range(rows.size):
@@ -120,10 +120,8 @@ def samples(job: Job, out: Integers, key: np.uint64, rows: Integers, counts: Int
             for draw in range(counts.size):
                 stream, count = stream_of(key, rows[row], draw), counts[draw] if start else 0
                 for j in range(start, stop):
-                    after, i = (
-                        passes.backward_layer(buffers, j + 1),
-                        ORIGIN + count - spans[j + 1, 0],
-                    )
+                    after = passes.backward_layer(buffers, j + 1)
+                    i = ORIGIN + count - spans[j + 1, 0]
                     off, on = weights_of(buffers, j)
                     if_off, if_on = read_cell(after, i)[0], read_cell(after, i + 1)[0]
                     _, _, p_on = extended.add(

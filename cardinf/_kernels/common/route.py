@@ -1,9 +1,9 @@
 """What a route provides. Each of its solvers is ``solver(batch, task, out, operand)``.
 
-The route applies to each row of the task that is not yet solved. The solver either writes
-`out[row]` and sets `solved[row]`, or leaves the row to the next route. `operand` is the query's own
-argument. That of marginals and messages is None, or for one row an array that gets its anchor. The
-`out` of samples starts as zeros.
+For each row of the task that is not yet solved, a solver either writes `out[row]` and sets
+`solved[row]`, or leaves the row to the next route. `operand` is the query's own argument, such as a
+cotangent. For marginals and messages it is None, or an array that receives log Z as an `Anchor`.
+For samples, `out` starts as zeros.
 
 Losses divide by μ(1 - μ). So the error of a marginal must be small beside that, and the error of
 a gradient small beside Σ|g|·μ(1 - μ).

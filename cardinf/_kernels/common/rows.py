@@ -14,7 +14,7 @@ FLAT, CONCAVE, GENERAL = range(3)
 TABLE, LOW, HIGH, FORM, COLUMNS = range(5)
 LOGITS, POTENTIAL = range(2)
 
-# Rounding bends a straight table by about this much; it still counts as concave.
+# A linear table still counts as concave if rounding gives it second differences of this size.
 _BEND_ALLOWED = 1e-11
 
 

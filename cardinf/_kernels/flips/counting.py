@@ -1,7 +1,7 @@
 """The weights of each number of flips, up and down, and from them those of the counts.
 
-Weights are polynomials with a vector for each power. A lane's own are cut where its row needs
-them no more, whatever the other lanes need, so that rows keep their bits in any company.
+They are generating polynomials, with a vector for each power. Each lane's is truncated by a Poisson
+tail bound for its own row, so that a row's result does not depend on the others in its tile.
 """
 
 from typing import NamedTuple
@@ -60,7 +60,7 @@ def _cut(weight: Lanes, flips: int, mean: Lanes, precision: int) -> Lanes:
 
 @inline
 def has_room(side: Side, precision: int) -> Lanes:
-    """Positive in the lanes whose flips were all counted."""
+    """Positive in the lanes whose polynomial was not cut short by `MOST_FLIPS`."""
     return _LEAST_MEANS[precision, MOST_FLIPS + 1] - side.mean
 
 
@@ -78,10 +78,8 @@ def _write_odds(x: Floats, shift: Lanes, odds: Floats) -> tuple[Lanes, Side, Sid
         down = own - up
         chance = multiply_add(own, -0.5, 1.0)  # times the odds, it is at least the chance of a flip
         on += simd.indicator(is_on, own)
-        mean_up, mean_down = (
-            multiply_add(up, chance, mean_up),
-            multiply_add(down, chance, mean_down),
-        )
+        mean_up = multiply_add(up, chance, mean_up)
+        mean_down = multiply_add(down, chance, mean_down)
         most_up, most_down = simd.maximum(up, most_up), simd.maximum(down, most_down)
     units_up, units_down = x.size // WIDTH - int(simd.smallest(on)), int(simd.largest(on))
     return (
@@ -100,7 +98,7 @@ def _odds_of_side(x: Floats, odds: Floats, j: int, is_down: bool) -> Lanes:
 
 @inline
 def _pair(x: Floats, odds: Floats, j: int, is_down: bool, like: Floats) -> tuple[Lanes, Lanes]:
-    """For two steps: the weights of one flip, and of both."""
+    """For two consecutive units: the odds that exactly one flips, and that both do."""
     first = simd.cast_like(like, _odds_of_side(x, odds, j, is_down))
     second = simd.cast_like(like, _odds_of_side(x, odds, j + WIDTH, is_down))
     return first + second, first * second
@@ -108,7 +106,7 @@ def _pair(x: Floats, odds: Floats, j: int, is_down: bool, like: Floats) -> tuple
 
 @routine
 def _count(x: Floats, odds: Floats, is_down: bool, side: Side, like: Floats, out: Floats) -> Side:
-    """Write the polynomial of one side of a segment. Units go in fours, for fewer stores."""
+    """Write the polynomial of one side of a segment. It is unrolled by four units."""
     weights, precision = simd.local_like(like, FLIPS_SIZE), precision_of(x)
     degree = _degree_for(side.mean, side.degree, precision)
     for at in range(0, (degree + 1) * WIDTH, WIDTH):

@@ -4,28 +4,18 @@ from typing import TypeAlias
 
 from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
-from ..._runtime.simd import (
-    WIDTH,
-    Lanes,
-    full,
-    load,
-    load_native,
-    maximum,
-    multiply_add,
-    store,
-    where,
-)
+from ..._runtime.simd import WIDTH, Lanes, full, load, load_native, multiply_add, store, where
 from ..numerics.arrays import Floats
 from ..strands import dot, row_total
 from .counting import SEGMENT
-from .weighing import CENTRE, COUNTS_SIZE, REACH, Span
+from .weighing import CENTRE, COUNTS_SIZE, REACH, CountRange
 
 Four: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 @inline
 def _horner(terms: Floats, at: int, step: int, odds: Four) -> Four:
-    """The polynomial from `at` to beside the centre, at four vectors of negated odds."""
+    """Horner's rule on four vectors of -odds, over the terms from `at` towards the centre."""
     a = b = c = d = load_native(terms, at)
     for _ in range(abs(at - CENTRE) // WIDTH - 1):
         at += step
@@ -42,7 +32,7 @@ def _four(array: Floats, j: int, k: int, sign: float) -> Four:
 
 
 @routine
-def divide(sums: Floats, span: Span, x: Floats, odds: Floats, out: Floats) -> None:
+def divide(sums: Floats, span: CountRange, x: Floats, odds: Floats, out: Floats) -> None:
     """Write M(-1) - o·M(-2) + ... for the units that are likely off, and its mirror for others."""
     terms = simd.local_like(x, COUNTS_SIZE)
     lowest, highest = CENTRE + span.first * WIDTH, CENTRE + span.last * WIDTH
@@ -52,7 +42,9 @@ def divide(sums: Floats, span: Span, x: Floats, odds: Floats, out: Floats) -> No
         k = min(j + 2 * WIDTH, x.size - 2 * WIDTH)  # the last two vectors may come twice
         points, own = _four(odds, j, k, -1.0), _four(x, j, k, 1.0)
         up = down = _horner(terms, lowest, WIDTH, points)
-        if simd.any_lane(maximum(maximum(own[0], own[1]), maximum(own[2], own[3])) > 0.0):
+        if simd.any_lane(
+            simd.maximum(simd.maximum(own[0], own[1]), simd.maximum(own[2], own[3])) > 0.0
+        ):
             down = _horner(terms, highest, -WIDTH, points)
         store(out, j, where(own[0] > 0.0, down[0], up[0]))
         store(out, j + WIDTH, where(own[1] > 0.0, down[1], up[1]))
@@ -62,7 +54,7 @@ def divide(sums: Floats, span: Span, x: Floats, odds: Floats, out: Floats) -> No
 
 @inline
 def _signed_amount(x: Floats, g: Floats, j: int, is_down: bool) -> Lanes:
-    """Raising a logit raises the odds up, and lowers those down."""
+    """g for the units of one side, with the sign of its effect on their odds of a flip."""
     is_on, own = load_native(x, j) > 0.0, load_native(g, j)
     return where(is_on, own, 0.0) if is_down else where(is_on, 0.0, own * -1.0)
 
@@ -99,26 +91,26 @@ def _degree(most_odds: Lanes, error: float, most: int) -> int:
 
 
 @inline
-def _one_wider(sums: Floats, span: Span) -> Span:
-    """Past its span M is negligible, but one step past it the slope along a rare unit is not."""
+def _one_wider(sums: Floats, span: CountRange) -> CountRange:
+    """Extend M by a zero at each end, where it is negligible but its derivative may not be."""
     if span.first > -REACH:
         store(sums, CENTRE + (span.first - 1) * WIDTH, full(0.0))
     if span.last < REACH:
         store(sums, CENTRE + (span.last + 1) * WIDTH, full(0.0))
-    return Span(max(span.first - 1, -REACH), min(span.last + 1, REACH))
+    return CountRange(max(span.first - 1, -REACH), min(span.last + 1, REACH))
 
 
 @routine
 def write_slopes(
     sums: Floats,
-    span: Span,
+    span: CountRange,
     tilted: tuple[Floats, Floats, Floats],
     most_odds: tuple[Lanes, Lanes],
     width: int,
     error: float,
     spare: Floats,
     out: Floats,
-) -> Span:
+) -> CountRange:
     """Write the derivative of M(e) / M(0) along g, given the logits, odds and g. Return its span.
 
     A unit multiplies the counts' polynomial by 1 + oz, so its part is g·(oz - o²z² + ...) times it.

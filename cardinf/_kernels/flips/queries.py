@@ -7,35 +7,24 @@ import numpy as np
 
 from ..._runtime import simd
 from ..._runtime.compiler import inline, kernel, routine, shared
-from ..._runtime.simd import (
-    WIDTH,
-    Lanes,
-    full,
-    load,
-    load_native,
-    local_array,
-    local_indices,
-    multiply_add,
-    store,
-    where,
-)
+from ..._runtime.simd import WIDTH, Lanes, full, load, load_native, multiply_add, store, where
 from .. import strands
 from ..common.route import Task, Traits, solver
 from ..common.rows import GENERAL, LOGITS, Batch, Cotangents
 from ..numerics.arrays import LONGEST_COUNTED_ROW, Floats, Integers, precision_of
 from ..numerics.vector_math import log
-from ..strands import Tile, collect, next_tile, row_largest, vouch
+from ..strands import Tile, mark_solved, next_tile, row_largest, unpack
 from . import weighing
 from .counting import FLIPS_SIZE, MOST_FLIPS, NEGLIGIBLE, count_flips, has_room
 from .division import divide, write_slopes
-from .steering import MOST_VARIANCE, steer
-from .weighing import CENTRE, COUNTS_SIZE, Span, write_sums
+from .shifts import MOST_VARIANCE, find_shifts
+from .weighing import CENTRE, COUNTS_SIZE, CountRange, write_sums
 
-_STRAND_STEPS = 256  # every strand of a row repeats the work on its counts
+_STRAND_STEPS = 256  # strands are long, since each repeats its row's work on the counts
 
-# What is dropped is small beside all states, so the weighted ones must be this share of them.
+# Truncation errors are relative to Σ P, so a row needs M(0) to be this share of it.
 _LEAST_SHARE = 0.01
-# The chance that a unit stays is found as 1 less that of a flip. A forced unit has none.
+# P(no flip) is computed as 1 - P(flip), which loses its digits below these.
 _LEAST_STAY, _LEAST_STAY_FOR_MESSAGES = 0.01, 0.1
 # A smaller leave-one-out sum comes from tilted logits so large that their rounding would show.
 _LEAST_RATIO = 1e-13, 1e-250
@@ -44,7 +33,7 @@ _MOST_GAIN = 64.0, 1e4
 _FAR = 1e3  # a tilted logit whose odds are 0
 
 
-class Work(NamedTuple):
+class Workspace(NamedTuple):
     """A tile and its memory."""
 
     tile: Tile
@@ -57,15 +46,15 @@ class Work(NamedTuple):
     spare: Floats
 
 
-class Weighed(NamedTuple):
+class WeighedTile(NamedTuple):
     """A tile whose counts and weights have been written."""
 
-    counts: Span
-    weights: Span
+    counts: CountRange
+    weights: CountRange
     shift: Lanes
     heaviest: Lanes
     on: Lanes  # the count without flips
-    whole: Lanes  # M(0), or NaN in a row that is left over
+    whole: Lanes  # M(0), or NaN in a row that this route cannot solve
     log_moment: Lanes  # Σ P·w·log w
     most_odds: tuple[Lanes, Lanes]  # up and down
 
@@ -98,10 +87,10 @@ def _scratch_size(traits: Traits, buffers: int) -> int:
 
 
 @routine
-def _carve(batch: Batch, task: Task, items: Integers) -> Work:
+def _make_workspace(batch: Batch, task: Task, items: Integers) -> Workspace:
     block, size = simd.aligned(task.scratch), _units_size(batch.logits.shape[1])
     own = simd.view_as(block[3 * COUNTS_SIZE :], batch.logits.dtype)
-    return Work(
+    return Workspace(
         strands.empty_tile(task, batch.logits.shape[1], _STRAND_STEPS, items),
         own[:size],
         own[size : 2 * size],
@@ -114,13 +103,13 @@ def _carve(batch: Batch, task: Task, items: Integers) -> Work:
 
 
 @routine
-def _next_steered(batch: Batch, task: Task, work: Work) -> bool:
-    """Deal out the next tile with a row that is narrow enough. Its tilts wait in `work.sums`."""
-    tile, rows = work.tile, local_indices()
+def _next_tile_with_shifts(batch: Batch, task: Task, work: Workspace) -> bool:
+    """Pack the next tile that has a row of small variance. Leave its tilts in `work.sums`."""
+    tile, rows = work.tile, simd.local_indices()
     while next_tile(task, tile):
         strands.look_up(batch.lookup[:, LOGITS], tile, rows)
-        strands.deal(batch.logits, rows, tile, -math.inf, work.x)
-        shift, mean = steer(batch, tile, work.x)
+        strands.pack(batch.logits, rows, tile, -math.inf, work.x)
+        shift, mean = find_shifts(batch, tile, work.x)
         if simd.any_lane(shift > -math.inf):
             store(work.sums, 0, shift)
             store(work.sums, WIDTH, mean)
@@ -129,14 +118,18 @@ def _next_steered(batch: Batch, task: Task, work: Work) -> bool:
 
 
 @routine
-def _weigh(batch: Batch, work: Work, like: Floats) -> Weighed:
+def _weigh(batch: Batch, work: Workspace, like: Floats) -> WeighedTile:
     """Tilt a tile, and write its odds, the law of its counts and their weights.
 
     Flips are counted in the precision of `like`. Messages and gradients would magnify the rounding
     of float32 too much.
     """
     tile, x, odds, _, counts, weights, tilts, _ = work
-    ups, downs, precision = local_array(FLIPS_SIZE), local_array(FLIPS_SIZE), precision_of(x)
+    ups, downs, precision = (
+        simd.local_array(FLIPS_SIZE),
+        simd.local_array(FLIPS_SIZE),
+        precision_of(x),
+    )
     shift, mean = load(tilts, 0), load(tilts, WIDTH)
     on, up, down = count_flips(x, simd.cast_like(x, shift), tile.width, like, odds, ups, downs)
     centre, heaviest = weighing.centres_of(batch, tile, shift, mean)
@@ -148,14 +141,14 @@ def _weigh(batch: Batch, work: Work, like: Floats) -> Weighed:
     log_moment = weighing.exponentiate(weights, span, counts, counted)
     whole = weighing.moved_sum(weights, span, counts, counted, 0)
     whole = where(is_sound & (whole >= total * _LEAST_SHARE), whole, math.nan)
-    return Weighed(
+    return WeighedTile(
         counted, span, shift, heaviest, on, whole, log_moment, (up.most_odds, down.most_odds)
     )
 
 
 @routine
-def _divide(work: Work, found: Weighed) -> None:
-    """Write the ratios."""
+def _divide(work: Workspace, found: WeighedTile) -> None:
+    """Write `work.ratios`, each unit's chance of a flip over its odds."""
     _, x, odds, ratios, counts, weights, sums, _ = work
     error = NEGLIGIBLE[precision_of(x)]
     span = write_sums(weights, found.weights, counts, found.counts, found.most_odds, error, sums)
@@ -163,7 +156,7 @@ def _divide(work: Work, found: Weighed) -> None:
 
 
 @inline
-def _margin(tile: Tile, found: Weighed, likeliest_flip: Lanes, least_stay: float) -> Lanes:
+def _margin(tile: Tile, found: WeighedTile, likeliest_flip: Lanes, least_stay: float) -> Lanes:
     stay = 1.0 - row_largest(simd.widen(likeliest_flip), tile.width)
     return where(found.whole > 0.0, stay - least_stay, -1.0)
 
@@ -172,10 +165,10 @@ def _margin(tile: Tile, found: Weighed, likeliest_flip: Lanes, least_stay: float
 @kernel
 def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """log Z, as an anchor."""
-    work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
-    while _next_steered(batch, task, work):
+    work, mode = _make_workspace(batch, task, simd.local_indices()), simd.flush_subnormals()
+    while _next_tile_with_shifts(batch, task, work):
         found = _weigh(batch, work, work.x)
-        vouch(work.tile, found.whole, task.solved)
+        mark_solved(work.tile, found.whole, task.solved)
         strands.write_anchors(work.tile, found.shift * -1.0, found.heaviest, log(found.whole), out)
     simd.restore_subnormals(mode)
 
@@ -184,9 +177,9 @@ def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
 @kernel
 def marginals(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """P(h_j = 1)."""
-    work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
+    work, mode = _make_workspace(batch, task, simd.local_indices()), simd.flush_subnormals()
     tile, x, odds, ratios = work[:4]
-    while _next_steered(batch, task, work):
+    while _next_tile_with_shifts(batch, task, work):
         found = _weigh(batch, work, work.x)
         _divide(work, found)
         likeliest = simd.full_like(x, 0.0)
@@ -194,8 +187,8 @@ def marginals(batch: Batch, task: Task, out: Floats, _: None) -> None:
             flip = load_native(odds, j) * load_native(ratios, j)
             likeliest = simd.maximum(flip, likeliest)
             store(ratios, j, where(load_native(x, j) > 0.0, 1.0 - flip, flip))
-        vouch(tile, _margin(tile, found, likeliest, _LEAST_STAY), task.solved)
-        collect(ratios, tile, out)
+        mark_solved(tile, _margin(tile, found, likeliest, _LEAST_STAY), task.solved)
+        unpack(ratios, tile, out)
     simd.restore_subnormals(mode)
 
 
@@ -203,9 +196,9 @@ def marginals(batch: Batch, task: Task, out: Floats, _: None) -> None:
 @kernel
 def messages(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """The log-odds sent to each unit: the shift, and the change that M makes to them."""
-    work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
+    work, mode = _make_workspace(batch, task, simd.local_indices()), simd.flush_subnormals()
     tile, x, odds, ratios = work[:4]
-    while _next_steered(batch, task, work):
+    while _next_tile_with_shifts(batch, task, work):
         found = _weigh(batch, work, work.counts)
         _divide(work, found)
         likeliest, shift = simd.full_like(x, 0.0), simd.cast_like(x, found.shift)
@@ -218,8 +211,8 @@ def messages(batch: Batch, task: Task, out: Floats, _: None) -> None:
         up = where(found.on < out.shape[1], load(work.sums, CENTRE - WIDTH), 1.0)
         least = simd.minimum(where(found.on > 0.0, load(work.sums, CENTRE + WIDTH), 1.0), up)
         likeliest = where(least < _LEAST_RATIO[precision_of(x)], 1.0, likeliest)
-        vouch(tile, _margin(tile, found, likeliest, _LEAST_STAY_FOR_MESSAGES), task.solved)
-        collect(ratios, tile, out)
+        mark_solved(tile, _margin(tile, found, likeliest, _LEAST_STAY_FOR_MESSAGES), task.solved)
+        unpack(ratios, tile, out)
     simd.restore_subnormals(mode)
 
 
@@ -227,9 +220,9 @@ def messages(batch: Batch, task: Task, out: Floats, _: None) -> None:
 @kernel
 def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """log M(0) less the mean log weight of the flips and of the count."""
-    work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
+    work, mode = _make_workspace(batch, task, simd.local_indices()), simd.flush_subnormals()
     tile, x, odds, ratios = work[:4]
-    while _next_steered(batch, task, work):
+    while _next_tile_with_shifts(batch, task, work):
         found = _weigh(batch, work, work.x)
         _divide(work, found)
         surprise = full(0.0)
@@ -237,7 +230,7 @@ def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
             size = simd.minimum(simd.absolute(load_native(x, j)), _FAR)
             surprise += simd.widen(size * load_native(odds, j) * load_native(ratios, j))
         surprise = strands.row_total(surprise, tile.width) - found.log_moment / found.whole
-        vouch(tile, found.whole, task.solved)
+        mark_solved(tile, found.whole, task.solved)
         strands.write_values(tile, simd.maximum(log(found.whole) + surprise, 0.0), out, 0)
     simd.restore_subnormals(mode)
 
@@ -245,15 +238,15 @@ def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
 @solver(_scratch_size, buffers=3)
 @kernel
 def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> None:
-    """Cov·g: a unit's flip changes with its own odds, and with the M that it is divided out of."""
-    work, mode = _carve(batch, task, local_indices()), simd.flush_subnormals()
+    """Cov·g by the chain rule: a unit's flip chance depends on its own odds, and on M."""
+    work, mode = _make_workspace(batch, task, simd.local_indices()), simd.flush_subnormals()
     tile, x, odds, by_odds, counts, weights, sums, rest = work
     own = simd.view_as(rest, x.dtype)[: x.size]
     by_sums = simd.view_as(rest[x.size :], x.dtype)[: x.size]
     error, spare, slopes = NEGLIGIBLE[precision_of(x)], counts, weights  # free once M is known
-    while _next_steered(batch, task, work):
+    while _next_tile_with_shifts(batch, task, work):
         found = _weigh(batch, work, counts)
-        sizes = strands.deal_cotangents(g, tile, rest[2 * x.size :], own)
+        sizes = strands.pack_cotangents(g, tile, rest[2 * x.size :], own)
         span = write_sums(
             weights, found.weights, counts, found.counts, (full(1.0), full(1.0)), error / 4, sums
         )
@@ -274,6 +267,8 @@ def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> Non
             )
             wide = simd.widen(slope * load_native(odds, j))
             store(by_odds, j, multiply_add(wide, sizes, 0.0))  # other lanes decide a zero's sign
-        vouch(tile, where(gain < _MOST_GAIN[precision_of(x)] ** 2, found.whole, -1.0), task.solved)
-        collect(by_odds, tile, out)
+        mark_solved(
+            tile, where(gain < _MOST_GAIN[precision_of(x)] ** 2, found.whole, -1.0), task.solved
+        )
+        unpack(by_odds, tile, out)
     simd.restore_subnormals(mode)

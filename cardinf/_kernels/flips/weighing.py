@@ -23,7 +23,7 @@ REACH = 2 * MOST_FLIPS + 1 + _AT_ONCE  # of these arrays, to either side
 CENTRE, COUNTS_SIZE = REACH * WIDTH, (2 * REACH + 1) * WIDTH
 
 
-class Span(NamedTuple):
+class CountRange(NamedTuple):
     """The part of an array over the counts that is in use, from its centre."""
 
     first: int
@@ -32,29 +32,26 @@ class Span(NamedTuple):
 
 @routine
 def centres_of(batch: Batch, tile: Tile, shift: Lanes, mean: Lanes) -> tuple[Lanes, Lanes]:
-    """Each row's likely count, and its heaviest."""
+    """Each row's allowed count nearest to the mean, and the count at which w peaks."""
     likely, heaviest = local_array(WIDTH), local_array(WIDTH)
     store(likely, 0, mean)
     store(heaviest, 0, shift)
     for lane in range(WIDTH):
         f, tilt = potential_of(batch, tile.items[lane]), Tilt(heaviest[lane], likely[lane], 0.0)
-        likely[lane], heaviest[lane] = (
-            nearest_count(tilt, f),
-            heaviest_count(tilt, f),
-        )
+        likely[lane], heaviest[lane] = nearest_count(tilt, f), heaviest_count(tilt, f)
     return load(likely, 0), load(heaviest, 0)
 
 
 @routine
 def write_counts(
     ups: Floats, most_up: int, downs: Floats, most_down: int, offset: Lanes, out: Floats
-) -> tuple[Span, Lanes]:
+) -> tuple[CountRange, Lanes]:
     """Write P, given how far the centre lies above the count without flips. Return its sum too.
 
     There are `_AT_ONCE` zeros on either side.
     """
     least, most = int(simd.smallest(offset)), int(simd.largest(offset))
-    span = Span(-most_down - most, most_up - least)
+    span = CountRange(-most_down - most, most_up - least)
     begin, end = CENTRE + span.first * WIDTH, CENTRE + (span.last + 1) * WIDTH
     fill(out[begin - _AT_ONCE * WIDTH : end + _AT_ONCE * WIDTH], 0.0)
     for down in range(0, most_down + 1, 2):  # in pairs, which halves the stores
@@ -89,9 +86,9 @@ def write_log_weights(
     shift: Lanes,
     centre: Lanes,
     heaviest: Lanes,
-    counts: Span,
+    counts: CountRange,
     out: Floats,
-) -> Span:
+) -> CountRange:
     """Write log w for the counts that P has, and one more on either side."""
     shifts, centres, references = local_array(WIDTH), local_array(WIDTH), local_array(WIDTH)
     store(shifts, 0, shift)
@@ -108,18 +105,18 @@ def write_log_weights(
         for c in range(first, last + 1):
             tilted = multiply_add(shift, heaviest - centre - c, 0.0)
             store(out, CENTRE + c * WIDTH, where((low <= c) & (high >= c), tilted, -math.inf))
-        return Span(first, last)
+        return CountRange(first, last)
     fill(out[CENTRE + first * WIDTH : CENTRE + (last + 1) * WIDTH], -math.inf)
     for lane in range(WIDTH):
         f, own = potential_of(batch, tile.items[lane]), int(centres[lane])
         for c in range(max(f.low, own + first), min(f.high, own + last) + 1):
             at = np.uint64(CENTRE + (c - own) * WIDTH + lane)
             out[at] = log_weight(f, shifts[lane], c, int(references[lane]))
-    return Span(first, last)
+    return CountRange(first, last)
 
 
 @routine
-def exponentiate(weights: Floats, span: Span, counts: Floats, counted: Span) -> Lanes:
+def exponentiate(weights: Floats, span: CountRange, counts: Floats, counted: CountRange) -> Lanes:
     """Turn log w into w, and return Σ P·w·log w."""
     result = full(0.0)
     for i in range(span.first, span.last + 1):
@@ -132,7 +129,9 @@ def exponentiate(weights: Floats, span: Span, counts: Floats, counted: Span) -> 
 
 
 @inline
-def moved_sum(weights: Floats, span: Span, counts: Floats, counted: Span, move: int) -> Lanes:
+def moved_sum(
+    weights: Floats, span: CountRange, counts: Floats, counted: CountRange, move: int
+) -> Lanes:
     """M(move)."""
     first, last = max(span.first, counted.first - move), min(span.last, counted.last - move)
     at = CENTRE + first * WIDTH
@@ -141,9 +140,9 @@ def moved_sum(weights: Floats, span: Span, counts: Floats, counted: Span, move: 
 
 @inline
 def _write_four_sums(
-    weights: Floats, span: Span, counts: Floats, counted: Span, move: int, out: Floats
+    weights: Floats, span: CountRange, counts: Floats, counted: CountRange, move: int, out: Floats
 ) -> None:
-    """M from `move` up. Four take the time of one, since each waits for its last addition."""
+    """Write M(move) to M(move + 3). Four independent sums hide the latency of an addition."""
     first, last = max(span.first, counted.first - move - 3), min(span.last, counted.last - move)
     a = b = c = d = full(0.0)
     for at in range(CENTRE + first * WIDTH, CENTRE + last * WIDTH + 1, WIDTH):
@@ -158,9 +157,14 @@ def _write_four_sums(
 
 @routine
 def _trim(
-    weights: Floats, span: Span, counts: Floats, counted: Span, sums: Floats, error: float
-) -> Span:
-    """Drop the weights that add nothing to M(-1), M(0) or M(1), or M would never fall."""
+    weights: Floats,
+    span: CountRange,
+    counts: Floats,
+    counted: CountRange,
+    sums: Floats,
+    error: float,
+) -> CountRange:
+    """Zero the weights that are negligible in M(-1), M(0) and M(1), so that M's tails decay."""
     first, last = span.last + 1, span.first - 1
     for i in range(span.first, span.last + 1):
         weight, excess = load(weights, CENTRE + i * WIDTH), full(0.0)
@@ -170,19 +174,19 @@ def _trim(
         store(weights, CENTRE + i * WIDTH, where(excess > 0.0, weight, 0.0))
         if simd.any_lane(excess > 0.0):
             first, last = min(first, i), i
-    return Span(first, last)
+    return CountRange(first, last)
 
 
 @routine
 def write_sums(
     weights: Floats,
-    span: Span,
+    span: CountRange,
     counts: Floats,
-    counted: Span,
+    counted: CountRange,
     most_odds: tuple[Lanes, Lanes],
     error: float,
     out: Floats,
-) -> Span:
+) -> CountRange:
     """Write M(e) / M(0), as far as it can matter to a unit with such odds up and down."""
     _write_four_sums(weights, span, counts, counted, -1, out)
     span = _trim(weights, span, counts, counted, out, error / 4)
@@ -207,4 +211,4 @@ def write_sums(
             move += step
         first, last = min(first, move), max(last, move)
     store(out, CENTRE, full(1.0))
-    return Span(first, last)
+    return CountRange(first, last)

@@ -1,4 +1,4 @@
-"""Smooth functions of a unit's probability, through their values at 32 nodes.
+"""Chebyshev interpolation in a unit's probability, which saves a sum over frequencies per unit.
 
 When the count varies widely only low frequencies matter, and what a window does to a unit is
 close to a short polynomial in that unit's probability. The frequencies are then summed at the
@@ -70,7 +70,7 @@ def interpolate(at_nodes: Floats, terms: int, p: Floats, out: Floats) -> None:
 
 @routine
 def gather(amounts: Floats, terms: int, p: Floats, at_nodes: Floats) -> None:
-    """Move amounts from the points `p` to the nodes, keeping Σ amount·F(point) for smooth F."""
+    """The adjoint of `interpolate`: weights at the nodes that keep Σ amount·F(p) for smooth F."""
     moments = local_array(_MOMENT_LANES)
     fill(moments, 0.0)
     for j in range(0, p.size, WIDTH):

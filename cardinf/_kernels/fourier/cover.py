@@ -16,8 +16,8 @@ from ..numerics.arrays import Floats, fill, int64
 from ..numerics.vector_math import exp
 from ..scores.log_partition import Anchor, log_ratio
 from ..tilting import search
-from ..tilting.census import Census, guess_shift, stride_of, take_census
 from ..tilting.search import Tilt, reaches
+from ..tilting.summary import LogitSummary, guess_shift, shift_scale, summarise
 from ..tilting.units import find_tilt, mode_surprisal, tilt_units
 from .chebyshev import terms_needed
 from .window import FULL_DEPTH, POLYNOMIAL_ERROR, Window, invert, mix, open_window
@@ -68,11 +68,13 @@ def _finish(window: Window, label: int, f: Potential, work: Workspace, depth: fl
 
 
 @macro
-def _cover_concave(f: Potential, census: Census, work: Workspace, depth: float) -> int:
-    tilt = find_tilt(work.x, census, f, search.first_guess(census, f), work.p, work.u)
+def _cover_concave(f: Potential, summary: LogitSummary, work: Workspace, depth: float) -> int:
+    tilt = find_tilt(work.x, summary, f, search.first_guess(summary, f), work.p, work.u)
     if math.isnan(tilt.shift):
         return 0
-    low, high = search.weighty_counts(f.low, f.high, tilt.shift if f.form == FLAT else 0.0, depth)
+    low, high = search.significant_counts(
+        f.low, f.high, tilt.shift if f.form == FLAT else 0.0, depth
+    )
     window = work.windows[0]
     open_window(window, work.p, tilt, low, high, depth)
     window.reference = search.heaviest_count(tilt, f)
@@ -88,7 +90,7 @@ def _line_error(work: Workspace, shift: float) -> float:
 
 @routine
 def _tighten(work: Workspace, shift: float) -> None:
-    """Lower the bounds to the line that the current tilt gives."""
+    """Tighten each count's bound by the current tilt's Chernoff bound, which is linear in it."""
     # Σ max(x + shift, 0) - Σ max(x, 0), in a form that huge logits leave exact.
     lower, upper = min(0.0, -shift), max(0.0, -shift)
     gain = full(0.0)
@@ -121,7 +123,7 @@ def _largest_bound(counts: Floats, low: int, high: int) -> tuple[int, float]:
 
 @routine
 def _claim_counts(window: Window, label: int, f: Potential, work: Workspace) -> None:
-    """Give the window the counts whose mass it knows well, or whose error cannot hurt it."""
+    """Give the window the counts that it computes accurately, or that are too light to matter."""
     weigh(window, _UNOWNED, f, work)
     invert(window, window.phi_re, window.phi_im, work.pmf)
     trusted = 2 * window.noise / tolerance(work.p.size, FULL_DEPTH)
@@ -154,20 +156,20 @@ def _reset_counts(f: Potential, work: Workspace, low: int, high: int) -> bool:
 
 
 @inline
-def retilt(tilt: Tilt, count: int, f: Potential, census: Census, work: Workspace) -> Tilt:
+def retilt(tilt: Tilt, count: int, f: Potential, summary: LogitSummary, work: Workspace) -> Tilt:
     """Move from the current tilt to one that reaches the count, if there is one."""
     if reaches(tilt, count):
         return tilt
-    shift = search.newton_shift(census, tilt, count)
-    if not abs(shift - tilt.shift) < stride_of(census):
-        shift = guess_shift(census, count)
+    shift = search.newton_shift(summary, tilt, count)
+    if not abs(shift - tilt.shift) < shift_scale(summary):
+        shift = guess_shift(summary, count)
     return find_tilt(
-        work.x, census, Potential(f.table, count, count, int64(FLAT)), shift, work.p, work.u
+        work.x, summary, Potential(f.table, count, count, int64(FLAT)), shift, work.p, work.u
     )
 
 
 @macro
-def _cover_table(f: Potential, census: Census, work: Workspace, low: int, high: int) -> int:
+def _cover_table(f: Potential, summary: LogitSummary, work: Workspace, low: int, high: int) -> int:
     if not _reset_counts(f, work, low, high):
         return 0
     tilt = tilt_units(work.x, 0.0, work.p, work.u)
@@ -181,7 +183,7 @@ def _cover_table(f: Potential, census: Census, work: Workspace, low: int, high: 
         is_beyond = False
         if not reaches(tilt, count):
             steep = math.copysign(_STEEP_SHIFT, count - tilt.mean)
-            tilt = retilt(tilt, count, f, census, work)
+            tilt = retilt(tilt, count, f, summary, work)
             is_beyond = math.isnan(tilt.shift)
             if is_beyond:
                 tilt = tilt_units(work.x, steep, work.p, work.u)
@@ -230,14 +232,14 @@ def cover(f: Potential, work: Workspace, depth: float) -> int:
     A row fails when it has no allowed state, needs too many windows or would be inaccurate.
     General tables are always taken to full depth. Call `visit` before reading `work.p`.
     """
-    census = take_census(work.x, f.table.size - 1)
-    low = max(f.low, int(census.fixed_on))
-    high = min(f.high, int(census.fixed_on + census.free))
+    summary = summarise(work.x, f.table.size - 1)
+    low = max(f.low, int(summary.fixed_on))
+    high = min(f.high, int(summary.fixed_on + summary.free))
     if low > high:
         return 0
     if f.form != GENERAL:
-        return _cover_concave(f, census, work, depth)
-    return _cover_table(f, census, work, low, high)
+        return _cover_concave(f, summary, work, depth)
+    return _cover_table(f, summary, work, low, high)
 
 
 @inline
@@ -250,9 +252,9 @@ def visit(w: int, f: Potential, work: Workspace) -> Window:
 
 @routine
 def neglected_mass(f: Potential, work: Workspace, most_drift: float) -> tuple[float, float]:
-    """Bounds on what unowned counts add to a leave-one-out sum of the first window's tilt.
+    """Bound the error that the uncovered counts leave in a unit's leave-one-out sums, off and on.
 
-    They are for a unit that is off and on, in a state whose chance there is above exp(-most_drift).
+    The bounds are under the first window's tilt, for a state with a chance above exp(-most_drift).
     """
     if f.form != GENERAL:
         return 0.0, 0.0  # all weights are at most 1, so the window's own error covers it

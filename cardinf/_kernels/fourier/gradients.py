@@ -1,8 +1,8 @@
 """Second derivatives of log Z on the Fourier route.
 
 In component m of a window the units are independent, with complex marginals
-r_mj = p_j + 2·p_j(1 - p_j)·iτ_m / (1 + i·y_j·τ_m). A covariance is the covariance between the
-components' means plus the mean of their own variances.
+r_mj = p_j + 2·p_j(1 - p_j)·iτ_m / (1 + i·y_j·τ_m). The law of total covariance then adds the
+covariance between the components' means to the mean of their own variances.
 """
 
 from ..._runtime import simd
@@ -17,7 +17,7 @@ from .leave_one_out import component_sums, own_variance, write_corrections
 from .mixture import MARGIN, RARE, SIGN, STATE_ROWS, chances, marginals_at, mix_states
 from .queries import cover_row
 from .window import FULL_DEPTH, MAX_FREQUENCIES, Window, depth_for, invert
-from .workspace import Workspace, carve, workspace_size
+from .workspace import Workspace, make_workspace, workspace_size
 
 # The spare rows. The first two are free once the states have been mixed.
 _FIRST, _SECOND, _RESULT, _COTANGENT, _ROWS = range(STATE_ROWS - 2, STATE_ROWS + 3)
@@ -97,7 +97,7 @@ def _logit_gradient(f: Potential, work: Workspace, n_windows: int) -> None:
 @kernel
 def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> None:
     """Cov·g."""
-    work = carve(task.scratch, batch, task.start, task.stop)
+    work = make_workspace(task.scratch, batch, task.start, task.stop)
     for row in range(task.start, task.stop):
         n_windows = _start_row(batch, row, task, g, work)
         if n_windows:
@@ -109,7 +109,7 @@ def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> Non
 @kernel
 def potential_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> None:
     """Cov([Σh = c], g·h) for each count c."""
-    work = carve(task.scratch, batch, task.start, task.stop)
+    work = make_workspace(task.scratch, batch, task.start, task.stop)
     re, im = local_array(MAX_FREQUENCIES), local_array(MAX_FREQUENCIES)
     for row in range(task.start, task.stop):
         f, n_windows = potential_of(batch, row), _start_row(batch, row, task, g, work)
@@ -167,7 +167,7 @@ def covariances(batch: Batch, task: Task, out: Floats, index: Integers) -> None:
     """The covariance of the indexed units, added to a zeroed `out`."""
     split = 2 * MAX_FREQUENCIES * index.size
     centred = task.scratch[:split].reshape(index.size, 2 * MAX_FREQUENCIES)
-    work = carve(task.scratch[split:], batch, task.start, task.stop)
+    work = make_workspace(task.scratch[split:], batch, task.start, task.stop)
     marginals = work.units[_FIRST]
     for row in range(task.start, task.stop):
         f, n_windows = cover_row(batch, row, task.solved, work, FULL_DEPTH)

@@ -1,4 +1,4 @@
-"""What a window's other units and its potential do to each unit.
+"""Each unit's marginal within a window, as a correction to its tilted probability p.
 
 With y = 2p - 1 and τ = tan(t/2), dividing a unit's factor out of the mixture leaves one function
 

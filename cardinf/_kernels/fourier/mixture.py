@@ -1,4 +1,4 @@
-"""Each unit's rarer state over all of a row's windows, and how well its chance is known."""
+"""Marginals over all of a row's windows, with error bounds, as the chance of the rarer state."""
 
 import math
 
@@ -13,28 +13,28 @@ from .workspace import Workspace
 
 # The spare rows that `mix_states` writes. The sign is 1 where the rarer state is on, and else -1.
 RARE, SIGN, MARGIN, STATE_ROWS = 0, 1, 2, 5
-# A relative error may be so many times an absolute one.
+# The tolerance for relative errors, as a multiple of that for absolute ones.
 ALLOWANCE = 10.0
 _LEAST_CHANCE = 1e-80  # a smaller one is promised only to within this
 
 
 @inline
 def chances(work: Workspace, j: int) -> tuple[Lanes, Lanes]:
-    """Of off and on under the current tilt, each with all its digits."""
+    """1 - p and p under the current tilt, each with full relative accuracy."""
     p = load(work.p, j)
     return where(p > 0.5, load(work.u, j) / (p * 4.0), 1.0 - p), p
 
 
 @inline
 def sum_error(window: Window, depth: float) -> float:
-    """Of a window's leave-one-out sums, as a share of its part of Z."""
+    """The error of a window's leave-one-out sums, relative to its part of Z."""
     polynomial = POLYNOMIAL_ERROR * math.exp(-depth) if window.terms else 0.0
     return float(window.noise * window.gain + polynomial)
 
 
 @routine
 def mix_states(f: Potential, work: Workspace, n_windows: int, depth: float) -> None:
-    """Write each rarer state's chance and sign, and the error allowed it less the error it has."""
+    """Write the rows RARE and SIGN, and in MARGIN each unit's tolerance less its error bound."""
     ons, offs, on_errors = work.units[RARE], work.units[SIGN], work.units[MARGIN]
     off_errors, corrections = work.units[3], work.units[4]
     lost_off, lost_on = neglected_mass(f, work, -math.log(_LEAST_CHANCE))

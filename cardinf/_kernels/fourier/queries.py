@@ -16,7 +16,7 @@ from .cover import cover, neglected_mass, tolerance, visit, weigh
 from .leave_one_out import write_corrections
 from .mixture import ALLOWANCE, MARGIN, RARE, STATE_ROWS, marginals_at, mix_states, sum_error
 from .window import FULL_DEPTH, depth_for, invert
-from .workspace import Workspace, carve, workspace_size
+from .workspace import Workspace, make_workspace, workspace_size
 
 # Windows whose shifts differ by more cannot be added without overflow.
 _LARGEST_DRIFT = 300.0
@@ -53,9 +53,9 @@ def cover_row(
 @inline
 def _anchor_of_cover(f: Potential, work: Workspace) -> Anchor:
     first = work.windows[0]
-    own = (
-        mode_surprisal(work.p, work.u) + math.log(first.norm) if f.form != GENERAL else first.excess
-    )
+    own = first.excess
+    if f.form != GENERAL:
+        own = mode_surprisal(work.p, work.u) + math.log(first.norm)
     return Anchor(-first.shift, first.reference, own - math.log(first.share))
 
 
@@ -63,7 +63,7 @@ def _anchor_of_cover(f: Potential, work: Workspace) -> Anchor:
 @kernel
 def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """log Z, as an anchor."""
-    work = carve(task.scratch, batch, task.start, task.stop)
+    work = make_workspace(task.scratch, batch, task.start, task.stop)
     for row in range(task.start, task.stop):
         f, n_windows = cover_row(batch, row, task.solved, work, FULL_DEPTH)
         if n_windows:
@@ -74,10 +74,8 @@ def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
 @kernel
 def marginals(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> None:
     """P(h_j = 1). The anchors are as precise as the logits."""
-    work, depth = (
-        carve(task.scratch, batch, task.start, task.stop),
-        depth_for(batch.logits.itemsize),
-    )
+    work = make_workspace(task.scratch, batch, task.start, task.stop)
+    depth = depth_for(batch.logits.itemsize)
     for row in range(task.start, task.stop):
         f, n_windows = cover_row(batch, row, task.solved, work, depth)
         if n_windows:
@@ -140,7 +138,7 @@ def _mix_messages(f: Potential, work: Workspace, n_windows: int, n: int) -> bool
 @kernel
 def messages(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> None:
     """The log-odds sent to each unit."""
-    work = carve(task.scratch, batch, task.start, task.stop)
+    work = make_workspace(task.scratch, batch, task.start, task.stop)
     for row in range(task.start, task.stop):
         f, n_windows = cover_row(batch, row, task.solved, work, FULL_DEPTH)
         if n_windows:
@@ -177,7 +175,7 @@ def _window_entropy(w: int, f: Potential, work: Workspace) -> float:
 @kernel
 def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """The entropy in nats, as the one value in each row of `out`."""
-    work = carve(task.scratch, batch, task.start, task.stop)
+    work = make_workspace(task.scratch, batch, task.start, task.stop)
     for row in range(task.start, task.stop):
         f, n_windows = cover_row(batch, row, task.solved, work, FULL_DEPTH)
         entropy = 0.0

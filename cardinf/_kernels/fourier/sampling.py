@@ -10,16 +10,16 @@ from ..common.route import Task, solver
 from ..common.rows import Batch, Potential, logits_of, potential_of
 from ..numerics.arrays import Flags, Integers, copy_padded
 from ..numerics.random import stream_of, uniform
-from ..tilting.census import Census, take_census
-from ..tilting.completion import Counts, draw_state, plan_for
+from ..tilting.sampling import AllowedCounts, draw_state, proposal_for
 from ..tilting.search import reaches
+from ..tilting.summary import LogitSummary, summarise
 from ..tilting.units import NO_TILT, tilt_units
 from .cover import cover, retilt, weigh
 from .window import FULL_DEPTH, invert
-from .workspace import Workspace, carve, workspace_size
+from .workspace import Workspace, make_workspace, workspace_size
 
 
-class Draws(NamedTuple):
+class DrawRange(NamedTuple):
     """Consecutive draws of one row."""
 
     first: int
@@ -64,7 +64,7 @@ def _pick_count(w: int, work: Workspace, chance: float) -> int:
 
 @macro
 def _draw_by_count(
-    f: Potential, census: Census, work: Workspace, key: np.uint64, row: int, draws: Draws
+    f: Potential, summary: LogitSummary, work: Workspace, key: np.uint64, row: int, draws: DrawRange
 ) -> None:
     n_windows = cover(f, work, FULL_DEPTH)
     current, tilt, home = -1, NO_TILT, NO_TILT
@@ -79,10 +79,10 @@ def _draw_by_count(
         # Always starting from the window's own tilt keeps a draw free of earlier ones.
         if reaches(home, count) and tilt.shift != home.shift:
             tilt_units(work.x, home.shift, work.p, work.u)
-        tilt = retilt(home, count, f, census, work)
+        tilt = retilt(home, count, f, summary, work)
         if reaches(tilt, count):
-            plan = plan_for(work.p, Counts(count, count, 0.0), work.units[0])
-            draws.solved[i] = draw_state(plan, stream, draws.out[draws.first + i, row])
+            proposal = proposal_for(work.p, AllowedCounts(count, count, 0.0), work.units[0])
+            draws.solved[i] = draw_state(proposal, stream, draws.out[draws.first + i, row])
 
 
 @solver(workspace_size, buffers=1)
@@ -90,12 +90,14 @@ def _draw_by_count(
 def samples(batch: Batch, task: Task, out: Integers, key: np.uint64) -> None:
     """Fill `out[draw, row]`. Here the task counts draws, row after row."""
     per_row, at = out.shape[0], task.start
-    work = carve(task.scratch, batch, task.start // per_row, (task.stop - 1) // per_row + 1)
+    work = make_workspace(
+        task.scratch, batch, task.start // per_row, (task.stop - 1) // per_row + 1
+    )
     while at < task.stop:
         row, first_draw = divmod(at, per_row)
         end = min(at + per_row - first_draw, task.stop)
-        f, draws = potential_of(batch, row), Draws(first_draw, task.solved[at:end], out)
+        f, draws = potential_of(batch, row), DrawRange(first_draw, task.solved[at:end], out)
         if not draws.solved.all():
             copy_padded(logits_of(batch, row), work.x, -math.inf)
-            _draw_by_count(f, take_census(work.x, out.shape[2]), work, key, row, draws)
+            _draw_by_count(f, summarise(work.x, out.shape[2]), work, key, row, draws)
         at = end

@@ -19,7 +19,7 @@ from ..tilting.search import Tilt
 # Mass below exp(-depth) is dropped.
 FULL_DEPTH = 34.0
 SINGLE_DEPTH = 18.0
-# A polynomial that stands in for the units may err by this many times exp(-depth).
+# A Chebyshev or power series may err by this many times exp(-depth).
 POLYNOMIAL_ERROR = 64
 # At full depth the most ever needed is 50, near a variance of 17.
 MAX_FREQUENCIES = 64
@@ -47,7 +47,7 @@ WINDOW = np.dtype(
         ("reference", "i8"),  # the count whose tilted weight is 1
         ("noise", "f8"),  # the error of one count's probability
         ("norm", "f8"),  # Σ probability·weight
-        ("gain", "f8"),  # Σ weight / norm: what errors of single counts are multiplied by
+        ("gain", "f8"),  # Σ weight / norm: the condition number, which multiplies `noise`
         ("excess", "f8"),  # of this window's part of Z, as in `Anchor`
         ("share", "f8"),  # of Z
         ("terms", "i8"),  # the Chebyshev terms that stand in for the frequencies, or 0
@@ -71,7 +71,7 @@ def largest_size(n: int) -> int:
 
 
 @inline
-def radius_of(tilt: Tilt, depth: float) -> float:
+def count_radius(tilt: Tilt, depth: float) -> float:
     """How far from its mean the count matters: Bernstein's bound, with room to drop two units."""
     return depth / 3 + math.sqrt(depth * depth / 9 + 2 * depth * tilt.variance) + 2
 
@@ -131,7 +131,7 @@ def _multiply_factors(window: Window, p: Floats, cos_2t: Floats, sin_2t: Floats)
 @routine
 def open_window(window: Window, p: Floats, tilt: Tilt, low: int, high: int, depth: float) -> None:
     """Compute the spectrum for the counts from `low` to `high` that lie near the tilted mean."""
-    radius = radius_of(tilt, depth)
+    radius = count_radius(tilt, depth)
     period = 2 * min(int(radius) + 1, p.size // 2 + 1)
     frequencies = frequencies_needed(tilt, period, depth)
     window.shift = tilt.shift

@@ -34,7 +34,7 @@ class Workspace(NamedTuple):
 
 @shared
 def _lengths(n: int, has_tables: bool) -> tuple[int, int, int, int]:
-    """Of a row of units, of one window's counts, of all counts, and of the windows."""
+    """The floats in a row of units, in one window's counts, in all counts, and in the windows."""
     n_windows = min(WIDTH + n // _UNITS_PER_WINDOW, _MOST_WINDOWS) if has_tables else 1
     counts = padded(n + 1) if has_tables else 0
     return padded(max(n, 1)), padded(largest_size(n)), counts, n_windows * _WINDOW_FLOATS
@@ -42,14 +42,14 @@ def _lengths(n: int, has_tables: bool) -> tuple[int, int, int, int]:
 
 @shared
 def workspace_size(traits: Traits, spare_rows: int) -> int:
-    """How many floats `carve` needs for so many spare rows."""
+    """How many floats `make_workspace` needs for so many spare rows."""
     units, local, counts, windows = _lengths(traits.n, traits.form == GENERAL)
     return (3 + spare_rows) * units + 2 * local + 3 * counts + counts // 2 + windows
 
 
 @routine
-def carve(scratch: Floats, batch: Batch, start: int, stop: int) -> Workspace:
-    """Cut the scratch into buffers for some rows. All that the others leave is spare rows."""
+def make_workspace(scratch: Floats, batch: Batch, start: int, stop: int) -> Workspace:
+    """Cut the scratch into buffers for some rows. What remains becomes `Workspace.units`."""
     has_tables, block = False, simd.aligned(scratch)
     for row in range(start, stop):
         has_tables |= potential_of(batch, row).form == GENERAL

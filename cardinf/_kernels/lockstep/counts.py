@@ -91,7 +91,7 @@ def _count(odds: Floats, width: int, top: int, spare: Floats, out: Floats) -> No
 
 @routine
 def _normalise(product: Floats, top: int, shift: Lanes, free: Lanes, f: Floats) -> Lanes:
-    """Replace the potential by the log-probabilities, and return a margin for `vouch`."""
+    """Replace the potential by the log-probabilities, and return a margin for `mark_solved`."""
     least, most, so_far, peak, size = full(1.0), full(1.0), full(1.0), full(-math.inf), full(0.0)
     for c in range(top + 1):
         weight, height = load(product, c * WIDTH), where(free >= c, load(f, c * WIDTH), -math.inf)
@@ -117,7 +117,7 @@ def _write(logs: Floats, top: int, tile: Tile, out: Floats) -> None:
     n = out.shape[1] - 1
     if tile.width == 1:
         fill(logs[(top + 1) * WIDTH : (n + 1) * WIDTH], -math.inf)
-        strands.collect(logs, Tile(1, n + 1, tile.items), out)
+        strands.unpack(logs, Tile(1, n + 1, tile.items), out)
         return
     for lane in range(0, WIDTH, tile.width):
         row = out[tile.items[lane]]
@@ -132,10 +132,8 @@ def _write(logs: Floats, top: int, tile: Tile, out: Floats) -> None:
 def log_pmfs(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """log P(Σh = c), where every count is within a float's range of the likeliest."""
     n, block = batch.logits.shape[1], simd.aligned(task.scratch)
-    tile, (units, size) = (
-        strands.empty_tile(task, n, _STRAND_STEPS, simd.local_indices()),
-        _sizes(n),
-    )
+    tile = strands.empty_tile(task, n, _STRAND_STEPS, simd.local_indices())
+    units, size = _sizes(n)
     f, product, spare = block[:size], block[size : 2 * size], block[2 * size : 3 * size]
     odds = block[3 * size : 3 * size + units]
     mode = simd.flush_subnormals()
@@ -143,6 +141,6 @@ def log_pmfs(batch: Batch, task: Task, out: Floats, _: None) -> None:
         top = gather(batch, tile, odds, f)
         shift, free = _centre(odds, tile.width, f[: (top + 1) * WIDTH])
         _count(odds, tile.width, top, spare, product)
-        strands.vouch(tile, _normalise(product, top, shift, free, f), task.solved)
+        strands.mark_solved(tile, _normalise(product, top, shift, free, f), task.solved)
         _write(f, top, tile, out)
     simd.restore_subnormals(mode)

@@ -1,9 +1,9 @@
 """Forward-backward in plain arithmetic, on one strand of units in each lane.
 
 A row is 1 to 16 neighbouring strands. Arrays hold a vector for each step, or for each count, all in
-one precision. For gradients every weight has a slope, its derivative along the cotangent g, in a
-second half. A unit whose odds are above `likely` adds -g when it is off, in place of g when it is
-on. That changes no covariance, and keeps a large g on a nearly certain unit out of every sum.
+one precision. Gradients are taken in forward mode: every weight has a *slope*, its derivative
+along the cotangent g, in the array's second half. A unit whose odds are above `likely` contributes
+g·(h - 1) in place of g·h. The covariance is the same, and a large g on it cancels in no sum.
 """
 
 import math
@@ -39,7 +39,7 @@ def last_step(counts: Floats, steps: int, top: int) -> Floats:
 
 @inline
 def _steps_apart(n_steps: int, top: int) -> int:
-    """Steps that have all the counts go in pairs, since each would wait for the other's stores."""
+    """How many steps run singly. The rest are unrolled in pairs, to hide the stores' latency."""
     return n_steps - max(0, n_steps - top) // 2 * 2
 
 
@@ -108,8 +108,8 @@ def _combine(
 def join(counts: Floats, slopes: Floats, strands: int, top: int, weights: Floats) -> Lanes:
     """Sum a row's other strands out of the weights, given each lane's final counts.
 
-    In each round a group of strands meets its neighbour, and the two become one group. Return the
-    row's total weight. `slopes` may be empty.
+    It is a butterfly reduction: in each round, every group of strands merges with its neighbour.
+    Return the row's total weight. `slopes` may be empty.
     """
     group, other = local_like(counts, COUNTS_SIZE), local_like(counts, COUNTS_SIZE)
     for at in range(0, counts.size, WIDTH):
@@ -162,7 +162,7 @@ def _step_back(
 
 @inline
 def _marginal(unit: Lanes, off: Lanes, on: Lanes, share: Lanes) -> Lanes:
-    """It is found from the unit's rarer state."""
+    """P(on), computed from the unit's rarer state so that it keeps its digits."""
     marginal = on * share * unit
     return where(marginal > 0.5, 1.0 - off * share, marginal)
 
@@ -224,8 +224,8 @@ def backward_slopes(
 ) -> tuple[Lanes, Lanes]:
     """Replace the odds by the slopes of the marginals, given the slope of log Z.
 
-    Return each lane's Σ|g|·r, which rounding errors follow, and Σ|g|·r(1 - r). Here r is the chance
-    of the state in which a unit adds its amount.
+    For the error check, return each lane's Σ|g|·r, which scales the rounding error, and
+    Σ|g|·r(1 - r), which scales the tolerance. Here r is P(off) for a likely unit, and else P(on).
     """
     stride, share = (top + 1) * WIDTH, 1.0 / whole
     size = spread = full_like(counts, 0.0)

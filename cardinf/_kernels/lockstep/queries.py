@@ -13,7 +13,7 @@ from ..common.route import Task, Traits, solver
 from ..common.rows import Batch, Cotangents
 from ..numerics.arrays import Floats, copy, fill, precision_of
 from ..numerics.vector_math import LOG_OF_ZERO, log
-from ..strands import Tile, collect, next_tile, vouch
+from ..strands import Tile, mark_solved, next_tile, unpack
 from . import passes, tiles
 from .passes import COUNTS_SIZE, HIGHEST_COUNT, SLOPES, last_step
 from .tiles import (
@@ -28,7 +28,7 @@ from .tiles import (
 )
 
 _LONGEST_ROW = 1 << 17
-# A float32 product of more odds could round by more than what tells a forced unit from the others.
+# With more odds in a float32 product, its rounding could hide that a unit is forced.
 _HIGHEST_SINGLE_COUNT = 12
 _MOST_STRANDS_ON = 2  # in float32, each can add STRAND_STEPS · 2^-24 to the error of log Z
 # In float32 and in float64: how much a gradient's terms may magnify their rounding errors, and the
@@ -51,13 +51,13 @@ def cost(traits: Traits) -> Any:
 
 
 def _ratios_fit(traits: Traits) -> Any:
-    """Few units on, in strands that are short enough to sum in float32."""
+    """The rows whose marginals and messages are accurate in float32: short, with few units on."""
     is_short = traits.itemsize == 4 and traits.n <= WIDTH * STRAND_STEPS
     return is_short & (traits.high <= _HIGHEST_SINGLE_COUNT)
 
 
 def _totals_fit(traits: Traits) -> Any:
-    """Tied units round the same way at every step, which cancels in ratios but adds up in log Z."""
+    """The same for log Z, where the equal roundings of tied units add up and do not cancel."""
     is_short = traits.n <= _MOST_STRANDS_ON * STRAND_STEPS
     return _ratios_fit(traits) & (is_short | (traits.high <= _MOST_STRANDS_ON))
 
@@ -96,7 +96,7 @@ def _total_with_slopes(
 
 @inline
 def _write_anchors(tile: Tile, scaling: Scaling, whole: Lanes, out: Floats) -> None:
-    """No logit is above the threshold, so none is in the score."""
+    """Report log Z. The threshold is the largest logit, so the anchor's sum over logits is 0."""
     strands.write_anchors(tile, scaling.shift, scaling.peak_count, log(simd.widen(whole)), out)
 
 
@@ -110,7 +110,7 @@ def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
     while next_tile(task, tile):
         top, scaling = prepare(batch, tile, odds, weights)
         whole = _total(tile, top, odds, counts, weights)
-        vouch(tile, margin(whole, scaling), task.solved)
+        mark_solved(tile, margin(whole, scaling), task.solved)
         _write_anchors(tile, scaling, whole, out)
     simd.restore_subnormals(mode)
 
@@ -126,8 +126,8 @@ def marginals(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> 
         top, scaling = prepare(batch, tile, odds, weights)
         whole = _total(tile, top, odds, counts, weights)
         passes.backward(odds, min(top, tile.steps), counts, weights, whole)
-        vouch(tile, margin(whole, scaling), task.solved)
-        collect(odds, tile, out)
+        mark_solved(tile, margin(whole, scaling), task.solved)
+        unpack(odds, tile, out)
         if anchors is not None:
             _write_anchors(tile, scaling, whole, anchors)
     simd.restore_subnormals(mode)
@@ -146,8 +146,8 @@ def messages(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> N
         shift = simd.cast_like(odds, scaling.shift)
         least = passes.backward_messages(odds, min(top, tile.steps), counts, weights, shift)
         least = strands.row_largest(least * -1.0, tile.width) * -1.0
-        vouch(tile, margin(least, scaling), task.solved)
-        collect(odds, tile, out)
+        mark_solved(tile, margin(least, scaling), task.solved)
+        unpack(odds, tile, out)
         if anchors is not None:
             _write_anchors(tile, scaling, whole, anchors)
     simd.restore_subnormals(mode)
@@ -156,7 +156,7 @@ def messages(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> N
 @solver(scratch_size, buffers=2)
 @kernel
 def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
-    """The log of the total less the mean log weight, which is a slope along the logs themselves."""
+    """log Z - E[log weight]. The mean is the derivative of log Z along the log weights."""
     tile, weights = new_tile(batch, task, local_indices()), local_like(task.scratch, COUNTS_SIZE)
     (odds, counts), (logs, slopes) = plane(task, tile, 0, 2), plane(task, tile, 1, 2)
     mode = simd.flush_subnormals()
@@ -174,7 +174,7 @@ def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
         passes.forward(odds, min(top, tile.steps), counts)
         passes.forward_slopes(odds, logs, simd.full(math.inf), min(top, tile.steps), counts, slopes)
         whole, mean = _total_with_slopes(tile, top, counts, slopes, weights)
-        vouch(tile, margin(whole, scaling), task.solved)
+        mark_solved(tile, margin(whole, scaling), task.solved)
         strands.write_values(tile, simd.maximum(log(whole) - mean, 0.0), out, 0)
     simd.restore_subnormals(mode)
 
@@ -198,7 +198,7 @@ def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> Non
     while next_tile(task, tile):
         top, scaling = prepare(batch, tile, odds, weights)
         fill(weights[SLOPES:][: (top + 1) * WIDTH], 0.0)
-        sizes = strands.deal_cotangents(g, tile, slopes, own)
+        sizes = strands.pack_cotangents(g, tile, slopes, own)
         likely, own_top = _likely_odds(tile, top, odds, counts, weights), min(top, tile.steps)
         passes.forward_slopes(odds, own, likely, own_top, counts, slopes)
         whole, mean = _total_with_slopes(tile, top, counts, slopes, weights)
@@ -207,6 +207,8 @@ def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> Non
         )
         for j in range(0, odds.size, WIDTH):
             store(odds, j, load(odds, j) * sizes)
-        vouch(tile, margin(_unless_coarse(whole, size, spread, tile, odds), scaling), task.solved)
-        collect(odds, tile, out)
+        mark_solved(
+            tile, margin(_unless_coarse(whole, size, spread, tile, odds), scaling), task.solved
+        )
+        unpack(odds, tile, out)
     simd.restore_subnormals(mode)

@@ -101,7 +101,7 @@ def _draw_units(
     starts: Integers,
     out: Integers,
 ) -> None:
-    """The weight of c units on grows with the steps, so it is the distribution of the last one."""
+    """Place the ones, last first: over the steps, count c's weight is the cdf of the c-th one."""
     stride, wanted = (top + 1) * WIDTH, local_array(WIDTH)
     ends, weights = local_array(WIDTH), local_array(WIDTH)
     store(wanted, 0, count)
@@ -123,19 +123,16 @@ def _draw_units(
 @kernel
 def samples(batch: Batch, task: Task, out: Integers, key: np.uint64) -> None:
     """Set the ones of `out[draw, row]`. Here the task counts draws, row after row."""
-    draws, tile = (
-        tiles.new_tile(batch, task, local_indices()),
-        tiles.new_tile(batch, task, local_indices()),
-    )
+    draws = tiles.new_tile(batch, task, local_indices())
+    tile = tiles.new_tile(batch, task, local_indices())
     (odds, counts), weights = tiles.plane(task, tile, 0, 1), local_array(COUNTS_SIZE)
     streams, starts = simd.view_as(local_indices(), np.uint64), local_indices()
     (per_row, n_rows, n), held = out.shape, -1
     top, scaling = 0, tiles.Scaling(full(0.0), full(0.0), full(0.0))
     while next_tile(task, draws):
         for lane in range(WIDTH):
-            row, draw = (
-                divmod(draws.items[lane], per_row) if per_row > 1 else (draws.items[lane], 0)
-            )
+            item = draws.items[lane]
+            row, draw = divmod(item, per_row) if per_row > 1 else (item, 0)
             tile.items[lane] = row
             strand = lane & (tile.width - 1)
             streams[lane] = stream_of(key, row, draw * WIDTH + strand)
@@ -147,7 +144,7 @@ def samples(batch: Batch, task: Task, out: Integers, key: np.uint64) -> None:
         last = last_step(counts, tile.steps, top)
         count, whole = _draw_counts(last, tile.width, top, weights, streams)
         margin = _from_first(tiles.margin(whole, scaling), tile.width)
-        strands.vouch(draws, margin, task.solved)
+        strands.mark_solved(draws, margin, task.solved)
         count = where(margin >= 0.0, count, 0.0)
         _draw_units(
             counts, min(top, tile.steps), tile, count, streams, starts, simd.view_as(out, np.uint8)

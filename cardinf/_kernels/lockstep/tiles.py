@@ -5,18 +5,7 @@ from typing import NamedTuple
 
 from ..._runtime import simd
 from ..._runtime.compiler import inline, routine, shared
-from ..._runtime.simd import (
-    WIDTH,
-    Lanes,
-    full,
-    load,
-    load_native,
-    local_array,
-    local_indices,
-    multiply_add,
-    store,
-    where,
-)
+from ..._runtime.simd import WIDTH, Lanes, full, load, load_native, multiply_add, store, where
 from .. import strands
 from ..common.route import Task, Traits
 from ..common.rows import LOGITS, Batch, potential_of
@@ -44,7 +33,7 @@ class Scaling(NamedTuple):
 
 @shared
 def scratch_size(traits: Traits, planes: int) -> int:
-    """A plane has room for the odds and each step's counts, or for a cotangent and their slopes."""
+    """The floats for so many *planes*: the odds and each step's counts, or else their slopes."""
     steps = strands.layout(traits.n, STRAND_STEPS, traits.is_alone)[1]
     top = min(
         max(traits.high, 1), steps, HIGHEST_COUNT if traits.n <= HIGHEST_COUNT else SMALL_COUNT
@@ -60,7 +49,7 @@ def new_tile(batch: Batch, task: Task, items: Integers) -> Tile:
 
 @inline
 def plane(task: Task, tile: Tile, which: int, planes: int) -> tuple[Floats, Floats]:
-    """The two parts of a plane."""
+    """One plane of the scratch, as an array over the units and one over the steps' counts."""
     block = simd.aligned(task.scratch)
     size = block.size // (planes * WIDTH) * WIDTH
     own = block[which * size : (which + 1) * size]
@@ -69,10 +58,10 @@ def plane(task: Task, tile: Tile, which: int, planes: int) -> tuple[Floats, Floa
 
 @routine
 def gather(batch: Batch, tile: Tile, x: Floats, f: Floats) -> int:
-    """Deal out the logits and the potentials of a tile's rows, and return their highest count."""
-    rows, top = local_indices(), 0
+    """Pack the logits and the potentials of a tile's rows, and return their highest count."""
+    rows, top = simd.local_indices(), 0
     strands.look_up(batch.lookup[:, LOGITS], tile, rows)
-    strands.deal(batch.logits, rows, tile, -math.inf, x)
+    strands.pack(batch.logits, rows, tile, -math.inf, x)
     if len(batch.potentials) == 1:
         table, low, top, _ = potential_of(batch, tile.items[0])
         for c in range(top + 1):
@@ -110,20 +99,17 @@ def scale(x: Floats, f: Floats, width: int, top: int) -> Scaling:
 
 @routine
 def exponentiate(logs: Floats) -> None:
-    """In place. Most weights under bounds are 0 in every lane."""
+    """exp in place, skipping the vectors that are all -inf, as most are under bounds."""
     for at in range(0, logs.size, WIDTH):
         values = load_native(logs, at)
-        store(
-            logs,
-            at,
-            exp(values) if simd.any_lane(values > -math.inf) else simd.full_like(logs, 0.0),
-        )
+        is_needed = simd.any_lane(values > -math.inf)
+        store(logs, at, exp(values) if is_needed else simd.full_like(logs, 0.0))
 
 
 @routine
 def prepare(batch: Batch, tile: Tile, odds: Floats, weights: Floats) -> tuple[int, Scaling]:
     """Write a tile's odds and weights. Return the highest count too."""
-    f = local_array(COUNTS_SIZE)
+    f = simd.local_array(COUNTS_SIZE)
     top = gather(batch, tile, odds, f)
     scaling = scale(odds, f, tile.width, top)
     for at in range(0, (top + 1) * WIDTH, WIDTH):
@@ -136,6 +122,6 @@ def prepare(batch: Batch, tile: Tile, odds: Floats, weights: Floats) -> tuple[in
 
 @inline
 def margin(least_sum: Lanes, scaling: Scaling) -> Lanes:
-    """At least 0 where a row's smallest sum is exact."""
+    """The error check: at least 0 where neither underflow nor scaling has cost a row its digits."""
     least = _LEAST_TOTAL[0] if simd.is_single(least_sum) else _LEAST_TOTAL[1]
     return where(scaling.log_size <= LARGEST_LOG_WEIGHT, simd.widen(least_sum) - least, -1.0)

@@ -1,4 +1,4 @@
-"""Sums kept as a rounded value and its rounding error, which doubles their digits."""
+"""Double-double sums: a rounded value and its rounding error, which doubles the digits."""
 
 import math
 import sys

@@ -1,4 +1,4 @@
-"""Random numbers as a function of a position (SplitMix64; Steele, Lea and Flood 2014).
+"""Counter-based random numbers (SplitMix64; Steele, Lea and Flood 2014).
 
 Each row and draw has a stream of its own, so no result depends on how work is shared out.
 """

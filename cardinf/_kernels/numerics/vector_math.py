@@ -13,7 +13,7 @@ EXP_LIMIT = 700.0
 LOG_OF_ZERO = -1e3  # a finite stand-in, so that w·log w is 0 where w is
 
 _UNDERFLOW = -1023 * LOG_2  # where `power_of_two` gives 0
-_ROUNDER = 1.5 * 2.0**52
+_ROUNDER = 1.5 * 2.0**52  # adding and subtracting it rounds to a whole number
 _SINGLE_LOG_2_HEAD = 0.693359375
 _SINGLE_UNDERFLOW, _SINGLE_LIMIT, _SINGLE_ROUNDER = -127 * LOG_2, 80.0, 1.5 * 2.0**23
 _ROUGH_OFFSET = -0.0573  # makes the mean error zero

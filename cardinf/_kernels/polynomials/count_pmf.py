@@ -25,7 +25,7 @@ from .weighted_sum import sum_out
 
 _DEPTH_IN_BITS = 60
 _LEAF = 128  # units, which the plain recursion multiplies faster
-_STRIDE = 8  # of the search for a window's end
+_STRIDE = 8  # of the search in `_last_term`
 _MARGIN = 2 * WIDTH
 # Polynomials wait on a stack, where each has at least twice the units of the one above it.
 _STACK_DEPTH = 64
@@ -84,8 +84,8 @@ def _term(a: Floats, b: Floats, i: int, c: int) -> Extended:
 
 
 @inline
-def _window_end(a: Floats, b: Floats, c: int, peak: int, stride: int, reach: int) -> int:
-    """A term on one side of the peak, beyond which none matters."""
+def _last_term(a: Floats, b: Floats, c: int, peak: int, stride: int, reach: int) -> int:
+    """The index, on one side of the peak, past which coefficient c's terms are negligible."""
     floor, end = _term(a, b, peak, c)[1] - _DEPTH_IN_BITS * SHRINK, peak + stride
     while abs(end - peak) < reach and _term(a, b, end, c)[1] >= floor:
         end += stride
@@ -98,7 +98,7 @@ def _multiply(
 ) -> None:
     """Replace the two polynomials at `start` with the first `size` terms of their product.
 
-    Each lane takes a coefficient. The windows only move up, so the two outer ones span the rest.
+    Each lane takes a coefficient. The peak only moves up, so the outer lanes bound the terms.
     """
     _set_aside(stack, start, a_size, a)
     _set_aside(stack, start + a_size, b_size, b)
@@ -111,8 +111,8 @@ def _multiply(
             stack[1, start + c] = top = max(here[1], next_[1])
             peak += extended.relative_to(next_, top) > extended.relative_to(here, top)
             if c == low:
-                first = _window_end(a, b, c, peak, -_STRIDE, reach)
-        last = _window_end(a, b, high, peak, _STRIDE, reach)
+                first = _last_term(a, b, c, peak, -_STRIDE, reach)
+        last = _last_term(a, b, high, peak, _STRIDE, reach)
         tops, terms = load(stack[1], start + low), full(0.0)
         for i in range(max(first, 0, low - b_size + 1), min(last, a_size - 1, high) + 1):
             mantissas = load(b[0], _MARGIN + low - i) * a[0, _MARGIN + i]

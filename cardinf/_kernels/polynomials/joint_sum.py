@@ -1,8 +1,8 @@
-"""The joint weights of a count and a weighted sum, as a stretch of sums for each count.
+"""The dynamic program for the joint law of a count and a weighted sum.
 
-A class of units moves each stretch up by every count of its own. Its weights are odds against a
-count of 0, so the stretch itself stays as it is. `cells` has a row of plain floats, or the two rows
-of extended numbers, and `WIDTH` zeros follow each stretch.
+`cells` holds a *segment* for each count, with the weight of each sum and then `WIDTH` zeros: in one
+row of plain floats, or the two rows of extended numbers. Adding a class of equally weighted units
+adds multiples of each segment to higher ones. They are odds against none on, so it works in place.
 """
 
 import math
@@ -17,7 +17,7 @@ from ..numerics.extended import Extended
 
 @inline
 def _add(cells: Floats, source: int, target: int, length: int, weight: Extended) -> None:
-    """Add a multiple of one stretch to another."""
+    """Add a multiple of one segment to another."""
     values, exponents = cells[0], cells[-1]
     if len(cells) == 1:
         factor = extended.relative_to(weight, 0.0)
@@ -38,11 +38,11 @@ def _add(cells: Floats, source: int, target: int, length: int, weight: Extended)
 def spread(
     cells: Floats, laws: Floats, moves: Integers, zeros: Integers, potential: Floats
 ) -> None:
-    """For each row, make these moves in order.
+    """For each row, apply the `moves` in order. Each adds one class to the segment of one count.
 
-    A move takes the stretch of a count, and adds to it each count from `first` to `last` of a class
-    that has this step, and whose log-weights start at `law`. `zeros` has each new count's
-    place for a sum of 0, and `potential` its log-weight.
+    The class has the weight `step`, the log-weights of its counts start at `law`, and from `first`
+    to `last` of its units may be on. For each new count, `zeros` has the index of the sum 0, and
+    `potential` has f.
     """
     for row in range(len(cells)):
         for count, source, length, lowest, step, law, first, last in moves:

@@ -39,12 +39,11 @@ def sum_out(cells: Floats, at: int, width: int, kept: int, terms: Floats, maximi
 
 @kernel
 def add_multiples(cells: Floats, laws: Floats, stages: Integers, terms: Floats) -> None:
-    """For each row, add multiples of counts to a sum.
+    """For each row, compute the law of Σ step·count over independent counts, by convolution.
 
-    A stage has a count's step, the stretch of `laws` that holds its log-weights, and the
-    number of values that the sum can then take. A row of `cells` holds the sum's law backwards from
-    its last cell before the zeros: if only the last total has weight, g(c) is the weight of falling
-    c short of it. `terms` is scratch.
+    A stage is one count: its step, the slice of `laws` with its log-weights, and the number of
+    values that the sum can then take. The law is stored reversed, ending just before the zeros, so
+    that a convolution is a `sum_out`. `terms` is scratch.
     """
     for row in range(len(cells)):
         for step, start, stop, width in stages:

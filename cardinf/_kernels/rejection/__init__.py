@@ -1,1 +1,1 @@
-"""The rejection route: draws under bounds from the tilt alone, with no law of the count."""
+"""The rejection route: rejection sampling from the tilted units, under bounds."""

@@ -12,7 +12,7 @@ from ..common.route import Task, Traits, solver
 from ..common.rows import FLAT, Batch, logits_of, potential_of
 from ..numerics.arrays import LONGEST_COUNTED_ROW, Floats, Integers, copy_padded
 from ..numerics.random import stream_of
-from ..tilting.completion import Counts, draw_state, plan_for
+from ..tilting.sampling import AllowedCounts, draw_state, proposal_for
 from ..tilting.units import tilt_row
 
 
@@ -25,7 +25,7 @@ def applies(traits: Traits) -> Any:
 
 @shared
 def cost(traits: Traits) -> Any:
-    """A search, a plan and a few tries."""
+    """A search, a proposal and a few tries."""
     return 3.5 * traits.n + 350
 
 
@@ -61,8 +61,8 @@ def samples(batch: Batch, task: Task, out: Integers, key: np.uint64) -> None:
         if math.isnan(tilt.shift):
             continue
         _widen(p, u, wide)
-        plan = plan_for(wide, Counts(f.low, f.high, tilt.shift), spare)
+        proposal = proposal_for(wide, AllowedCounts(f.low, f.high, tilt.shift), spare)
         for at in range(first, stop):
             draw = at - row * per_row
             stream = stream_of(key, row, draw)
-            task.solved[at] = draw_state(plan, stream, out[draw, row])
+            task.solved[at] = draw_state(proposal, stream, out[draw, row])

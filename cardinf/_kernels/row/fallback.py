@@ -5,7 +5,7 @@ import numpy as np
 from ..._runtime.compiler import allocating_routine, macro
 from ..._runtime.simd import read_only
 from ..chain import queries, trellis
-from ..chain.forward_backward import Job, make_buffers
+from ..chain.forward_backward import ChainJob, make_buffers
 from ..chain.queries import ANCHORS
 from ..chain.trellis import MAX_FALLBACK_STEPS, Pruning
 from ..common.rows import COLUMNS, FORM, HIGH, LOGITS, LOW, POTENTIAL, TABLE, Batch, Potential
@@ -45,14 +45,14 @@ def _mode_of(ranked: Floats, f: Potential, for_sums: np.bool_) -> Floats:
 
 
 @allocating_routine
-def _job_for(x: Floats, f: Potential, modes: Floats) -> Job:
+def _job_for(x: Floats, f: Potential, modes: Floats) -> ChainJob:
     batch, pruning = batch_of(x, f, np.empty(INDICES, np.int64)), Pruning(True, True)
     sizes = np.empty((1, 2), np.int64)
     is_on, spans = np.empty(x.size, np.bool_), np.empty((x.size + 1, 2), np.int64)
     trellis.measure(batch, modes, pruning, is_on, spans, sizes)
     if sizes[0, 0] > MAX_FALLBACK_STEPS:
         raise ValueError(_TOO_LONG)
-    return Job(batch, modes, pruning, make_buffers(x.size, sizes[0, 1], True))
+    return ChainJob(batch, modes, pruning, make_buffers(x.size, sizes[0, 1], True))
 
 
 @allocating_routine

@@ -107,7 +107,7 @@ def _plain_score(x: Floats, threshold: float) -> float:
 
 @inline
 def _is_plain(value: float, sizes: float, n: int) -> bool:
-    """Whether terms of such sizes, summed plainly, leave a value with all its promised digits."""
+    """Whether n terms, whose magnitudes sum to `sizes`, give `value` without compensation."""
     return sizes * (n + 64) <= _MOST_CANCELLING * max(1.0, abs(value)) < math.inf
 
 
@@ -115,7 +115,7 @@ def _is_plain(value: float, sizes: float, n: int) -> bool:
 def log_totals(batch: Batch, anchors: Floats, out: Floats, x: Floats) -> None:
     """log Z, as the one value in each row of `out`. `x` is a padded buffer.
 
-    It is NaN where the score cancels so much of the excess that float32 anchors will not do.
+    NaN asks for the row again in float64, where the score cancels most of a float32 excess.
     """
     for row in range(len(out)):
         logits, table = logits_of(batch, row), potential_of(batch, row).table

@@ -12,7 +12,7 @@ from .log_partition import Anchor
 # Smaller thresholds need no tilt, since exponents are exact up to 2**53, and not tilting
 # spares every logit a rounding.
 _LARGE_THRESHOLD = 2.0**30
-# The log of a larger weight is only rounded, so no more than six of its digits may cancel.
+# A log weight above the first has lost its fraction, so at most six of its digits may cancel.
 _EXACT, _MOST_CANCELLING = 2.0**48 * SHRINK, 1e6
 CANCELLED = (
     "huge logits or table entries cancel each other here, which leaves too few digits; "
@@ -44,7 +44,7 @@ def unit_weights(logit: float, is_on: bool, shift: float) -> tuple[Extended, Ext
 
 @routine
 def _height(f: Potential, count: int, mode: Anchor) -> Sum:
-    """The log of a count's tilted weight, shrunken."""
+    """A count's *height*: the log of its tilted weight relative to the mode's, times `SHRINK`."""
     rise = two_sum(potential_at(f, count) * SHRINK, -f.table[mode.units] * SHRINK)
     return add(rise, two_product(shift_for(mode) * SHRINK, float(mode.units - count)))
 
@@ -57,7 +57,7 @@ def count_weight(f: Potential, count: int, mode: Anchor) -> Extended:
 
 @routine
 def greatest_height(f: Potential, mode: Anchor) -> float:
-    """The most that a count's weight can cancel of the units' weights. Bounds cancel none."""
+    """The largest height of any count, which bounds the cancellation. It is 0 under bounds."""
     height = 0.0
     for count in range(f.low, f.low if f.form == FLAT else f.high + 1):
         height = max(height, _height(f, count, mode)[0])
@@ -66,14 +66,14 @@ def greatest_height(f: Potential, mode: Anchor) -> float:
 
 @inline
 def require_digits(log: float, height: float) -> None:
-    """Refuse a log that is what little is left of a huge height."""
+    """Refuse a log that comes from catastrophic cancellation against a huge height."""
     if height > _EXACT and abs(log) * SHRINK * _MOST_CANCELLING < height:
         raise ValueError(CANCELLED)
 
 
 @routine
 def require_digits_of_counts(ascending: Floats, f: Potential, mode: Anchor) -> None:
-    """Refuse a row in which the best state of some count rivals the mode by such cancelling."""
+    """Apply `require_digits` to the best state of every count."""
     n, shift = ascending.size, shift_for(mode) * SHRINK
     for side in range(0 if f.form == FLAT else 2):
         step, log = 2 * side - 1, 0.0

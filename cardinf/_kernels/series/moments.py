@@ -28,17 +28,15 @@ def sum_powers(first: Floats, p: Floats, u: Floats, terms: int, moments: Floats)
         moments[i] = 0.0
     for start in range(0, p.size, _MOMENT_SPAN):
         size, powers = min(_MOMENT_SPAN, p.size - start), first[start:]
-        for i in range(0, terms, 2):  # two at a time, since each sum waits for its last addition
+        for i in range(0, terms, 2):  # unrolled by two, to hide the latency of an addition
             plain = halved = next_plain = next_halved = simd.full_like(p, 0.0)
             for j in range(0, size, WIDTH):
                 half_y, own_u = load_native(p, start + j) - 0.5, load_native(u, start + j)
                 power = load_native(powers, j)
                 plain, halved = plain + power, multiply_add(power, half_y, halved)
                 power = multiply_add(power, own_u, tiny)
-                next_plain, next_halved = (
-                    next_plain + power,
-                    multiply_add(power, half_y, next_halved),
-                )
+                next_plain += power
+                next_halved = multiply_add(power, half_y, next_halved)
                 store(next_powers, j, multiply_add(power, own_u, tiny))
             moments[2 * i] += simd.total(plain)
             moments[2 * i + 1] += 2 * simd.total(halved)

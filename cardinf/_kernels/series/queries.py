@@ -25,7 +25,7 @@ _MORE_TERMS, _MOST_EXTRA_TERMS = 3, 6
 _LEAST_RATIO = 0.1  # of a leave-one-out sum to Z; with so much variance they are all near 1
 
 
-class Work(NamedTuple):
+class Workspace(NamedTuple):
     """Padded rows, as many as a solver has room for."""
 
     x: Floats
@@ -76,10 +76,10 @@ def _scratch_size(traits: Traits, buffers: int) -> int:
 
 
 @routine
-def _carve(batch: Batch, task: Task) -> Work:
+def _make_workspace(batch: Batch, task: Task) -> Workspace:
     size = simd.padded(batch.logits.shape[1])
     own = simd.view_as(simd.aligned(task.scratch), batch.logits.dtype)
-    return Work(
+    return Workspace(
         own[:size],
         own[size : 2 * size],
         own[2 * size : 3 * size],
@@ -96,7 +96,7 @@ def _terms_expected(variance: float, digits: float) -> int:
 
 @routine
 def _expand(
-    batch: Batch, task: Task, work: Work, row: int, order: int, spectrum: Floats
+    batch: Batch, task: Task, work: Workspace, row: int, order: int, spectrum: Floats
 ) -> Expansion:
     """Tilt a row and fill its spectrum, for derivatives of the marginals up to `order`."""
     f, depth = potential_of(batch, row), depth_for(batch.logits.itemsize)
@@ -120,7 +120,7 @@ def _expand(
 
 
 @routine
-def _correct(work: Work, found: Expansion, spectrum: Floats) -> None:
+def _correct(work: Workspace, found: Expansion, spectrum: Floats) -> None:
     """Write each unit's (marginal - p) / u as the result."""
     series = local_array(SERIES_SIZE)
     spectral.marginal_series(spectrum, found.grid.frequencies, found.terms, series)
@@ -128,7 +128,7 @@ def _correct(work: Work, found: Expansion, spectrum: Floats) -> None:
 
 
 @inline
-def _anchor_of(work: Work, found: Expansion) -> Anchor:
+def _anchor_of(work: Workspace, found: Expansion) -> Anchor:
     excess = mode_surprisal(work.p, work.u) + math.log(found.norm)
     return Anchor(-found.shift, found.grid.heaviest, excess)
 
@@ -137,7 +137,7 @@ def _anchor_of(work: Work, found: Expansion) -> Anchor:
 @kernel
 def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """log Z, as an anchor."""
-    spectrum, work = local_array(SPECTRUM_SIZE), _carve(batch, task)
+    spectrum, work = local_array(SPECTRUM_SIZE), _make_workspace(batch, task)
     for row in range(task.start, task.stop):
         found = _expand(batch, task, work, row, 0, spectrum)
         if found.terms:
@@ -149,7 +149,7 @@ def anchors(batch: Batch, task: Task, out: Floats, _: None) -> None:
 @kernel
 def marginals(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> None:
     """P(h_j = 1)."""
-    _, p, u, result, _ = work = _carve(batch, task)
+    _, p, u, result, _ = work = _make_workspace(batch, task)
     spectrum, n = local_array(SPECTRUM_SIZE), out.shape[1]
     for row in range(task.start, task.stop):
         found = _expand(batch, task, work, row, 0, spectrum)
@@ -169,7 +169,7 @@ def marginals(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> 
 @kernel
 def messages(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> None:
     """The log-odds sent to each unit: the shift, and the change that the window makes to them."""
-    _, p, _, result, _ = work = _carve(batch, task)
+    _, p, _, result, _ = work = _make_workspace(batch, task)
     spectrum, n = local_array(SPECTRUM_SIZE), out.shape[1]
     for row in range(task.start, task.stop):
         found = _expand(batch, task, work, row, 0, spectrum)
@@ -192,7 +192,7 @@ def messages(batch: Batch, task: Task, out: Floats, anchors: Floats | None) -> N
 @kernel
 def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
     """The anchor's excess, less the mean log weight of the unlikelier states and of the count."""
-    work = _carve(batch, task)
+    work = _make_workspace(batch, task)
     x, p, u, result = work[:4]
     spectrum = local_array(SPECTRUM_SIZE)
     for row in range(task.start, task.stop):
@@ -213,7 +213,7 @@ def entropies(batch: Batch, task: Task, out: Floats, _: None) -> None:
 
 @routine
 def _normalise(values: Floats, out: Floats) -> float:
-    """Write the values over their largest size, which brings any into range, and return that."""
+    """Write the values divided by their largest magnitude, and return that scale."""
     sizes, last = full(1e-300), values.size - WIDTH
     for j in range(0, values.size, WIDTH):
         sizes = simd.maximum(simd.absolute(load(values, min(j, last))), sizes)
@@ -229,7 +229,7 @@ def _normalise(values: Floats, out: Floats) -> float:
 def logit_gradients(batch: Batch, task: Task, out: Floats, g: Cotangents) -> None:
     """Cov·g, as the mean of the components' own variances plus the covariance between them."""
     spectrum, series = local_array(SPECTRUM_SIZE), local_array(SERIES_SIZE)
-    within, p, u, between, own = work = _carve(batch, task)
+    within, p, u, between, own = work = _make_workspace(batch, task)
     n = out.shape[1]
     for row in range(task.start, task.stop):
         found = _expand(batch, task, work, row, 1, spectrum)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
 from ..._runtime.simd import WIDTH, Lanes, full, load, local_array, multiply_add, store, where
-from ..fourier.window import MAX_FREQUENCIES, frequencies_needed, radius_of
+from ..fourier.window import MAX_FREQUENCIES, count_radius, frequencies_needed
 from ..numerics.arrays import Floats, fill
 from ..numerics.vector_math import complex_product, cos_sin, exp
-from ..tilting.search import Tilt, weighty_counts
+from ..tilting.search import Tilt, significant_counts
 
 # A spectrum holds z, κ and the complex mixture weights, whose real parts sum to 1.
 _Z, _COT, _RE, _IM, SPECTRUM_SIZE = range(0, 5 * MAX_FREQUENCIES, MAX_FREQUENCIES)
@@ -20,15 +20,15 @@ class Grid(NamedTuple):
 
     period: int
     frequencies: int
-    heaviest: int  # the count from which the tilted weights fall
+    heaviest: int  # the bound at which the tilted weights peak; they fall geometrically from it
     size: int
 
 
 @inline
 def grid_for(tilt: Tilt, low: int, high: int, depth: float) -> Grid:
     """The shortest period that keeps the allowed counts clear of the aliases of likely ones."""
-    radius = radius_of(tilt, depth)
-    low, high = weighty_counts(low, high, tilt.shift, depth)
+    radius = count_radius(tilt, depth)
+    low, high = significant_counts(low, high, tilt.shift, depth)
     low, high = max(low, int(tilt.mean - radius + 1)), min(high, int(tilt.mean + radius))
     period = 2 * int((radius + max(tilt.mean - low, high - tilt.mean)) / 2 + 1)
     heaviest = high if tilt.shift < 0 else low

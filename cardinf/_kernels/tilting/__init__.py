@@ -1,5 +1,5 @@
-"""Tilting: shifting all logits by λ so that independent units reach the counts that matter.
+"""Exponential tilting: adding a *shift* λ to all logits, so that the likely counts are allowed.
 
-`census` guesses the shift from a row's moments, `search` improves it, and `units` applies it.
-`completion` draws from tilted units.
+`summary` guesses the shift from a row's moments, `search` improves it, and `units` applies it.
+`sampling` draws from tilted units.
 """

@@ -1,4 +1,7 @@
-"""The search for a shift that suits a flat or concave potential, one step at a time."""
+"""Finding the shift for a flat or concave potential, by Newton's method safeguarded by bisection.
+
+The shift is right when the tilted potential peaks where the count is likely: a rough saddle point.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,11 +10,11 @@ from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
 from ..common.rows import FLAT, Potential
 from ..numerics.compensated import two_sum
-from .census import Census, guess_shift, stride_of
+from .summary import LogitSummary, guess_shift, shift_scale
 
-# Beyond this a float64 shift is too coarse to steer the count, and the chain takes over.
+# Beyond this a float64 shift is too coarse to set the mean count, and the chain takes over.
 _LARGEST_SHIFT = 1e12
-_LEVEL = -0.5  # a log weight that is as good as the largest
+_LEVEL = -0.5  # a tilted log weight this near the peak counts as at the peak
 _NEWTON_STEPS = 5
 
 
@@ -23,7 +26,7 @@ class Tilt(NamedTuple):
     variance: float
 
 
-class Search(NamedTuple):
+class ShiftSearch(NamedTuple):
     """The shift to try next, or NaN to stop; the bracket; and how far to look past an open end."""
 
     shift: float
@@ -68,7 +71,7 @@ def log_weight(f: Potential, shift: float, count: int, reference: int) -> float:
 
 
 @routine
-def aim_of(tilt: Tilt, f: Potential) -> float:
+def target_count(tilt: Tilt, f: Potential) -> float:
     """The count that a tilt must reach, so that the weights are largest where counts are likely."""
     own, heaviest = min(max(tilt.mean, float(f.low)), float(f.high)), heaviest_count(tilt, f)
     if f.form == FLAT:
@@ -78,7 +81,7 @@ def aim_of(tilt: Tilt, f: Potential) -> float:
 
 
 @inline
-def weighty_counts(low: int, high: int, shift: float, depth: float) -> tuple[int, int]:
+def significant_counts(low: int, high: int, shift: float, depth: float) -> tuple[int, int]:
     """The ends of the counts that matter: tilted weights fall geometrically from one bound."""
     span = int(min((depth + 4) / abs(shift), high - low))
     return (high - span, high) if shift < 0 else (low, low + span)
@@ -91,25 +94,25 @@ def _log_odds(count: float, size: float) -> float:
 
 
 @inline
-def newton_shift(census: Census, tilt: Tilt, count: float) -> float:
+def newton_shift(summary: LogitSummary, tilt: Tilt, count: float) -> float:
     """A Newton step on the log-odds of the mean count. It is NaN where that is flat."""
-    mean, free = tilt.mean - census.fixed_on, census.free
-    error = _log_odds(count - census.fixed_on, free) - math.log(mean / (free - mean))
+    mean, free = tilt.mean - summary.fixed_on, summary.free
+    error = _log_odds(count - summary.fixed_on, free) - math.log(mean / (free - mean))
     return tilt.shift + error * mean * (free - mean) / (free * tilt.variance)
 
 
 @routine
-def _balance(f: Potential, census: Census, tilt: Tilt) -> float:
-    """The shift that seems to bring the mean to where a concave potential has that slope.
+def _balance(f: Potential, summary: LogitSummary, tilt: Tilt) -> float:
+    """Estimate the shift λ whose mean count is where a concave potential has the slope λ.
 
     It is a Newton step from the tilt, or a first guess if that has a shift of NaN.
     """
-    low, high, is_first = max(f.low, int(census.fixed_on)), f.high, math.isnan(tilt.shift)
-    high = min(high, int(census.fixed_on + census.free))
+    low, high, is_first = max(f.low, int(summary.fixed_on)), f.high, math.isnan(tilt.shift)
+    high = min(high, int(summary.fixed_on + summary.free))
     shift = ceiling = math.inf
     for _ in range(64):  # it halves a range of integers
         middle = (low + high) // 2
-        shift = guess_shift(census, middle) if is_first else newton_shift(census, tilt, middle)
+        shift = guess_shift(summary, middle) if is_first else newton_shift(summary, tilt, middle)
         if low >= high:
             break
         slope = f.table[middle + 1] - f.table[middle]
@@ -121,22 +124,22 @@ def _balance(f: Potential, census: Census, tilt: Tilt) -> float:
 
 
 @routine
-def first_guess(census: Census, f: Potential) -> float:
-    """Where to start the search. Under bounds that is one that seems to bind, or else no shift."""
+def first_guess(summary: LogitSummary, f: Potential) -> float:
+    """The first shift to try. Under bounds it aims at one that seems to bind, or else is 0."""
     if f.form != FLAT:
-        return _balance(f, census, Tilt(math.nan, 0.0, 0.0))
+        return _balance(f, summary, Tilt(math.nan, 0.0, 0.0))
     shift = 0.0
-    if f.high < census.fixed_on + census.free:
-        shift = min(0.0, guess_shift(census, f.high))
-    if shift == 0 and f.low > census.fixed_on:
-        shift = max(0.0, guess_shift(census, f.low))
+    if f.high < summary.fixed_on + summary.free:
+        shift = min(0.0, guess_shift(summary, f.high))
+    if shift == 0 and f.low > summary.fixed_on:
+        shift = max(0.0, guess_shift(summary, f.low))
     return shift
 
 
 @inline
-def start_search(census: Census, shift: float) -> Search:
-    """A search that knows nothing yet."""
-    return Search(shift, -math.inf, math.inf, 4.0 * stride_of(census))
+def start_search(summary: LogitSummary, shift: float) -> ShiftSearch:
+    """A search whose bracket is still open at both ends."""
+    return ShiftSearch(shift, -math.inf, math.inf, 4.0 * shift_scale(summary))
 
 
 @inline
@@ -152,17 +155,19 @@ def _split(below: float, above: float, reach: float) -> float:
 
 
 @routine
-def narrow(search: Search, step: int, tilt: Tilt, census: Census, f: Potential) -> Search:
-    """Go on from a tilt that does not suit the potential, unless no shift is left to try."""
+def narrow(
+    search: ShiftSearch, step: int, tilt: Tilt, summary: LogitSummary, f: Potential
+) -> ShiftSearch:
+    """Shrink the bracket past a tilt that missed its target, and propose the next shift."""
     _, below, above, reach = search
-    shift, count = tilt.shift, aim_of(tilt, f)
+    shift, count = tilt.shift, target_count(tilt, f)
     if not below < shift < above:  # float32 may round it onto an end
-        return Search(math.nan, below, above, reach)
+        return ShiftSearch(math.nan, below, above, reach)
     if tilt.mean > count:
         above = shift
     else:
         below = shift
-    proposal = newton_shift(census, tilt, count) if f.form == FLAT else _balance(f, census, tilt)
+    proposal = newton_shift(summary, tilt, count) if f.form == FLAT else _balance(f, summary, tilt)
     # Newton's method alone can cycle, so it soon has to alternate with halving.
     may_follow = step < _NEWTON_STEPS or step % 2 == 0
     if not (may_follow and below < proposal < above and abs(proposal - shift) < reach):
@@ -171,4 +176,4 @@ def narrow(search: Search, step: int, tilt: Tilt, census: Census, f: Potential) 
     if f.form == FLAT and f.low < f.high and proposal * shift < 0:
         proposal = 0.0
     proposal = min(max(proposal, -_LARGEST_SHIFT), _LARGEST_SHIFT)
-    return Search(proposal if below < proposal < above else math.nan, below, above, reach)
+    return ShiftSearch(proposal if below < proposal < above else math.nan, below, above, reach)

@@ -13,15 +13,15 @@ from ..._runtime.simd import WIDTH, full, load_native, multiply_add, store
 from ..common.rows import Potential
 from ..numerics.arrays import Floats
 from ..numerics.vector_math import exp_fraction, log
-from .census import Census, stride_of, take_census
-from .search import Tilt, aim_of, first_guess, narrow, reaches, start_search
+from .search import Tilt, first_guess, narrow, reaches, start_search, target_count
+from .summary import LogitSummary, shift_scale, summarise
 
 # Sums move to float64 after so many units, which keeps their rounding errors from growing with n.
 _MEAN_SPAN = 16 * WIDTH
 # Each lane can multiply 512 factors of at least one half without underflow.
 _PRODUCT_SPAN = 512 * WIDTH
 _MOST_STEPS = 150
-_OPTIMISM = 1.3  # how far the variance may exceed what normal logits would give
+_VARIANCE_SLACK = 1.3  # how far the variance may exceed what normal logits would give
 
 NO_TILT = Tilt(math.nan, math.nan, math.nan)
 
@@ -36,7 +36,7 @@ def tilt_units(x: Floats, shift: float, p: Floats, u: Floats) -> Tilt:
     mean = u_sum = full(0.0)
     for start in range(0, x.size, _MEAN_SPAN):
         span = range(start, min(start + _MEAN_SPAN, x.size), WIDTH)
-        for j in span:  # as one loop, this is too long a chain for the processor to overlap
+        for j in span:  # two loops, since one has too long a dependency chain to pipeline
             numerator, denominator = exp_fraction(simd.absolute(load_native(x, j) + shift) * -1.0)
             store(p, j, numerator)
             store(u, j, numerator + denominator)
@@ -57,14 +57,16 @@ def tilt_units(x: Floats, shift: float, p: Floats, u: Floats) -> Tilt:
 
 
 @routine
-def find_tilt(x: Floats, census: Census, f: Potential, shift: float, p: Floats, u: Floats) -> Tilt:
-    """Search from `shift` for a tilt that suits the potential. Logits may be too large to steer."""
-    search = start_search(census, shift)
+def find_tilt(
+    x: Floats, summary: LogitSummary, f: Potential, shift: float, p: Floats, u: Floats
+) -> Tilt:
+    """Search from `shift` for a tilt that reaches its target count; `NO_TILT` if there is none."""
+    search = start_search(summary, shift)
     for step in range(_MOST_STEPS):
         tilt = tilt_units(x, search.shift, p, u)
-        if reaches(tilt, aim_of(tilt, f)):
+        if reaches(tilt, target_count(tilt, f)):
             return tilt
-        search = narrow(search, step, tilt, census, f)
+        search = narrow(search, step, tilt, summary, f)
         if math.isnan(search.shift):
             break
     return NO_TILT
@@ -78,12 +80,12 @@ def tilt_row(x: Floats, f: Potential, known: float, least: float, p: Floats, u: 
     """
     if not math.isnan(known):
         return tilt_units(x, known, p, u)
-    census = take_census(x, f.table.size - 1)
-    on = min(max(census.free / 2, f.low - census.fixed_on), f.high - census.fixed_on)
-    likely_variance = on * (1 - on / max(census.free, 1.0)) / stride_of(census)
-    if not (0 <= on <= census.free and _OPTIMISM * likely_variance >= least):
+    summary = summarise(x, f.table.size - 1)
+    on = min(max(summary.free / 2, f.low - summary.fixed_on), f.high - summary.fixed_on)
+    likely_variance = on * (1 - on / max(summary.free, 1.0)) / shift_scale(summary)
+    if not (0 <= on <= summary.free and _VARIANCE_SLACK * likely_variance >= least):
         return NO_TILT
-    return find_tilt(x, census, f, first_guess(census, f), p, u)
+    return find_tilt(x, summary, f, first_guess(summary, f), p, u)
 
 
 @routine

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .attempt import overwriting, turns
+from .attempt import overwriting, timed
 
 _INVALID = -(2**63)  # what x86 makes of a float that is no integer
 
@@ -89,8 +89,8 @@ def _unpacked(values: Any) -> Any:
     return map(widen, values) if type(values) is np.ndarray else values
 
 
-def _turns(items: Any, may_leave_early: bool) -> Any:
-    return turns(_unpacked(items), 0 if may_leave_early else operator.length_hint(items))
+def _timed(items: Any, may_leave_early: bool) -> Any:
+    return timed(_unpacked(items), 0 if may_leave_early else operator.length_hint(items))
 
 
 def _never_raising(name: str, special: Callable[[float], Any]) -> Callable[[float], Any]:
@@ -117,7 +117,7 @@ NAMES = {
     "math": SimpleNamespace(**vars(math) | {k: _never_raising(k, v) for k, v in _SPECIAL.items()}),
     "int": _whole,
     "__widen": widen,
-    "__turns": _turns,
+    "__timed": _timed,
     "__unpacked": _unpacked,
     "__Div": _divide,
     "__Pow": _power,

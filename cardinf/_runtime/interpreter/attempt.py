@@ -1,4 +1,4 @@
-"""One interpreted call: its deadline, and a log of what it overwrote.
+"""One interpreted call: its deadline, and an undo log of the array entries that it overwrote.
 
 A log, unlike a copy of the arguments, leaves alone the rows that other threads write meanwhile.
 """
@@ -50,10 +50,11 @@ def _in_time(goes_on: Any) -> Any:
     return goes_on
 
 
-def turns(items: Iterable[Any], n_turns: int) -> Iterator[Any]:
-    """A loop's items, while there is time. If it is sure to take `n_turns`, it gives up early.
+def timed(items: Iterable[Any], n_items: int) -> Iterator[Any]:
+    """A loop's items, until the deadline. If its pace shows that it will miss that, it stops early.
 
-    Two trials in a row must foresee that, since one may have met the rewriter or the collector.
+    `n_items` is 0 for a loop that may break. Two samples of the pace must agree, since one may
+    include the rewriting of a callee, or a garbage collection.
     """
     start, first, was_slow = perf_counter(), 0, False
     trial, deadline = current.trial, current.deadline
@@ -61,7 +62,7 @@ def turns(items: Iterable[Any], n_turns: int) -> Iterator[Any]:
         if (now := perf_counter()) > deadline:
             raise TimeoutError
         if now - start > trial and done > first:
-            is_slow = now + (now - start) * (n_turns - done) / (done - first) > deadline
+            is_slow = now + (now - start) * (n_items - done) / (done - first) > deadline
             if is_slow and was_slow:
                 raise TimeoutError
             start, first, was_slow = now, done, is_slow

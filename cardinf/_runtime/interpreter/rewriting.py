@@ -65,10 +65,10 @@ def _operation(at: Any, left: Any, op: Any, right: Any) -> Any:
     return _new(ast.BinOp, at, left, op, right)
 
 
-def _leaves(statements: list[Any]) -> bool:
+def _can_exit(statements: list[Any]) -> bool:
     """Whether they can end the loop that holds them."""
     return any(
-        type(each) in (ast.Break, ast.Return) or _leaves(getattr(each, "body", []))
+        type(each) in (ast.Break, ast.Return) or _can_exit(getattr(each, "body", []))
         for each in statements
     )
 
@@ -103,12 +103,12 @@ def _rewrite(node: Any) -> Any:
             target = _new(ast.Subscript, node, array, index, _STORE)
             return _new(ast.Assign, node, [target], _operation(node, old, node.op, node.value))
         case ast.For():
-            may_leave = _new(ast.Constant, node, _leaves(node.body))
+            may_leave = _new(ast.Constant, node, _can_exit(node.body))
             match node.iter:
                 case ast.Call(func=ast.Name(id="enumerate"), args=arguments):
-                    arguments[0] = _call("__turns", arguments[0], may_leave)
+                    arguments[0] = _call("__timed", arguments[0], may_leave)
                 case _:
-                    node.iter = _call("__turns", node.iter, may_leave)
+                    node.iter = _call("__timed", node.iter, may_leave)
         case ast.While():
             node.test = _call("__in_time", node.test)
     return node

@@ -121,7 +121,7 @@ def _column(values: NDArray[Any], title: str, series: Any = None) -> Column:
 
 
 def _is_missing(label: Any) -> bool:
-    """Missing values differ from themselves, or will not say."""
+    """True for None, for NaN, which differs from itself, and for NA, whose comparison is NA."""
     if isinstance(label, tuple):
         return any(map(_is_missing, label))
     return label is None or str(label == label) != "True"

@@ -10,7 +10,7 @@ from ..._runtime.memory import require_memory
 from .columns import Column, as_table
 
 _BYTES_PER_VALUE = 40  # of the matrix, for all its copies
-_FEW_LEVELS = 20  # more than this, in most rows, are names or misread numbers
+_FEW_LEVELS = 20  # text with more levels, and few rows for each, is names or misread numbers
 
 
 class Term(NamedTuple):
@@ -21,7 +21,7 @@ class Term(NamedTuple):
 
     @property
     def names(self) -> list[Any]:
-        """Of its coefficients. A single level has one, so that it is reported as a constant."""
+        """Its coefficients' names. A single level gets one, so that it is reported as constant."""
         return [f"{self.name}[T.{level}]" for level in (self.levels or [])[1:]] or [self.name]
 
 
@@ -33,7 +33,7 @@ class Design(NamedTuple):
 
     @property
     def names(self) -> list[Any]:
-        """Of the coefficients."""
+        """The names of all the coefficients."""
         return [name for term in self.terms for name in term.names]
 
     def select(self, X: Any) -> Any:
@@ -52,11 +52,8 @@ class Design(NamedTuple):
         """A column for each coefficient."""
         if len(columns) != len(self.terms):
             raise ValueError(f"X needs the {len(self.terms)} fitted columns, not {len(columns)}")
-        n, p, cure = (
-            len(columns[0].values),
-            len(self.names),
-            "use fewer columns, or merge categories",
-        )
+        n, p = len(columns[0].values), len(self.names)
+        cure = "use fewer columns, or merge categories"
         require_memory(_BYTES_PER_VALUE * (n + p) * (p + 2), "the regression", cure)
         matrix, j = np.empty((n, p), order="F"), 0
         for term, column in zip(self.terms, columns, strict=True):
@@ -67,20 +64,17 @@ class Design(NamedTuple):
 
 
 def design_of(X: Any, columns: list[Column]) -> Design:
-    """Given the argument, and its columns."""
+    """Name the columns of X, and find the levels of the categorical ones."""
     table = as_table(X)
-    own = (
-        []
-        if table is None
-        else (table.to_frame() if isinstance(table, nw.Series) else table).columns
-    )
+    frame = table.to_frame() if isinstance(table, nw.Series) else table
+    own = [] if frame is None else frame.columns
     names = own if own and own != [""] else [f"x{j + 1}" for j in range(len(columns))]
     terms = [Term(name, _levels(column)) for name, column in zip(names, columns, strict=True)]
     return Design(terms, None if table is None else table.implementation)
 
 
 def _levels(column: Column) -> list[Any] | None:
-    """Those that some row has: in their declared order, or sorted if they are text."""
+    """The levels that occur, in their declared order or else sorted. None for numbers."""
     values = column.values
     if (declared := column.categories()) is not None:
         present = set(column.labels()[0])
@@ -101,7 +95,7 @@ def _levels(column: Column) -> list[Any] | None:
 
 
 def _places(column: Column, levels: list[Any]) -> Any:
-    """Of each row's label among the levels."""
+    """The index of each row's label among the levels."""
     (labels, codes), places = column.labels(), {level: i for i, level in enumerate(levels)}
     if unseen := [label for label in labels if label not in places]:
         raise ValueError(

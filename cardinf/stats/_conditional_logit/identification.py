@@ -12,8 +12,8 @@ _BLOCK_ROWS = 1 << 12
 def orthonormal_basis(strata: Strata) -> tuple[Floats, dict[int, list[int]]]:
     """A matrix B that makes the columns of ``X @ B`` orthonormal, and the columns that it omits.
 
-    Each of those comes with the earlier ones that it is a combination of; with none, it is zero.
-    Rows count by their weights.
+    It is weighted Gram-Schmidt. An omitted column maps to the earlier ones that it is a combination
+    of, which are none if it is constant within strata.
     """
     X, scales = strata.X, np.repeat(np.sqrt(strata.weights), strata.sizes)[:, None]
     p, step = X.shape[1], max(_BLOCK_ROWS, 4 * X.shape[1])

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._kernels.numerics.arrays import Flags, Floats, Integers
-from .._tables import require_same_labels
+from .._frames import require_same_labels
 from .columns import Column, read_columns
 from .design import Design, design_of
-from .gaps import refuse_gaps
+from .missing import refuse_missing
 
 
 class Data(NamedTuple):
@@ -27,7 +27,7 @@ class Data(NamedTuple):
 
 
 class Arguments:
-    """Those that were given, as columns of one length without gaps."""
+    """The arguments that were given, as columns of one length with no missing value."""
 
     def __init__(self, **arguments: Any) -> None:
         self._columns = {"X": read_columns(arguments["X"], "X")}
@@ -44,7 +44,7 @@ class Arguments:
         for name, value in self._given.items():
             if name != "X":
                 self._columns[name] = self._read(name, value)
-        refuse_gaps(self._given, self._columns)
+        refuse_missing(self._given, self._columns)
 
     @property
     def covariates(self) -> list[Column]:
@@ -88,7 +88,7 @@ class Arguments:
 
 
 def check_data(**given: Any) -> tuple[Data, Design]:
-    """Given the arguments of a fit, by name. Without clusters, each stratum is one."""
+    """Check a fit's arguments and build its matrix. By default each stratum is a cluster."""
     arguments = Arguments(**given)
     design = design_of(given["X"], arguments.covariates)
     X, outcomes = design.matrix(arguments.covariates), arguments.numbers("y")
@@ -104,9 +104,8 @@ def check_data(**given: Any) -> tuple[Data, Design]:
     clusters = strata if given["clusters"] is None else arguments.labels("clusters")
     cure = "if the strata are numbered anew in each cluster, pass groups=[clusters, groups]"
     require_constant(clusters, strata, "clusters", cure)
-    return Data(
-        X, outcomes == 1, strata, arguments.numbers("offset", 0.0), weights, clusters
-    ), design
+    offset = arguments.numbers("offset", 0.0)
+    return Data(X, outcomes == 1, strata, offset, weights, clusters), design
 
 
 def require_constant(values: Any, strata: Integers, name: str, cure: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from ..._kernels.numerics.arrays import Floats
 from .identification import orthonormal_basis
 from .inputs import Data
-from .newton import Iterate, climb
+from .newton import Iterate, newton_ascent
 from .sandwich import sandwich
 from .separation import Cone, overlap
 from .strata import Strata, cut_into_blocks, informative_strata
@@ -35,15 +35,15 @@ class Maximum(NamedTuple):
 def maximise(
     data: Data, strata: Strata, basis: Floats, names: list[Any], is_robust: bool
 ) -> Maximum:
-    """Given the data's informative strata, and a basis that makes their columns orthonormal."""
+    """Fit in an orthonormal basis. Under separation, fit again on the rows that stay tied."""
     blocks, tied, open_columns = cut_into_blocks(strata, basis), data, set[int]()
-    last = climb(blocks, np.zeros(len(basis)), _SUSPECT_VARIANCE)
+    last = newton_ascent(blocks, np.zeros(len(basis)), _SUSPECT_VARIANCE)
     if not last.has_converged or last.variance > _SUSPECT_VARIANCE:
-        # The coefficients that the tied rows leave open diverge.
+        # The coefficients that the tied rows do not identify diverge.
         cone, strata = Cone(strata), informative_strata(tied := overlap(data))
         basis, omitted = orthonormal_basis(strata)
         blocks, open_columns = cut_into_blocks(strata, basis), set(omitted).union(*omitted.values())
-        last = climb(blocks, np.zeros(basis.shape[1]))
+        last = newton_ascent(blocks, np.zeros(basis.shape[1]))
         _require_settled(last, strata, basis, names)
     beta, covariance = basis @ last.beta, basis @ last.covariance @ basis.T
     params, errors = beta.copy(), np.sqrt(covariance.diagonal())

@@ -29,14 +29,14 @@ class Model(NamedTuple):
 
     @property
     def n_dropped_strata(self) -> int:
-        """Those that tell nothing."""
+        """How many strata lack a case, a control or weight."""
         return int(self.data.strata.max()) + 1 - self.n_strata
 
 
 @ignoring_float_errors
 @delaying_forks
 def fit_model(data: Data, design: Design, is_robust: bool) -> Model:
-    """Collinear columns are left out."""
+    """Fit all but the collinear columns, and list the problems to warn of."""
     strata, names = informative_strata(data), design.names
     if not strata.sizes.size:
         raise ValueError(

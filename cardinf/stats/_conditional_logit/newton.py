@@ -1,4 +1,4 @@
-"""Newton's method for the conditional likelihood, with a limit on each step's length."""
+"""Newton's method for the conditional likelihood, with a trust region and step halving."""
 
 from typing import NamedTuple
 
@@ -8,9 +8,9 @@ from ..._kernels.numerics.arrays import Floats
 from .strata import Block
 
 _MOST_STEPS, _MOST_HALVINGS = 200, 60
-_FIRST_REACH = 16.0  # the most that a step may change any logit; it doubles while that works
+_FIRST_RADIUS = 16.0  # the most that a step may change any logit; it doubles while that works
 _TOLERANCE = 1e-8  # of a step's change in a logit, over 1 plus its size
-_NOISE = 1e-11  # of the log-likelihood, over the heaviest weight plus its size
+_NOISE = 1e-11  # of the log-likelihood, over the largest weight plus its size
 _LEAST_CURVATURE, _LEAST_EIGENVALUE = 1e-200, 1e-14  # the second, of a unit diagonal
 
 
@@ -27,18 +27,18 @@ class Iterate(NamedTuple):
 
     @property
     def variance(self) -> float:
-        """The largest of any coordinate."""
+        """The largest variance of any coordinate."""
         return float(self.covariance.diagonal().max(initial=0))
 
 
-def climb(
+def newton_ascent(
     blocks: list[Block], beta: Floats, most_variance: float = np.inf, n_fixed: int = 0
 ) -> Iterate:
-    """Climb until the steps are negligible or none is uphill, or a variance passes the limit.
+    """Ascend until the steps are negligible or none is uphill, or a variance passes the limit.
 
     The last `n_fixed` coordinates stay as they are.
     """
-    free, reach = slice(len(beta) - n_fixed), _FIRST_REACH
+    free, radius = slice(len(beta) - n_fixed), _FIRST_RADIUS
     value, score, information = evaluate(blocks, beta)
     for _ in range(_MOST_STEPS):
         covariance = inverse(information[free, free])
@@ -49,18 +49,18 @@ def climb(
         last = Iterate(beta, value, score, covariance, step, float(score @ step) / 2, has_converged)
         if has_converged or last.variance > most_variance:
             break
-        floor = value - _NOISE * (heaviest(blocks) + abs(value))
-        for length in min(1.0, reach / move) * 0.5 ** np.arange(_MOST_HALVINGS):
+        floor = value - _NOISE * (largest_weight(blocks) + abs(value))
+        for length in min(1.0, radius / move) * 0.5 ** np.arange(_MOST_HALVINGS):
             value, score, information = evaluate(blocks, beta + length * step)
             if value >= floor:
                 break
         else:
             break
-        beta, reach = beta + length * step, max(_FIRST_REACH, 2 * length * move)
+        beta, radius = beta + length * step, max(_FIRST_RADIUS, 2 * length * move)
     return last
 
 
-def heaviest(blocks: list[Block]) -> float:
+def largest_weight(blocks: list[Block]) -> float:
     """The largest weight of a stratum, which is the scale of the log-likelihood."""
     return max((float(block.weights.max()) for block in blocks), default=0.0)
 
@@ -78,7 +78,7 @@ def evaluate(blocks: list[Block], beta: Floats) -> tuple[float, Floats, Floats]:
 
 
 def inverse(information: Floats) -> Floats:
-    """Saturated strata leave no curvature but rounding, of either sign; it is raised to a floor."""
+    """Invert with a floor on the eigenvalues, which saturated strata leave at rounding level."""
     scales = np.sqrt(np.maximum(information.diagonal(), _LEAST_CURVATURE))
     values, vectors = np.linalg.eigh((information / scales / scales[:, None]).clip(-1, 1))
     root = vectors / scales[:, None] / np.sqrt(np.maximum(values, _LEAST_EIGENVALUE))

@@ -18,7 +18,7 @@ from .strata import cut_into_blocks, informative_strata
 @ignoring_float_errors
 @delaying_forks
 def chances(model: Model, X: Any, groups: Any, n_cases: Any, offset: Any) -> Floats:
-    """They are the marginals of strata in which the right number of rows stand in for cases."""
+    """Predict new strata, as the marginals under `exactly(n_cases)`."""
     fit, names, is_one_number = model.fit, model.design.names, np.ndim(n_cases) == 0
     if offset is None and model.data.offset.any():
         raise ValueError("the fit has an offset; pass offset=, with zeros to predict without one")

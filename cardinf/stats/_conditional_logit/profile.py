@@ -7,11 +7,11 @@ import numpy as np
 from ..._kernels.numerics.arrays import Floats
 from .identification import orthonormal_basis
 from .inputs import Data
-from .newton import Iterate, climb, heaviest
+from .newton import Iterate, largest_weight, newton_ascent
 from .strata import Block, cut_into_blocks, informative_strata
 
 _MOST_STEPS = 300
-_FIRST_REACH = 4.0  # the most that a step may change any logit; it doubles while it binds
+_FIRST_RADIUS = 4.0  # the most that a step may change any logit; it doubles while it binds
 _TOLERANCE, _NOISE = 1e-7, 1e-11  # of the log-likelihood, over its fall and over its size
 _UNSETTLED = (
     "the profile likelihood did not settle, as the columns nearly separate the cases from the "
@@ -21,14 +21,14 @@ _UNSETTLED = (
 
 def best_with_fixed(blocks: list[Block], start: Floats, n_fixed: int) -> Iterate:
     """The best point whose last coordinates are those of the start."""
-    last = climb(blocks, start, n_fixed=n_fixed)
-    if not last.gain <= _TOLERANCE * heaviest(blocks):
+    last = newton_ascent(blocks, start, n_fixed=n_fixed)
+    if not last.gain <= _TOLERANCE * largest_weight(blocks):
         raise ValueError(_UNSETTLED)
     return last
 
 
 class Profile:
-    """That of the last column, which is concave.
+    """The profile log-likelihood of the last column, which is concave.
 
     The coefficient is `_unit` times the last of the orthonormal coordinates.
     """
@@ -43,9 +43,9 @@ class Profile:
         self._start: Floats = (strata.X @ start * weights) @ strata.X @ basis
 
     def crossing(self, top: float, drop: float, way: int, step: float) -> float:
-        """Where it falls so far below its top, going this way. Newton follows the first step."""
+        """Solve profile = top - drop on the side `way` (±1), by Newton's method after `step`."""
         point, value = self._start, float(self._start[-1]) * self._unit
-        reach = _FIRST_REACH * self._unit / max(np.abs(b.X[-1]).max() for b in self._blocks)
+        reach = _FIRST_RADIUS * self._unit / max(np.abs(b.X[-1]).max() for b in self._blocks)
         for _ in range(_MOST_STEPS):
             if abs(step) > reach:
                 step, reach = math.copysign(reach, step), 2 * reach

@@ -32,11 +32,11 @@ class Null(NamedTuple):
     df: float
 
     def statistic(self, llf: float) -> float:
-        """For a fit with this log-likelihood."""
+        """The likelihood-ratio statistic of a fit with this log-likelihood."""
         return 2 * max(llf - self.llf, 0.0)
 
     def p_value(self, llf: float) -> float:
-        """Likewise."""
+        """The p-value of that statistic."""
         from scipy.special import chdtrc  # slow to import
 
         return float(chdtrc(self.df, self.statistic(llf) / self.scale)) if self.df else math.nan
@@ -45,7 +45,7 @@ class Null(NamedTuple):
 @ignoring_float_errors
 @delaying_forks
 def null_fit(data: Data, n_free: int, is_robust: bool) -> Null:
-    """All but the first columns are at 0. Those first ones must not separate the rows."""
+    """Fit the first `n_free` columns, which must not separate the rows, with the rest at 0."""
     strata = informative_strata(data)
     basis, omitted = orthonormal_basis(strata)
     blocks, n_tested = cut_into_blocks(strata, basis), data.X.shape[1] - n_free
@@ -63,7 +63,7 @@ def null_fit(data: Data, n_free: int, is_robust: bool) -> Null:
 @ignoring_float_errors
 @delaying_forks
 def nested_null(fit: Maximum, restricted: Maximum) -> Null:
-    """Raise unless the restricted fit is of the same rows, and of fewer combinations of columns."""
+    """A restricted fit as a null hypothesis. It must be nested in `fit`, on the same rows."""
     data, n_free, p = fit.data, len(restricted.params), len(fit.params)
     for name, field in {"y": "is_case", "offset": "offset", "weights": "weights"}.items():
         if not np.array_equal(getattr(data, field), getattr(restricted.data, field)):

@@ -17,7 +17,7 @@ _FIELDS = "coef", "std_err", "z", "p_value", "lower", "upper"
 
 
 def labelled(design: Design, values: Floats, columns: list[Any] | None) -> Any:
-    """With a row for each coefficient. Only pandas has labels for rows, and it is optional."""
+    """Label the values by coefficient, if X had names and pandas is installed."""
     if design.library is None or not find_spec("pandas"):
         return values
     import pandas as pd
@@ -28,7 +28,7 @@ def labelled(design: Design, values: Floats, columns: list[Any] | None) -> Any:
 
 
 def like_rows(values: Floats, X: Any) -> Any:
-    """With a value for each row of X, and its index if it has one."""
+    """A value for each row of X, as a series of its library, with its index."""
     if (table := as_table(X)) is None:
         return values
     series = nw.new_series("chance", values, backend=table.implementation).to_native()
@@ -36,17 +36,15 @@ def like_rows(values: Floats, X: Any) -> Any:
 
 
 def frame(design: Design, estimates: Floats) -> Any:
-    """Given a row of `_FIELDS` for each coefficient."""
+    """The estimates, a row of `_FIELDS` for each coefficient, as a data frame."""
     columns = {"term": design.names} | dict(zip(_FIELDS, estimates.T, strict=True))
     return nw.from_dict(columns, backend=design.library or "pandas").to_native()
 
 
 def table(model: Model, estimates: Floats, alpha: float, null: Null, aic: float) -> Table:
-    """Likewise."""
-    fit, titles = (
-        model.fit,
-        ("coef", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"),
-    )
+    """The same estimates as a table to print, with the model's statistics and warnings."""
+    fit = model.fit
+    titles = "coef", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
     lines = [
         (text_of(name), *(f"{value:#.4g}" for value in row))
         for name, row in zip(model.design.names, estimates, strict=True)

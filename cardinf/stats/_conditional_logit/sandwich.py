@@ -7,7 +7,7 @@ from .strata import Block, Strata
 
 
 def sandwich(blocks: list[Block], beta: Floats, bread: Floats) -> Floats:
-    """`bread` is the inverse of the information. There is no correction for few clusters."""
+    """The sandwich estimator, without small-sample correction. `bread` inverts the information."""
     scores = np.zeros((max((block.clusters.max() + 1 for block in blocks), default=0), len(beta)))
     for block in blocks:
         residuals = block.is_case - block.distribution(beta).marginals()
@@ -19,7 +19,7 @@ def sandwich(blocks: list[Block], beta: Floats, bread: Floats) -> Floats:
 
 
 def varies_in_one_cluster(strata: Strata) -> Flags:
-    """For each column. The fit then makes its score 0 in every cluster, whatever the noise."""
+    """Flag the columns that vary in one cluster only. The fit makes all their scores 0."""
     clusters = np.repeat(strata.clusters, strata.sizes)
     owners = (clusters[column != 0] for column in strata.X.T)
     return np.array([own.size and own.min() == own.max() for own in owners], np.bool_)

@@ -3,7 +3,7 @@
 The likelihood rises for ever along them, and tends to that of the rows which they leave tied
 (Geyer, "Likelihood inference in exponential families and directions of recession", 2009). They form
 a cone, with an inequality for each case and control of a stratum. Those pairs are too many to list,
-so a linear programme takes them in as they are violated.
+so a linear programme adds them as they are violated: the cutting-plane method.
 """
 
 import numpy as np
@@ -49,7 +49,7 @@ class Cone:
         return self._margins(direction)[0] <= _TIED
 
     def limit(self, column: int) -> float:
-        """Where a coefficient that the tied rows leave open goes: ±inf, or NaN if either way."""
+        """The limit of a coefficient that diverges: ±inf, or NaN if it can go either way."""
         unit = np.eye(1, self._X.shape[1], column)[0]
         falls, rises = (way @ self._farthest(way) > _LEAST_MOVE for way in (-unit, unit))
         return np.nan if falls == rises else np.inf if rises else -np.inf

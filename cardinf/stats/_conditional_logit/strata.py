@@ -1,4 +1,4 @@
-"""The strata that tell something, sorted and cut into blocks of similar size."""
+"""The informative strata, sorted and cut into blocks of similar size."""
 
 import itertools
 from typing import NamedTuple
@@ -40,15 +40,12 @@ class Block(NamedTuple):
     clusters: Integers
 
     def distribution(self, beta: Floats) -> Cardinality:
-        """Of who the cases are."""
+        """The distribution of which rows are the cases."""
         return Cardinality(np.tensordot(beta, self.X, 1) + self.offset, self.cases)
 
 
 def informative_strata(data: Data) -> Strata:
-    """Leave out the strata of only cases or only controls, whose likelihood is always 1.
-
-    So is that of a stratum without weight.
-    """
+    """Leave out the strata that lack a case, a control or weight, whose likelihood is always 1."""
     sizes = np.bincount(data.strata)
     cases = np.bincount(data.strata[data.is_case & (data.weights > 0)], minlength=len(sizes))
     kept = np.flatnonzero((cases > 0) & (cases < sizes))

@@ -37,17 +37,15 @@ def count_laws(logits: Floats, potential: PotentialLike = None) -> Floats:
         # Sorting makes runs of equal trials, which take linear time.
         return Cardinality(np.sort(logits), potential).count_log_pmf()
     # A binomial need not wait for the compiler. Its logs fall both ways from the mode.
-    logs, ups = (
-        np.zeros((*logits.shape[:-1], logits.shape[-1] + 1)),
-        np.arange(logits.shape[-1]) + 1,
-    )
+    n = logits.shape[-1]
+    logs, ups = np.zeros((*logits.shape[:-1], n + 1)), np.arange(n) + 1
     slopes = logits + np.log(ups[::-1] / ups)
     logs[..., 1:] += np.minimum(slopes, 0).cumsum(axis=-1)
     logs[..., :-1] -= np.maximum(slopes, 0)[..., ::-1].cumsum(axis=-1)[..., ::-1]
     return logs
 
 
-def require_time(n_terms: float) -> None:
+def require_terms(n_terms: float) -> None:
     """Refuse a job that would seem to hang."""
     if n_terms > _MOST_TERMS:
         raise ValueError(
@@ -62,7 +60,7 @@ def require_cells(n_cells: float) -> None:
 
 
 def calls(n_rows: int, terms: Floats) -> Iterator[tuple[slice, slice]]:
-    """Rows and steps for short calls of a kernel, given the terms that each step takes in a row."""
+    """Slice rows and steps into kernel calls short enough for Ctrl-C, given each step's terms."""
     turns = terms.cumsum() // TERMS_AT_ONCE
     cuts = [0, *(np.flatnonzero(turns[1:] > turns[:-1]) + 1).tolist(), len(terms)]
     n_together = max(1, int(TERMS_AT_ONCE // (terms.sum() + 1)))

@@ -1,8 +1,8 @@
 """The sum under a potential on the number of successes.
 
-A table holds a stretch of sums for each count so far. It leaves out the counts that cannot end in
-an allowed one, and the sums that a count cannot make. The last class goes straight into the result,
-so two classes, as in a hypergeometric law, take linear time.
+It plans `joint_sum`, whose table has a segment of sums for each count so far. That omits the counts
+that cannot end in an allowed one, and the sums that a count cannot make. The last class goes
+straight into the result, so two classes, as in a hypergeometric law, take linear time.
 """
 
 import math
@@ -15,7 +15,7 @@ from ..._kernels.polynomials.joint_sum import spread
 from ..._runtime.simd import WIDTH
 from . import classes
 
-_PLAIN_RANGE = 650.0  # of the logarithm, either way; within it floats do, in half the time
+_PLAIN_RANGE = 650.0  # log weights within ± this fit in plain floats, which take half the time
 _CELLS_PER_MOVE = 8  # the memory of its plan
 
 
@@ -37,11 +37,11 @@ def conditioned_law(logits: Floats, weights: Integers, potential: Floats) -> Flo
     steps, done, sizes = np.unique(weights, return_index=True, return_counts=True)
 
     def n_sums(count: Integers, n_trials: Integers) -> Integers:
-        """From the least to the greatest that a count of the first trials can make."""
+        """The length of the range of sums that `count` of the first trials can make."""
         greatest: Integers = least[n_trials] - least[n_trials - count]
         return greatest - least[count] + 1
 
-    # The table's stretches, and after them the result.
+    # The table's segments, and after them the result.
     counts = np.arange(min(high, done[-1]) + 1)
     room = n_sums(counts, np.minimum(n - low + counts, done[-1])) + WIDTH
     width = int(least[n] - least[n - high] - least[low]) + 1
@@ -52,14 +52,14 @@ def conditioned_law(logits: Floats, weights: Integers, potential: Floats) -> Flo
     )
     starts, end = room.cumsum() - room, int(room.sum())
 
-    # A class moves the highest count first, so that no stretch gains before it has been read.
+    # A class moves the highest count first, so that no segment changes before it has been read.
     owner = np.repeat(np.arange(len(steps)), n_moves)
     count = (fewest + n_moves.cumsum() - 1)[owner] - np.arange(len(owner))
     is_last, lengths = owner == len(steps) - 1, n_sums(count, done[owner])
     first = np.maximum(low - (n - done - sizes)[owner] - count, ~is_last)
     last = np.minimum(high - count, sizes[owner])
     terms = (last - first + 1.0) * (lengths + WIDTH)
-    classes.require_time(len(logits) * terms.sum())
+    classes.require_terms(len(logits) * terms.sum())
 
     logits, potential = _tilted(logits, potential[:, : high + 1])
     laws, law_starts = classes.class_laws(logits, sizes)

@@ -1,4 +1,4 @@
-"""The sum of independent classes, by the recursion that the factor graphs use for weights."""
+"""The law of the sum without a potential: a convolution over the classes."""
 
 import numpy as np
 
@@ -11,19 +11,17 @@ _LARGEST_CLASS = 1 << 15  # whose own law comes soon enough for Ctrl-C
 
 
 def free_law(logits: Floats, weights: Integers) -> Floats:
-    """For each row, the log-weight of every sum from 0 up. The weights ascend, so it grows late."""
+    """For each row, the log-weight of every sum from 0 up. Small weights first keep it short."""
     is_used = weights > 0
     logits, weights = logits[:, is_used], weights[is_used]
     steps, sizes = _short_classes(weights)
     width, widths = int(weights.sum()) + 1, np.cumsum(steps * sizes) + 1
     terms = (widths + WIDTH) * (sizes + 1.0)
-    classes.require_time(len(logits) * terms.sum())
+    classes.require_terms(len(logits) * terms.sum())
     laws, starts = classes.class_laws(logits, sizes)
     stages = np.column_stack([steps, starts, starts + sizes + 1, widths])
-    cells, scratch = (
-        classes.empty_cells(len(logits), width + WIDTH),
-        np.empty((len(weights) + 1, 3)),
-    )
+    cells = classes.empty_cells(len(logits), width + WIDTH)
+    scratch = np.empty((len(weights) + 1, 3))
     cells[:, 1, width - 1] = 0.0
     for rows, own in classes.calls(len(logits), terms):
         add_multiples(cells[rows], laws[rows], stages[own], scratch)

@@ -7,7 +7,7 @@ import pytest
 
 import cardinf as ci
 from cardinf._engine.batch import row_potentials
-from cardinf._engine.routes import ALIGNMENT, ROUTES, itinerary
+from cardinf._engine.routes import ALIGNMENT, ROUTES, route_order
 from cardinf._kernels.chain.queries import FALLBACKS
 from cardinf._kernels.common.route import Task, Traits
 from cardinf._kernels.common.rows import FLAT, LOW, Cotangents
@@ -420,7 +420,7 @@ def test_fourier_leaves_a_table_whose_window_is_not_accurate(monkeypatch):
 
 def test_routes_are_ordered_by_the_cost_of_each_row():
     def first(n, k, itemsize=4):
-        step = itinerary("marginals", n, k, k, FLAT, itemsize, n)[0]
+        step = route_order("marginals", n, k, k, FLAT, itemsize, n)[0]
         name = next(r.name for r in ROUTES if r.solvers.get("marginals") is step.solver)
         return "single " * (step.scratch_type is np.float32) + name
 
@@ -430,7 +430,7 @@ def test_routes_are_ordered_by_the_cost_of_each_row():
     assert first(256, 64) == "series"
     for n in 100, 1000, 100_000:
         kernels = [
-            step.solver.kernel for step in itinerary("marginals", n, n // 3, n // 3, FLAT, 8, n)
+            step.solver.kernel for step in route_order("marginals", n, n // 3, n // 3, FLAT, 8, n)
         ]
         assert [kernel.__module__.split(".")[2] for kernel in kernels] == [
             "series",

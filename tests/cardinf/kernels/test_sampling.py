@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import cardinf as ci
-from cardinf._kernels.tilting.completion import Counts, draw_state, plan_for
+from cardinf._kernels.tilting.sampling import AllowedCounts, draw_state, proposal_for
 from cardinf._runtime.compiler import kernel
 from tests.checks import assert_follows, without_fallback
 from tests.oracle import Enumeration, Recursion
@@ -168,7 +168,7 @@ def test_coins_give_the_count_its_law(potential):
 
 @kernel
 def _draw_with_count(p, count, spare, state):
-    return draw_state(plan_for(p, Counts(count, count, 0.0), spare), np.uint64(1), state)
+    return draw_state(proposal_for(p, AllowedCounts(count, count, 0.0), spare), np.uint64(1), state)
 
 
 def test_a_draw_gives_up_on_a_count_that_never_comes():

@@ -72,7 +72,7 @@ def test_only_a_change_to_what_a_kernel_uses_is_compiled_again(package):
 
 
 def test_a_large_callee_is_kept_once_and_called_by_name(package):
-    apart = "import cardinf._runtime.linking as linking; linking.LEAST_UNIT = 0"
+    apart = "import cardinf._runtime.codegen.linking as linking; linking.LEAST_UNIT = 0"
     assert finish(start(package, before=apart)) == ("2", False)
     [callee] = (package / "maths").rglob("*.nbc")
     assert finish(start(package, before=apart)) == ("2", True)

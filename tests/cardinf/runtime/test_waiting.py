@@ -9,7 +9,7 @@ import numba
 import pytest
 
 import cardinf as ci
-from cardinf._runtime import waiting
+from cardinf._runtime.codegen import waiting
 from cardinf._runtime.compiler import routine
 from cardinf._runtime.progress import Bar
 from tests.processes import python

@@ -9,8 +9,8 @@ from .columns import Column, as_table
 _MOST_LISTED = 5
 
 
-def refuse_gaps(arguments: dict[str, Any], columns: dict[str, list[Column]]) -> None:
-    """Given the arguments by name, and the columns of each."""
+def refuse_missing(arguments: dict[str, Any], columns: dict[str, list[Column]]) -> None:
+    """Raise if a value is missing, given the arguments and their columns by name."""
     faulty = [column for own in columns.values() for column in own if column.is_missing.any()]
     if not faulty:
         return
@@ -25,7 +25,7 @@ def refuse_gaps(arguments: dict[str, Any], columns: dict[str, list[Column]]) -> 
 
 
 def _line_for_a_frame(faulty: list[Column]) -> str | None:
-    """If the gaps are all in named columns of one library."""
+    """Code that drops the rows, if all the faulty columns are named and of one library."""
     if any(column.series is None or column.series.name in (None, "") for column in faulty):
         return None
     series = {column.series.name: column.series for column in faulty}
@@ -49,7 +49,7 @@ def _line_for_arrays(arguments: dict[str, Any], columns: dict[str, list[Column]]
 
 
 def _as_array(name: str, value: Any) -> str:
-    """Without `object`, a NaN among texts would become one."""
+    """Code that makes an array of an argument. Without `object`, NaN among texts becomes "nan"."""
     return name if hasattr(value, "shape") else f"np.array({name}, object)"
 
 

@@ -17,12 +17,12 @@ _IMPORTED_AT = time.time()
 # These shape all machine code without being called by any kernel.
 _RUNTIME = [
     hashlib.sha256((Path(__file__).parent / name).read_bytes()).hexdigest()
-    for name in ("linking.py", "pipeline.py", "resolution.py", "simd/vector.py")
+    for name in ("linking.py", "pipeline.py", "resolution.py", "../simd/vector.py")
 ]
 
 
 class Fingerprint(NamedTuple):
-    """Of a function and all that it can call."""
+    """A digest of a function and of all that it can call, which keys the cache."""
 
     digest: str
     size: int  # bytes of their bytecode
@@ -36,7 +36,7 @@ def digest_of(*parts: object) -> str:
 
 @functools.cache
 def fingerprint(function: Callable[..., Any]) -> Fingerprint:
-    """Of a plain or a compiled function."""
+    """Walk the call graph of a plain or a compiled function."""
     reached, parts, size = {function: 0}, [], 0
     for each in (pending := [function]):  # it grows, but each function is added once
         text, callees, own_size = _summary(each, function.__module__.partition(".")[0])
@@ -52,7 +52,7 @@ def fingerprint(function: Callable[..., Any]) -> Fingerprint:
 
 @functools.cache
 def is_as_imported(function: Callable[..., Any]) -> bool:
-    """Whether its source is still to be had: an upgrade may replace it under a running process."""
+    """Whether its files are unchanged since import. The interpreter reads them again."""
     paths = map(Path, fingerprint(function).files)
     return all(path.exists() and path.stat().st_ctime <= _IMPORTED_AT for path in paths)
 

@@ -1,33 +1,32 @@
-"""Tilting all the rows of a tile at once. A rough exponential is enough to steer by."""
+"""The search for the shift, on all the rows of a tile at once, with an approximate exp."""
 
 import math
 
 from ..._runtime import simd
 from ..._runtime.compiler import inline, routine
-from ..._runtime.simd import (
-    WIDTH,
-    Lanes,
-    load,
-    load_native,
-    local_array,
-    multiply_add,
-    store,
-    where,
-)
+from ..._runtime.simd import WIDTH, Lanes, load, load_native, multiply_add, store, where
 from ..common.rows import Batch, potential_of
 from ..numerics.arrays import Floats
 from ..numerics.vector_math import rough_exp
 from ..strands import Tile, row_total
-from ..tilting.census import Census, census_of, tally, tally_extremes
-from ..tilting.search import Search, Tilt, aim_of, first_guess, narrow, reaches, start_search
+from ..tilting.search import (
+    ShiftSearch,
+    Tilt,
+    first_guess,
+    narrow,
+    reaches,
+    start_search,
+    target_count,
+)
+from ..tilting.summary import LogitSummary, summary_of, tally, tally_extremes
 
-# With more, the flips outnumber the room for them.
+# A count with more variance has more flips than `MOST_FLIPS` allows.
 MOST_VARIANCE = 48.0
 _MOST_STEPS = 32
 _SPAN = 256 * WIDTH  # sums move to float64 after so many units
 
-# Where the fields of each lane's `Census`, `Search` and last `Tilt` start, in one array.
-_CENSUS, _SEARCH, _TILT, _STATE_SIZE = 0, 6 * WIDTH, 10 * WIDTH, 13 * WIDTH
+# Where the fields of each lane's `LogitSummary`, `ShiftSearch` and last `Tilt` start, in one array.
+_SUMMARY, _SEARCH, _TILT, _STATE_SIZE = 0, 6 * WIDTH, 10 * WIDTH, 13 * WIDTH
 
 
 @routine
@@ -49,14 +48,14 @@ def _rough_moments(x: Floats, shift: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def _census(state: Floats, lane: int) -> Census:
-    own = state[_CENSUS + lane :]
+def _summary(state: Floats, lane: int) -> LogitSummary:
+    own = state[_SUMMARY + lane :]
     tallies = own[0], own[WIDTH], own[2 * WIDTH]
-    return census_of(tallies, (own[3 * WIDTH], own[4 * WIDTH], own[5 * WIDTH]))
+    return summary_of(tallies, (own[3 * WIDTH], own[4 * WIDTH], own[5 * WIDTH]))
 
 
 @inline
-def _keep(search: Search, state: Floats, lane: int, width: int) -> None:
+def _keep(search: ShiftSearch, state: Floats, lane: int, width: int) -> None:
     own = state[_SEARCH + lane :]
     own[WIDTH], own[2 * WIDTH], own[3 * WIDTH] = search.below, search.above, search.reach
     for strand in range(width):
@@ -71,17 +70,17 @@ def _start(batch: Batch, tile: Tile, x: Floats, state: Floats) -> None:
     if simd.any_lane(row_total(ordinary, width) < n):
         extremes = tally_extremes(x)
     for field, values in enumerate((ordinary, sums, squares, *extremes)):
-        store(state, _CENSUS + field * WIDTH, row_total(values, width))
+        store(state, _SUMMARY + field * WIDTH, row_total(values, width))
     for lane in range(0, WIDTH, width):
-        census = _census(state, lane)
-        shift = first_guess(census, potential_of(batch, tile.items[lane]))
-        _keep(start_search(census, shift), state, lane, width)
+        summary = _summary(state, lane)
+        shift = first_guess(summary, potential_of(batch, tile.items[lane]))
+        _keep(start_search(summary, shift), state, lane, width)
 
 
 @routine
-def steer(batch: Batch, tile: Tile, x: Floats) -> tuple[Lanes, Lanes]:
-    """Each row's shift, in the precision of `x`, and its mean count. A row left over gets NaN."""
-    state, is_open = local_array(_STATE_SIZE), (1 << WIDTH) - 1
+def find_shifts(batch: Batch, tile: Tile, x: Floats) -> tuple[Lanes, Lanes]:
+    """Each row's shift, in the precision of `x`, and its mean count. It is NaN on failure."""
+    state, is_open = simd.local_array(_STATE_SIZE), (1 << WIDTH) - 1
     _start(batch, tile, x, state)
     for step in range(_MOST_STEPS):
         shift = simd.cast_like(x, load(state, _SEARCH))
@@ -95,11 +94,11 @@ def steer(batch: Batch, tile: Tile, x: Floats) -> tuple[Lanes, Lanes]:
                 continue
             f, own = potential_of(batch, tile.items[lane]), state[lane:]
             tilt = Tilt(own[_TILT], own[_TILT + WIDTH], own[_TILT + 2 * WIDTH])
-            if not reaches(tilt, aim_of(tilt, f)):
+            if not reaches(tilt, target_count(tilt, f)):
                 own = own[_SEARCH:]
-                search = Search(math.nan, own[WIDTH], own[2 * WIDTH], own[3 * WIDTH])
+                search = ShiftSearch(math.nan, own[WIDTH], own[2 * WIDTH], own[3 * WIDTH])
                 if step + 1 < _MOST_STEPS:
-                    search = narrow(search, step, tilt, _census(state, lane), f)
+                    search = narrow(search, step, tilt, _summary(state, lane), f)
                 _keep(search, state, lane, tile.width)
                 is_open |= int(not math.isnan(search.shift)) << lane
         if not is_open:

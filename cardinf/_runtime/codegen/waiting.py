@@ -8,7 +8,7 @@ from typing import Any
 
 from numba.core import event
 
-from .forks import delaying_forks
+from ..forks import delaying_forks
 
 _PATIENCE = 2.0  # seconds of compiling, in all, before the notice
 _NOTICE = (

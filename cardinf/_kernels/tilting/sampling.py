@@ -1,12 +1,12 @@
-"""Drawing independent units, weighted by their count.
+"""Rejection sampling of tilted independent units, given a range for their count.
 
-Plain rejection needs up to 2.5 tries for every unit of the count's standard deviation. Where that
-is many, coins complete the count instead. A unit with probability p behaves like a fair coin with
-probability 2·min(p, 1 - p), and otherwise takes its likelier value. A try decides which units are
-coins, and is accepted in proportion to the chance that their heads complete the count. Coins hold
-at least half of the variance, so that takes about two tries, and the heads are a uniform subset.
+Plain rejection needs about 2.5 tries for each unit of the count's standard deviation. Where that is
+many, the proposal is a mixture: a unit with probability p is a fair *coin* with probability
+2·min(p, 1 - p), and otherwise takes its likelier value. A try chooses the coins, and is accepted in
+proportion to the binomial chance that their heads complete the count. The heads are then a uniform
+subset. Coins hold at least half of the variance, so that takes about two tries.
 
-A try spends 16 random bits on a unit, and more only when those leave its outcome open.
+A try compares 16 random bits with each unit's probability, and draws more only on a tie.
 """
 
 import math
@@ -24,16 +24,16 @@ from ..numerics.vector_math import LOG_2
 _HEAD, _COIN = 1, 2  # the bits of a unit's byte during a try
 # A try succeeds at least once in 30, so running out has a chance below 1e-140.
 _MAX_TRIES = 10_000
-# Fewer coins than the acceptance rule allows for turn up with a chance of exp(-this), 1e-18.
+# The envelope assumes a least number of coins, and is wrong with a chance of exp(-this), 1e-18.
 _COIN_DEPTH = 41.5
-_COINS_PAY = 0.25  # when they take this share of the tries
+_COINS_PAY = 0.25  # coins are used if they need at most this share of the plain tries
 _FIRST_POSITION = 2  # of the stream; the caller has used those before
 _LEVELS = 1 << 16
-_BLOCK = 512  # units that share a test for open outcomes
+_BLOCK = 512  # units that share a test for ties
 _BLOCK_WORDS = _BLOCK // 4
 
 
-class Counts(NamedTuple):
+class AllowedCounts(NamedTuple):
     """The allowed counts. Their weights undo a tilt, so they are in proportion to exp(-shift·c)."""
 
     low: int
@@ -41,10 +41,10 @@ class Counts(NamedTuple):
     shift: float
 
 
-class Plan(NamedTuple):
-    """How to draw a row. A unit is marked if it is on, or with coins if it is one."""
+class Proposal(NamedTuple):
+    """How to draw a row. A try *marks* the units that are on, or if it uses coins, the coins."""
 
-    counts: Counts
+    counts: AllowedCounts
     log_ceiling: float  # of the chance that the coins give any one count, or 0 for no coins
     p: Floats
     levels: Integers  # the first 16 bits of each unit's chance of being marked
@@ -83,34 +83,36 @@ def _log_ceiling(p: Floats) -> float:
 
 @inline
 def _chance(on: float, has_coins: bool) -> float:
-    """Of being marked, in levels."""
+    """A unit's chance of being marked, times 2**16."""
     return (2 * min(on, 1 - on) if has_coins else on) * _LEVELS
 
 
 @routine
-def plan_for(p: Floats, counts: Counts, spare: Floats) -> Plan:
-    """For padded probabilities that make the heaviest counts likely. It lives in a spare row."""
+def proposal_for(p: Floats, counts: AllowedCounts, spare: Floats) -> Proposal:
+    """Set up the sampler for padded, tilted probabilities. Its arrays are views of `spare`."""
     size, fall = counts.high - counts.low + 1, abs(counts.shift)
     weight = math.expm1(-fall * size) / math.expm1(-fall) if size > 1 and fall > 0 else size
     log_ceiling = _log_ceiling(p)
     if math.exp(log_ceiling) * weight > _COINS_PAY:
         log_ceiling = 0.0
-    levels, is_likely = (
-        view_as(spare, np.uint16)[: p.size],
-        view_as(spare, np.uint8)[2 * p.size : 3 * p.size],
-    )
+    levels = view_as(spare, np.uint16)[: p.size]
+    is_likely = view_as(spare, np.uint8)[2 * p.size : 3 * p.size]
     for j in range(p.size):
         levels[j] = np.int32(min(_chance(p[j], log_ceiling < 0), _LEVELS - 1.0))
         is_likely[j] = p[j] > 0.5
-    return Plan(counts, log_ceiling, p, levels, is_likely, _count_both(is_likely, is_likely))
+    return Proposal(counts, log_ceiling, p, levels, is_likely, _count_both(is_likely, is_likely))
 
 
 @routine
-def _mark(plan: Plan, stream: np.uint64, position: int, state: Integers) -> int:
+def _mark(proposal: Proposal, stream: np.uint64, position: int, state: Integers) -> int:
     """Mark each unit with its chance, and return how many are. It takes 2n positions."""
     words, marked = view_as(local_array(_BLOCK_WORDS), np.uint64), 0
     for start in range(0, state.size, _BLOCK):
-        own, levels, digits = state[start:][:_BLOCK], plan.levels[start:], view_as(words, np.uint16)
+        own, levels, digits = (
+            state[start:][:_BLOCK],
+            proposal.levels[start:],
+            view_as(words, np.uint16),
+        )
         fill_bits(stream, position + start, words[: (own.size + 3) // 4])
         below = level = np.uint16(0)
         for j in range(own.size):
@@ -120,14 +122,14 @@ def _mark(plan: Plan, stream: np.uint64, position: int, state: Integers) -> int:
         marked += int(below)
         for j in range(own.size if level else 0):
             if digits[j] == levels[j]:
-                rest = _chance(plan.p[start + j], plan.log_ceiling < 0) - levels[j]
+                rest = _chance(proposal.p[start + j], proposal.log_ceiling < 0) - levels[j]
                 own[j] = uniform(stream, position + state.size + start + j) < rest
                 marked += own[j]
     return marked
 
 
 @inline
-def _propose_count(counts: Counts, chance: float) -> int:
+def _propose_count(counts: AllowedCounts, chance: float) -> int:
     """A count in proportion to its weight."""
     size, fall = counts.high - counts.low + 1, abs(counts.shift)
     steps = math.log1p(chance * math.expm1(-fall * size)) / -fall if fall > 0 else chance * size
@@ -136,15 +138,14 @@ def _propose_count(counts: Counts, chance: float) -> int:
 
 
 @routine
-def _toss(plan: Plan, heads: int, stream: np.uint64, position: int, state: Integers) -> bool:
+def _toss(
+    proposal: Proposal, heads: int, stream: np.uint64, position: int, state: Integers
+) -> bool:
     """Toss the marked coins, and turn over some at random until so many are heads."""
     words, excess = view_as(local_array(_BLOCK_WORDS), np.uint64), -heads
     for start in range(0, state.size, _BLOCK):
-        own, is_likely, bits = (
-            state[start:][:_BLOCK],
-            plan.is_likely[start:],
-            view_as(words, np.uint8),
-        )
+        own, is_likely = state[start:][:_BLOCK], proposal.is_likely[start:]
+        bits = view_as(words, np.uint8)
         fill_bits(stream, position + start, words[: (own.size + 7) // 8])
         excess += _count_both(own, bits)
         for j in range(own.size):
@@ -164,23 +165,23 @@ def _toss(plan: Plan, heads: int, stream: np.uint64, position: int, state: Integ
 
 
 @routine
-def draw_state(plan: Plan, stream: np.uint64, state: Integers) -> bool:
+def draw_state(proposal: Proposal, stream: np.uint64, state: Integers) -> bool:
     """Fill `state` from the probabilities, times the weight of its count."""
-    (low, high, shift), stride = plan.counts, 2 * state.size + 2
+    (low, high, shift), stride = proposal.counts, 2 * state.size + 2
     for position in range(_FIRST_POSITION, _MAX_TRIES * stride, stride):
-        marked, chance = _mark(plan, stream, position + 2, state), uniform(stream, position)
-        if plan.log_ceiling == 0:
+        marked, chance = _mark(proposal, stream, position + 2, state), uniform(stream, position)
+        if proposal.log_ceiling == 0:
             if low <= marked <= high and chance < math.exp(
                 shift * ((high if shift < 0 else low) - marked)
             ):
                 return True
             continue
-        on = plan.likely_on - _count_both(state, plan.is_likely)
-        heads = _propose_count(plan.counts, uniform(stream, position + 1)) - on
+        on = proposal.likely_on - _count_both(state, proposal.is_likely)
+        heads = _propose_count(proposal.counts, uniform(stream, position + 1)) - on
         if 0 <= heads <= marked:
             log_ways = (
                 math.lgamma(marked + 1) - math.lgamma(heads + 1) - math.lgamma(marked - heads + 1)
             )
-            if chance < math.exp(log_ways - marked * LOG_2 - plan.log_ceiling):
-                return _toss(plan, heads, stream, position + stride, state)
+            if chance < math.exp(log_ways - marked * LOG_2 - proposal.log_ceiling):
+                return _toss(proposal, heads, stream, position + stride, state)
     return False

@@ -20,9 +20,9 @@ import numba
 from numba.core.compiler import CompileResult
 from numba.misc.appdirs import AppDirs
 
+from ..lazy import lazy
 from . import linking
 from .fingerprints import digest_of, fingerprint
-from .lazy import lazy
 
 # A free-threaded Python has the same cache tag as its sibling, but other machine code.
 _PYTHON = sys.implementation.cache_tag, getattr(sys, "abiflags", ""), EXTENSION_SUFFIXES[:1]
@@ -73,7 +73,7 @@ class Cache:
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        """Keep it, in place of the code of any earlier source."""
+        """Write the file atomically, and delete those of the function's earlier versions."""
         name, draft = self._name(signature), os.urandom(6).hex()
         content = _signed(name, pickle.dumps((linking.callees(result.library), result._reduce())))
         for folder in self._folders:

@@ -1,4 +1,4 @@
-"""What one pass over a row's logits tells, and the shift that it suggests."""
+"""The moments of a row's logits, and the first guess at a shift that they give."""
 
 import math
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _ORDINARY = 5e3
 _POLYA = 1.63  # the π/2 of Pólya's formula, raised a little for the tails
 
 
-class Census(NamedTuple):
+class LogitSummary(NamedTuple):
     """A row's fixed units, and the moments of its logits."""
 
     fixed_on: float
@@ -35,7 +35,7 @@ def tally(x: Floats) -> tuple[Lanes, Lanes, Lanes]:
         ordinary += simd.indicator(is_ordinary, logits)
         logits = where(is_ordinary, logits, 0.0)
         sums += logits
-        squares += logits * logits  # a fused one would wait longer for its last result
+        squares += logits * logits  # a fused multiply-add has a longer latency
     return simd.widen(ordinary), simd.widen(sums), simd.widen(squares)
 
 
@@ -52,16 +52,18 @@ def tally_extremes(x: Floats) -> tuple[Lanes, Lanes, Lanes]:
 
 
 @inline
-def census_of(tallies: tuple[float, float, float], extremes: tuple[float, float, float]) -> Census:
+def summary_of(
+    tallies: tuple[float, float, float], extremes: tuple[float, float, float]
+) -> LogitSummary:
     """From a row's totals of `tally` and `tally_extremes`."""
     (ordinary, sums, squares), (fixed_on, free, above) = tallies, extremes
     centre = sums / max(ordinary, 1.0)
     variance = max(0.0, squares / max(ordinary, 1.0) - centre * centre)
-    return Census(fixed_on, free, ordinary, above, centre, variance)
+    return LogitSummary(fixed_on, free, ordinary, above, centre, variance)
 
 
 @routine
-def take_census(x: Floats, n: int) -> Census:
+def summarise(x: Floats, n: int) -> LogitSummary:
     """Summarise a padded row of n units."""
     ordinary, sums, squares = tally(x)
     tallies = simd.total(ordinary), simd.total(sums), simd.total(squares)
@@ -69,26 +71,26 @@ def take_census(x: Floats, n: int) -> Census:
     if tallies[0] < n:
         fixed_on, free, above = tally_extremes(x)
         extremes = simd.total(fixed_on), simd.total(free), simd.total(above)
-    return census_of(tallies, extremes)
+    return summary_of(tallies, extremes)
 
 
 @inline
-def guess_shift(census: Census, count: float) -> float:
+def guess_shift(summary: LogitSummary, count: float) -> float:
     """About the shift that would give this mean count if the logits were normal.
 
     It joins the logistic quantile, right for equal logits, to Pólya's approximation of the
     normal quantile, right for widely spread ones.
     """
-    if census.ordinary == 0:
+    if summary.ordinary == 0:
         return 0.0
-    on = min(max(count - census.above_ordinary, 0.125), census.ordinary - 0.125)
-    log_on, log_off = math.log(on / census.ordinary), math.log(1 - on / census.ordinary)
+    on = min(max(count - summary.above_ordinary, 0.125), summary.ordinary - 0.125)
+    log_on, log_off = math.log(on / summary.ordinary), math.log(1 - on / summary.ordinary)
     logistic, normal_squared = log_on - log_off, _POLYA * max(0.0, -2 * LOG_2 - log_on - log_off)
-    size = math.sqrt(logistic * logistic + normal_squared * census.variance)
-    return math.copysign(size, logistic) - census.centre
+    size = math.sqrt(logistic * logistic + normal_squared * summary.variance)
+    return math.copysign(size, logistic) - summary.centre
 
 
 @inline
-def stride_of(census: Census) -> float:
+def shift_scale(summary: LogitSummary) -> float:
     """A change of shift over which the mean count is still roughly linear."""
-    return math.sqrt(1 + math.pi / 8 * census.variance)
+    return math.sqrt(1 + math.pi / 8 * summary.variance)
