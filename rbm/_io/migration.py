@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 _MACHINES = "RBM", "SpRBM", "MSRRBM", "CaRBM"
 _OLD_BATCH, _OLD_EPSILON = 100, 1e-4
+_OLD_DISPERSION = 0.95  # the data's variance over the units', above which they were sampled
 
 
 def upgrade(stored: dict[str, Any], version: int) -> dict[str, Any]:
@@ -31,14 +32,17 @@ def _upgrade_machine(params: dict[str, Any], fitted: dict[str, Any] | None, vers
     has_auto_rate, size = _is(params["learning_rate"], "auto"), params["batch_size"]
     if _is(params["visible"], "gaussian"):
         params["variance"] = 1.0
-    params |= {"n_chains": size, "sample_visible": False}
+    params["n_chains"] = size
     if version == 1 or not has_auto_rate:
-        params |= {"init": "random", "hidden_noise": 1.0}
+        params |= {"init": "random", "hidden_noise": 1.0, "sample_visible": False}
         if _is(params["center"], "auto"):
             params["center"] = has_auto_rate
     else:
         if params["center"] is True:
             params["center"] = "auto"
+        if fitted is not None and fitted["n_rows"] and _is(params["visible"], "bernoulli"):
+            of_units = fitted["means"] @ (1 - fitted["means"])
+            params["sample_visible"] = bool(fitted["spread"] > _OLD_DISPERSION * of_units)
         n_batches = 160 if params["persistent"] else 80 * _is(params["visible"], "multinomial")
         if _is(size, _OLD_BATCH):
             params["batch_size"] = "auto"

@@ -108,7 +108,7 @@ def test_every_format_version_still_opens(version):
     ("version", "old", "new"),
     [
         (2, {}, {"init": "auto", "batch_size": "auto", "center": "auto", "l2": 1e-4}),
-        (2, {"center": True}, {"center": "auto", "sample_visible": False}),
+        (2, {"center": True}, {"center": "auto", "sample_visible": True}),
         (2, {"persistent": True, "batch_size": 64}, {"batch_size": 10, "n_chains": 64}),
         (2, {"learning_rate": 0.1}, TEXTBOOK | {"batch_size": 100}),
         (2, {"visible": "gaussian"}, {"variance": 1, "persistent": False}),
