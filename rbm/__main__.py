@@ -76,7 +76,8 @@ def _client(address: str | None) -> contextlib.AbstractContextManager[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise ImportError('--scheduler needs Dask; run: pip install "cardinf[dask]"') from None
+        cure = 'in a clone of cardinf, run: pip install ".[dask]"'
+        raise ImportError(f"--scheduler needs Dask; {cure}") from None
     client: contextlib.AbstractContextManager[Any] = Client(address, set_as_default=False)
     return client
 

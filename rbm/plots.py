@@ -334,7 +334,6 @@ def _pyplot() -> Any:
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError(
-            'plots need matplotlib; install the "plot" extra, '
-            'with pip install ".[plot]" in a clone of cardinf'
+            'plots need matplotlib; in a clone of cardinf, run: pip install ".[plot]"'
         ) from error
     return pyplot

@@ -42,7 +42,8 @@ def needing(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        message = f'cardinf.{extra} needs {error.name}; run: pip install "cardinf[{extra}]"'
+        cure = f'in a clone of cardinf, run: pip install ".[{extra}]"'
+        message = f"cardinf.{extra} needs {error.name}; {cure}"
         raise ModuleNotFoundError(message, name=error.name) from error
 
 

@@ -44,7 +44,7 @@ def sharded(data: Rows, client: Any) -> Iterator[Rows]:
     if not all(hasattr(client, name) for name in ("submit", "scatter", "nthreads")):
         raise TypeError(
             f"client must be a dask.distributed.Client or None, not {client!r}; "
-            f'to install Dask, run: pip install "cardinf[dask]"'
+            f'to install Dask, in a clone of cardinf run: pip install ".[dask]"'
         )
     with contextlib.closing(Cluster(client, data.root)) as cluster:
         yield replace(data, cluster=cluster)

@@ -70,5 +70,5 @@ def test_errors_in_shapes_come_at_once():
 def test_a_missing_extra_names_the_install_command(extra, monkeypatch):
     monkeypatch.delitem(sys.modules, f"cardinf.{extra}", raising=False)
     monkeypatch.setitem(sys.modules, "dask.array" if extra == "dask" else extra, None)
-    with pytest.raises(ImportError, match=rf'pip install "cardinf\[{extra}\]"'):
+    with pytest.raises(ImportError, match=rf'pip install "\.\[{extra}\]"'):
         importlib.import_module(f"cardinf.{extra}")
