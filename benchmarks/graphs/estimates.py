@@ -39,7 +39,7 @@ def as_if_wide(bucket: int) -> Iterator[None]:
     """No contraction, and buckets too small to stand in for one."""
 
     def too_wide(component: hard.Component, _: object) -> list[stages.Stage]:
-        return [stages.Stage(None, "", component.share.variables)]
+        return [stages.Stage(None, "", component.subgraph.variables)]
 
     with (
         mock.patch.object(whole, "_ENOUGH", ()),

@@ -10,7 +10,7 @@ import numpy as np
 from .._checks import Shape
 from .._kernels.numerics.arrays import Floats, Integers
 from .._runtime.memory import require_memory
-from ._model.arrays import stretches
+from ._model.arrays import aranges
 from ._model.naming.alignment import Axis
 from ._model.naming.variables import Variables
 
@@ -48,7 +48,7 @@ def frame_by_state(
     for domain, own in names.by_domain(numbers):
         firsts[own] = len(labels)
         labels += domain.keys()[0]
-    variables, states = np.repeat(numbers, sizes), stretches(0 * firsts, sizes)
+    variables, states = np.repeat(numbers, sizes), aranges(0 * firsts, sizes)
     keys = {
         "variable": _index_of(names.names_of(numbers)).take(np.tile(variables, n_cases)),
         "state": _index_of(labels).take(np.tile(firsts[variables] + states, n_cases)),

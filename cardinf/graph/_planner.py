@@ -27,7 +27,7 @@ from ._model.problem import Problem
 from ._model.solution import Solution
 from ._options import Method, Options
 from ._plan.windows import unlumped, windows_of
-from ._simplify.components import Share
+from ._simplify.components import Subgraph
 
 _PLANS_KEPT = 4
 
@@ -194,17 +194,15 @@ class Planner:
 
     def observe(self, problem: Problem, states: Integers) -> Solution:
         """With every variable observed, so that the beliefs are the statistics of the states."""
-        n, shape = (
-            self.layout.n_variables,
-            broadcast(states=states.shape[:-1], parameters=problem.shape),
-        )
+        n = self.layout.n_variables
+        shape = broadcast(states=states.shape[:-1], parameters=problem.shape)
         rows = np.broadcast_to(np.arange(problem.n_rows).reshape(problem.shape), shape).ravel()
         beliefs, seen = Beliefs(rows.size, problem.parameters), copy.copy(problem)
         if rows.size:
             states = np.broadcast_to(states, (*shape, n)).reshape(rows.size, n)
             seen = problem.take(rows).given(np.arange(n), states)
-            share = Share(np.arange(n), np.arange(self.layout.factors.offsets.size))
-            Constants(share).infer(seen, beliefs, Options())
+            subgraph = Subgraph(np.arange(n), np.arange(self.layout.factors.offsets.size))
+            Constants(subgraph).infer(seen, beliefs, Options())
         seen.shape = shape
         return Solution(seen, beliefs, np.zeros(1))
 
@@ -224,11 +222,8 @@ class Planner:
         whole = request_for(problem)
         for rows, stage in groups_of(problem, whole, self._work_of):
             part = problem if rows.size == problem.n_rows else problem.take(rows)
-            yield (
-                rows,
-                part,
-                (whole if part is problem else request_for(part))._replace(stage=stage),
-            )
+            request = whole if part is problem else request_for(part)
+            yield rows, part, request._replace(stage=stage)
 
     def _work_of(self, problem: Problem, request: Request) -> float:
         """For one row, or infinity unless the answer is exact."""

@@ -14,9 +14,9 @@ _HEADER = "method", "components", "variables", "width", "work", "memory", "inclu
 class Plan(Displayed):
     """What `FactorGraph.infer` would do, for one row of a batch. It prints as a table.
 
-    A line stands for one connected component, or for several easy ones, the dearest first. Its
+    A line stands for one connected component, or for several easy ones, the costliest first. Its
     width is log2 of the entries of its largest table. If cases with different gaps have plans of
-    their own, the table is that of the dearest.
+    their own, the table is that of the costliest.
 
     Attributes
     ----------
@@ -34,19 +34,19 @@ class Plan(Displayed):
 
     def __init__(self, names: Variables, groups: Iterable[list[Stage]]) -> None:
         self.exact, self.work, self.memory, self.n_plans = True, 0.0, 0.0, 0
-        dearest: list[Stage] = []
+        costliest: list[Stage] = []
         for stages in groups:
             self.n_plans += 1
             self.exact &= all(stage.is_exact for stage in stages)
             self.memory = float(max([self.memory, *(stage.n_bytes for stage in stages)]))
             if (work := float(sum(stage.work for stage in stages))) >= self.work:
-                self.work, dearest = work, sorted(stages, key=lambda stage: -stage.work)
-        self._lines = [_HEADER, *(_line(names, stage) for stage in dearest[:MOST_LINES])]
-        self._n_more = max(0, len(dearest) - MOST_LINES)
+                self.work, costliest = work, sorted(stages, key=lambda stage: -stage.work)
+        self._lines = [_HEADER, *(_line(names, stage) for stage in costliest[:MOST_LINES])]
+        self._n_more = max(0, len(costliest) - MOST_LINES)
 
     def _table(self) -> Table:
         summary = "exact" if self.exact else "estimated, and checked"
-        summary += f"; the dearest of {self.n_plans:,} plans" * (self.n_plans > 1)
+        summary += f"; the costliest of {self.n_plans:,} plans" * (self.n_plans > 1)
         return Table(self._lines, "<>>>>><", self._n_more, summary)
 
 

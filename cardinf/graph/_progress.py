@@ -18,7 +18,7 @@ def ignore(_: float) -> None:
 
 
 @contextlib.contextmanager
-def progress(work: float, title: str = "Exact inference") -> Iterator[Advance]:
+def progress_bar(work: float, title: str = "Exact inference") -> Iterator[Advance]:
     """Give a function that takes the work just done. Only a terminal shows it."""
     if work < _LEAST_WORK:
         yield ignore

@@ -155,18 +155,15 @@ class Queries(Builder):
             If the answer is out of the method's reach.
         """
         stopping, planner = check_stopping(max_iter, tol, damping), self._planner
-        dtype, problem = (
-            self._check_dtype(dtype),
-            Problem(planner.layout, evidence, parameters, likelihoods),
-        )
+        dtype = self._check_dtype(dtype)
+        problem = Problem(planner.layout, evidence, parameters, likelihoods)
         options = _options(effort=effort, stopping=stopping, needs_bound=False)
         found = planner.decode(problem, check_method(method), options, 1, dtype.itemsize)
         if found.doubts and method != "approximate":
             raise IntractableError(found.doubts[0], self._modes_of(problem, found))
         warn_unless_converged(found.progress, "the state is allowed, but a better one may exist")
-        return self._names.values_of(found.states[:, :, 0], dtype).reshape(
-            *problem.shape, planner.layout.n_variables
-        )
+        states = self._names.values_of(found.states[:, :, 0], dtype)
+        return states.reshape(*problem.shape, planner.layout.n_variables)
 
     @ignoring_float_errors
     def modes(
@@ -270,10 +267,8 @@ class Queries(Builder):
         shape, dtype, planner = _checks.check_shape(shape), self._check_dtype(dtype), self._planner
         sweeps = None if sweeps is None else check_count(sweeps, "sweeps")
         options = _options(atol, effort, rng=_checks.check_rng(rng), sweeps=sweeps)
-        problem, n_draws = (
-            Problem(planner.layout, evidence, parameters, likelihoods),
-            math.prod(shape),
-        )
+        problem = Problem(planner.layout, evidence, parameters, likelihoods)
+        n_draws = math.prod(shape)
         found = planner.decode(problem, check_method(method), options, n_draws, dtype.itemsize)
         draws = self._names.values_of(found.states.transpose(2, 0, 1), dtype)
         draws = draws.reshape(*shape, *problem.shape, planner.layout.n_variables)

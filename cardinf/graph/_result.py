@@ -41,11 +41,8 @@ class _Marginals(Mapping[Hashable, Any]):
         if self._values.shape[-1] > len(self) and (slot := self._layout.slots[number]) >= 0:
             n_states = self._names.n_states(np.array(number))
             return self._values[..., slot : slot + n_states].copy()
-        return (
-            self._values[..., number].copy()
-            if self._values.ndim > 1
-            else float(self._values[number])
-        )
+        marginal = self._values[..., number]
+        return marginal.copy() if self._values.ndim > 1 else float(marginal)
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._names.as_tuple()[: len(self)])
@@ -223,9 +220,8 @@ class Inference(Displayed):
             law = np.repeat(law[..., None], self._layout.states.sizes[v], axis=-1)
             for start in range(0, len(places), step):
                 own = places[start : start + step]
-                beliefs = self._solve(
-                    problem.take(own[:, 0]).given(variables[:n], own[:, 1:])
-                ).beliefs
+                given = problem.take(own[:, 0]).given(variables[:n], own[:, 1:])
+                beliefs = self._solve(given).beliefs
                 self._require_no(beliefs.doubts)
                 law[*own.T] *= self._chances(beliefs.logits, v)
         return law

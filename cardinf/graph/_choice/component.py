@@ -14,7 +14,7 @@ from .._model.layout import Layout
 from .._options import Method
 from .._plan.network import Network
 from .._plan.search import Candidate, Limits, best_order, search
-from .._simplify.components import Components, Share
+from .._simplify.components import Components, Subgraph
 from .stages import Request, Stage, contracting
 
 # For one component and one row. A large model earns more for each number that it holds.
@@ -63,7 +63,7 @@ class Component:
     """What it holds, what is asked of it, and what that may cost."""
 
     components: Components
-    share: Share
+    subgraph: Subgraph
     request: Request
     limits: Limits
 
@@ -75,12 +75,13 @@ class Component:
     @property
     def counts(self) -> Integers:
         """Its count factors."""
-        return self.share.factors[self.share.factors >= self.layout.factors.first_count]
+        return self.subgraph.factors[self.subgraph.factors >= self.layout.factors.first_count]
 
     def without(self, variables: ArrayLike, factors: ArrayLike) -> Self:
         """The rest of it."""
-        pairs = zip(self.share, (variables, factors), strict=True)
-        return dataclasses.replace(self, share=Share(*(own[~np.isin(own, x)] for own, x in pairs)))
+        pairs = zip(self.subgraph, (variables, factors), strict=True)
+        rest = Subgraph(*(own[~np.isin(own, x)] for own, x in pairs))
+        return dataclasses.replace(self, subgraph=rest)
 
     def within(self, **limits: float) -> Self:
         """The same under other limits."""
@@ -88,9 +89,8 @@ class Component:
 
     def network(self, **options: Any) -> Network:
         """With the options of `Network`."""
-        return Network(
-            self.layout, self.components.is_free, self.share, self.request.windows, **options
-        )
+        is_free, windows = self.components.is_free, self.request.windows
+        return Network(self.layout, is_free, self.subgraph, windows, **options)
 
     def fits(self, work: float, n_bytes: float) -> bool:
         """Conditioning keeps within the usual bytes if it can. Only "exact" may take more."""
@@ -116,23 +116,23 @@ class Component:
     def searched(self, network: Network, first: Candidate | None = None) -> Stage:
         """The best tree likewise, perhaps from an elimination that is known."""
         is_maximised = self.request.is_maximised
-        is_late = None if is_maximised is None else is_maximised[network.variables]
-        found = [search(_unmixed(network, is_late), self.limits, is_late, first)]
+        is_map = None if is_maximised is None else is_maximised[network.variables]
+        found = [search(_unmixed(network, is_map), self.limits, is_map, first)]
         if other := self.with_tables(network, found[0].work):
-            found.append(search(_unmixed(other, is_late), self.limits, is_late))
+            found.append(search(_unmixed(other, is_map), self.limits, is_map))
         best = min(found, key=lambda each: (not self.fits(each.work, each.n_bytes), each.work))
         if self.fits(best.work, best.n_bytes):
-            return contracting(best, is_late)
+            return contracting(best, is_map)
         width = math.log2(best.shapes.sizes.max()) if best.work < math.inf else math.inf
         return Stage(None, "too wide", network.variables, width, best.work, best.n_bytes)
 
 
-def _unmixed(network: Network, is_late: Flags | None) -> Network:
+def _unmixed(network: Network, is_map: Flags | None) -> Network:
     """Condition on the late members of counts with early ones, whose sums must be whole first."""
-    if is_late is None:
+    if is_map is None:
         return network
-    is_mixed = np.zeros(is_late.size, np.bool_)
+    is_mixed = np.zeros(is_map.size, np.bool_)
     for a in network.counts:
         own = network.unaries_of(network.layout.scope(a)) - 1
-        is_mixed[own[own >= 0]] |= not is_late[own[own >= 0]].all()
-    return network.given(np.flatnonzero(is_mixed & is_late))
+        is_mixed[own[own >= 0]] |= not is_map[own[own >= 0]].all()
+    return network.given(np.flatnonzero(is_mixed & is_map))

@@ -27,13 +27,13 @@ _MANY_VARIABLES, _TIGHT = 5000, 100  # among so many, only a count with less roo
 
 def stages_for(component: Component, facts: Facts) -> list[Stage]:
     """The first has no solver if the component is out of reach."""
-    find = functools.partial(implied_counts, factors=component.share.factors)
+    find = functools.partial(implied_counts, factors=component.subgraph.factors)
     implied = facts.read(find) if component.counts.size > 1 and facts.peek(find) else ()
     if implied:
         component = component.without([], [each.factor for each in implied])
     may_tilt = component.request.may_tilt and component.request.query != "ranking"
     stage = tilted(component, facts) if may_tilt else None
-    none = component.share.variables[:0]
+    none = component.subgraph.variables[:0]
     return [
         *([stage] if stage else _contracted(component, facts)),
         *(Stage(each, "implied count", none, n_components=0) for each in implied),
@@ -53,7 +53,7 @@ def _contracted(component: Component, facts: Facts) -> list[Stage]:
     if stages := pruned(component.within(work=min(most, _QUICK_PRUNING), planning=0), facts):
         return stages
     find = functools.partial(
-        allowed_states, share=component.share, heeds_evidence=first.work > _WORTH_REPLANNING
+        allowed_states, subgraph=component.subgraph, heeds_evidence=first.work > _WORTH_REPLANNING
     )
     if (zeros.any() or component.layout.names.has_categorical) and (
         allowed := facts.read(find)
@@ -72,7 +72,7 @@ def _has_hard_counts(component: Component) -> bool:
     windows, totals = component.request.windows[own], component.layout.totals[own]
     is_capped = (windows[:, HIGH] < totals) & (windows[:, IS_OPEN] == 0)
     room = np.minimum(np.where(is_capped, windows[:, HIGH], totals), totals - windows[:, LOW])
-    is_large = component.share.variables.size > _MANY_VARIABLES
+    is_large = component.subgraph.variables.size > _MANY_VARIABLES
     return bool((room < np.minimum(totals, _TIGHT if is_large else totals)).any())
 
 

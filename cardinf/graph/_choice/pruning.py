@@ -17,12 +17,12 @@ _GROUP_WORK = 1e6  # of planning and starting one more tree
 def pruned(component: Component, facts: Facts) -> list[Stage]:
     """No stages, unless there are barren variables and all the work keeps the limit."""
     query, most_work = component.request.query, component.limits.work
-    find = functools.partial(barren_variables, share=component.share, is_max=query == "mode")
+    find = functools.partial(barren_variables, subgraph=component.subgraph, is_max=query == "mode")
     if query == "ranking" or not (barren := facts.peek(find)):
         return []
     variables, factors = np.transpose(barren)
     rest = component.without(variables, factors)
-    stages = [rest.searched(rest.network())] if rest.share.variables.size else []
+    stages = [rest.searched(rest.network())] if rest.subgraph.variables.size else []
     base, work, groups = sum(stage.work for stage in stages), 0.0, []
     for group in (
         _groups(component, barren, barren, base) if query == "sums" and base <= most_work else ()
@@ -51,7 +51,8 @@ def _groups(
         else:
             others.append(each)
     own = component.without(*np.reshape(others, (-1, 2)).T)
-    network = own.network(unread=np.setdiff1d(own.share.factors, [each.factor for each in wanted]))
+    unread = np.setdiff1d(own.subgraph.factors, [each.factor for each in wanted])
+    network = own.network(unread=unread)
     if len(wanted) == 1:
         yield own.searched(network)
     elif (found := best_order(network, 3 * base + _GROUP_WORK)).work < np.inf:

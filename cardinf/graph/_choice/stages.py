@@ -84,13 +84,13 @@ def lumped_in(network: Network) -> Integers:
     return network.counts[are_lumped(network.structure.counts)]
 
 
-def contracting(candidate: Candidate, is_late: Flags | None = None) -> Stage:
+def contracting(candidate: Candidate, is_map: Flags | None = None) -> Stage:
     """The stage that runs a tree. Late variables are maximised, after the others are summed."""
     network, shapes, work, n_bytes = candidate
-    schedule = Schedule.of(network, shapes, KEPT_CELLS if is_late is None else math.inf)
+    schedule = Schedule.of(network, shapes, KEPT_CELLS if is_map is None else math.inf)
     n_summed, method = 0, "contraction"
-    if is_late is not None:
-        leaves = 1 + np.setdiff1d(np.flatnonzero(is_late), network.conditioned)
+    if is_map is not None:
+        leaves = 1 + np.setdiff1d(np.flatnonzero(is_map), network.conditioned)
         n_summed = int(np.argmax(np.append(np.isin(shapes.tree[:, UNARY], leaves), True)))
     contraction = Contraction(schedule, n_summed)
     solver: Solver = contraction

@@ -12,7 +12,7 @@ from .._exact.solver import Solver
 from .._model.problem import Problem
 from .._plan.network import Network
 from .._plan.search import Candidate, Orders, with_memory
-from .._simplify.components import NO_COMPONENT, Components, Share
+from .._simplify.components import NO_COMPONENT, Components, Subgraph
 from .._simplify.domains import zeros_of
 from .._wide.search.cut import Cut
 from .._wide.solver import Wide
@@ -34,7 +34,7 @@ def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Sta
     """In the order in which they are to run."""
     components = Components(problem.layout, problem.is_free)
     own = np.flatnonzero(components.of_factor == NO_COMPONENT)
-    if (fixed := Share(np.flatnonzero(~problem.is_free), own)).variables.size or own.size:
+    if (fixed := Subgraph(np.flatnonzero(~problem.is_free), own)).variables.size or own.size:
         yield Stage(Constants(fixed), "fixed", fixed.variables, n_components=0)
     is_left, n_entries = np.ones(len(components), np.bool_), _n_entries(components)
     if request.counts is not None:
@@ -51,9 +51,8 @@ def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Sta
         if attempt:
             is_tried &= (components.n_links < _MANY_LINKS) & (is_tried.sum() > _FEW_COMPONENTS)
         limits = least + per_link * components.n_links
-        is_tree = (
-            ~components.has_loop & ~components.holding(counts) & (request.is_maximised is None)
-        )
+        is_tree = ~components.has_loop & ~components.holding(counts)
+        is_tree &= request.is_maximised is None
         limits[is_tree], limits[is_forest] = math.inf, _FOREST_ROW_WORK
         if is_tried.any():
             yield from _together(components, is_tried, limits, attempt, request, facts, is_left)
@@ -61,30 +60,33 @@ def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Sta
     def passing(solver: Solver, method: str, is_own: Flags) -> Stage:
         n_links = components.n_links[is_own].sum()
         costs = 0.0, _LINK_WORK * n_links, _LINK_BYTES * n_links
-        return Stage(solver, method, components.share(is_own).variables, *costs, int(is_own.sum()))
+        variables = components.subgraph(is_own).variables
+        return Stage(solver, method, variables, *costs, int(is_own.sum()))
 
-    def wide(share: Share) -> Wide:
-        return Wide(components, share, request.windows, request.method, request.effort)
+    def wide(subgraph: Subgraph) -> Wide:
+        return Wide(components, subgraph, request.windows, request.method, request.effort)
 
     if (is_forest := is_forest & is_left).any():
-        yield passing(Forest(components, components.share(is_forest)), "tree of counts", is_forest)
+        yield passing(
+            Forest(components, components.subgraph(is_forest)), "tree of counts", is_forest
+        )
         is_left &= ~is_forest
     if request.query == "mode" and is_left.any():
-        cut = Cut(components, components.share(is_left))
+        cut = Cut(components, components.subgraph(is_left))
         if (is_cut := facts.read(cut.attractive_components)).any():
-            yield passing(wide(components.share(is_cut)), "minimum cut", is_cut)
+            yield passing(wide(components.subgraph(is_cut)), "minimum cut", is_cut)
             is_left &= ~is_cut
-    for number, share in components.shares(is_left & ~is_loopy):
-        component = Component(components, share, request, limits_for(request, n_entries[number]))
+    for number, subgraph in components.shares(is_left & ~is_loopy):
+        component = Component(components, subgraph, request, limits_for(request, n_entries[number]))
         stages, is_left[number] = hard.stages_for(component, facts), False
         if stages[0].solver or request.method == "exact" or request.is_maximised is not None:
             yield from stages
         else:
-            solver = wide(share)
+            solver = wide(subgraph)
             costs = stages[0].width, solver.budget, _ESTIMATE_BYTES * n_entries[number]
-            yield Stage(solver, "estimate", share.variables, *costs, is_exact=False)
+            yield Stage(solver, "estimate", subgraph.variables, *costs, is_exact=False)
     if is_left.any():
-        stage = passing(wide(components.share(is_left)), "belief propagation", is_left)
+        stage = passing(wide(components.subgraph(is_left)), "belief propagation", is_left)
         yield stage._replace(is_exact=False)
 
 
@@ -99,24 +101,21 @@ def _together(
 ) -> Iterator[Stage]:
     """One tree for the components that a quick order suits. They are cleared from `is_left`."""
     for _ in range(2):
-        share = components.share(is_tried)
-        network = Network(components.layout, components.is_free, share, request.windows)
+        subgraph = components.subgraph(is_tried)
+        network = Network(components.layout, components.is_free, subgraph, request.windows)
         if network.shared_tables():
             network.skip_zeros(facts.read(zeros_of))
-        owners = np.append(
-            components.of_variable[share.variables], components.of_factor[network.counts]
-        )
-        is_late = None if request.is_maximised is None else request.is_maximised[share.variables]
-        orders = Orders(network, owners, is_late)
+        of_variables = components.of_variable[subgraph.variables]
+        owners = np.append(of_variables, components.of_factor[network.counts])
+        is_map = None if request.is_maximised is None else request.is_maximised[subgraph.variables]
+        orders = Orders(network, owners, is_map)
         order = orders.peeled
         if attempt:
             has_core = orders.n_peeled < order.size
             order = orders.by_fill(limits)[0] if has_core else next(orders.sweeps(), order)
         shapes = orders.measured(order, limits)
         if (is_whole := is_tried & (shapes.works <= limits))[is_tried].all():
-            stage = contracting(
-                with_memory(Candidate(network, shapes, shapes.works.sum())), is_late
-            )
+            stage = contracting(with_memory(Candidate(network, shapes, shapes.works.sum())), is_map)
             is_left[is_tried] = False
             yield stage._replace(n_components=int(is_tried.sum()))
             return

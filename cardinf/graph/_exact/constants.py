@@ -21,7 +21,7 @@ from .._model.arrays import (
 from .._model.beliefs import Beliefs, Decoding, Findings, Ranking
 from .._model.problem import Problem
 from .._options import Options
-from .._simplify.components import Share
+from .._simplify.components import Subgraph
 
 _NONE = -1
 
@@ -29,31 +29,31 @@ _NONE = -1
 class Constants:
     """Solves what lies in no component."""
 
-    def __init__(self, share: Share) -> None:
-        self._share = share
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._subgraph = subgraph
 
     def infer(self, problem: Problem, beliefs: Beliefs, _: Options) -> None:
         """Add their terms to log Z. Their beliefs are 0 or 1."""
-        beliefs.log_partition += self._add_up(problem, beliefs)
+        beliefs.log_partition += self._scores(problem, beliefs)
         arrays = problem.layout.factors, problem.layout.states, problem.parameters
-        _mark(*arrays, self._share, beliefs.logits, beliefs.values)
+        _mark(*arrays, self._subgraph, beliefs.logits, beliefs.values)
 
     def decode(self, problem: Problem, decoding: Decoding, _: Options) -> None:
         """Copy their states."""
-        self._add_up(problem, decoding)
-        own = self._share.variables
+        self._scores(problem, decoding)
+        own = self._subgraph.variables
         decoding.states[:, own] = problem.parameters.states[:, own, None]
 
     def rank(self, problem: Problem, _: int) -> Ranking:
         """Their one state, if it is allowed."""
-        scores, own = self._add_up(problem, Findings()), self._share.variables
+        scores, own = self._scores(problem, Findings()), self._subgraph.variables
         is_allowed = scores > -np.inf
         return Ranking(own, scores[is_allowed], problem.parameters.states[is_allowed][:, own])
 
-    def _add_up(self, problem: Problem, findings: Findings) -> Floats:
+    def _scores(self, problem: Problem, findings: Findings) -> Floats:
         layout, names = problem.layout, problem.layout.names
         sums, culprits = np.empty(problem.n_rows), np.full((problem.n_rows, 2), _NONE)
-        _sum(layout.factors, layout.states, problem.parameters, self._share, sums, culprits)
+        _sum(layout.factors, layout.states, problem.parameters, self._subgraph, sums, culprits)
         for row in np.flatnonzero(culprits.max(axis=1) != _NONE).tolist():
             v, a = culprits[row]
             findings.infeasible[row] = (
@@ -71,7 +71,7 @@ def _sum(
     factors: Factors,
     states: States,
     parameters: Parameters,
-    share: Share,
+    subgraph: Subgraph,
     sums: Floats,
     culprits: Integers,
 ) -> None:
@@ -79,11 +79,11 @@ def _sum(
     for row in range(sums.size):
         own, values = factors_in(factors, parameters, row), row_of(parameters.states, row)
         total = (0.0, 0.0)
-        for v in share.variables:
+        for v in subgraph.variables:
             term = logit_of(states, row_of(parameters.logits, row), v, values[v])
             total = compensated.plus(total, term)
             culprits[row, 0] = v if term == -math.inf else culprits[row, 0]
-        for a in share.factors:
+        for a in subgraph.factors:
             term = value_at(own, a, entry_of(own, states, a, values))
             total = compensated.plus(total, term)
             culprits[row, 1] = a if term == -math.inf else culprits[row, 1]
@@ -95,16 +95,16 @@ def _mark(
     factors: Factors,
     states: States,
     parameters: Parameters,
-    share: Share,
+    subgraph: Subgraph,
     of_logits: Floats,
     of_values: Floats,
 ) -> None:
     for row in range(len(of_logits)):
         values = row_of(parameters.states, row)
-        for v in share.variables:
+        for v in subgraph.variables:
             if states.slots[v] == NO_SLOTS:
                 of_logits[row, v] = values[v]
             else:
                 of_logits[row, states.slots[v] + values[v]] = 1.0
-        for a in share.factors:
+        for a in subgraph.factors:
             of_values[row, factors.offsets[a] + entry_of(factors, states, a, values)] += 1.0

@@ -30,11 +30,8 @@ class Fallbacks:
     def decode(self, problem: Problem, decoding: Decoding, options: Options) -> None:
         """Write into views of each row."""
         for row in range(problem.n_rows):
-            arguments = (
-                problem.only(row),
-                (one := Decoding(decoding.states[row : row + 1])),
-                options,
-            )
+            one = Decoding(decoding.states[row : row + 1])
+            arguments = problem.only(row), one, options
             self._ask(lambda solver: solver.decode(*arguments))  # noqa: B023
             decoding.take_in([row], one)
 

@@ -41,18 +41,15 @@ def schedule_of(network: Network, trellis: Trellis) -> Schedule:
     bodies["n_cells"] = [step.n_states for step in steps]
     numbers = np.arange(len(steps), dtype=np.int32)
     weights, unaries = starts.size + numbers, [1 + step.variable for step in steps]
-    tree = np.stack(
-        [np.append(ONE, weights[:-1] + len(steps)), weights, unaries], axis=1, dtype=np.int32
-    )
+    before = np.append(ONE, weights[:-1] + len(steps))
+    tree = np.stack([before, weights, unaries], axis=1, dtype=np.int32)
     places, cells = np.concatenate(pairs, axis=1)
     sums = sparse.coo_array((np.ones(cells.size), (places, cells)), (n_weights, own.starts[-1]))
     more = own.starts[-1] + running_starts(sizes)
     uses = np.ones(own.uses.size + len(steps), np.int32)
     uses[1 + own.n_variables : own.uses.size] = 0
-    leaves = (
-        own._replace(starts=np.append(own.starts, more[1:]), uses=uses),
-        np.append(starts, more[:-1]),
-    )
+    with_weights = own._replace(starts=np.append(own.starts, more[1:]), uses=uses)
+    leaves = with_weights, np.append(starts, more[:-1])
     program = Program(tree, numbers, bodies, np.zeros(0, LOOP), runs)
     all_sizes = np.concatenate([trellis.leaf_sizes, sizes, bodies["n_cells"]])
     return Schedule(program, leaves, all_sizes, _TERM_WORK * np.diff(ends), sums=sums)

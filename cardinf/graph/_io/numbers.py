@@ -21,7 +21,7 @@ from ..._runtime.memory import require_memory
 
 _COMMENT = re.compile(r"^[ \t]*+(?:#|c(?!\S)).*", re.MULTILINE)
 _SPACE, _WORD = re.compile(r"\s"), re.compile(r"\S+")
-_PIECE = 1 << 18  # characters that are split at once, since each word is a Python object
+_CHUNK = 1 << 18  # characters that are split at once, since each word is a Python object
 _BYTES_PER_CHARACTER = 16  # at the peak, if every other one is a number
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DECIMALS = decimal.Context(20, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
@@ -54,7 +54,7 @@ class Numbers:
 
     def line_of(self, index: int) -> int:
         """The line of a word, or else of the last one."""
-        for start, words in self._pieces():
+        for start, words in self._chunks():
             if index < len(words):
                 word = next(itertools.islice(_WORD.finditer(self._text, start), index, None))
                 return 1 + self._text.count("\n", 0, word.start())
@@ -65,7 +65,7 @@ class Numbers:
         """The logarithm of each word, even of one that is too small or too large for a float."""
         logs, first = np.log(self.values), 0
         is_extreme = (abs(self.values) < np.finfo(float).smallest_normal) | (self.values == np.inf)
-        for _, words in self._pieces() if is_extreme.any() else ():
+        for _, words in self._chunks() if is_extreme.any() else ():
             places = np.flatnonzero(is_extreme[first : first + len(words)])
             own = [words[place] for place in places.tolist()]
             known = {word: _log_of(word) for word in set(own)}
@@ -77,10 +77,10 @@ class Numbers:
         lines = map(str.split, self._text.split("\n"))
         return np.array([not place for words in lines for place in range(len(words))], np.bool_)
 
-    def require(self, is_sound: Flags, places: Integers, problem: Callable[[int], str]) -> None:
+    def require(self, is_valid: Flags, places: Integers, problem: Callable[[int], str]) -> None:
         """Raise for the first of some words that is not sound."""
-        if not is_sound.all():
-            first = int(np.argmin(is_sound))
+        if not is_valid.all():
+            first = int(np.argmin(is_valid))
             raise self.error(int(places[first]), problem(first))
 
     def require_length(self, length: float, what: str) -> None:
@@ -116,20 +116,20 @@ class Numbers:
 
     def _read(self, opener: Callable[..., Any]) -> str:
         """In pieces, since a small compressed file can unpack to any size."""
-        pieces: list[str] = []
+        chunks: list[str] = []
         # Bytes that are not text end up in a word that is not a number, which has a line.
         with opener(self._path, "rt", encoding="utf-8-sig", errors="replace") as file:
             try:
-                while piece := file.read(_PIECE):
-                    pieces.append(piece)
-                    n_bytes = _BYTES_PER_CHARACTER * _PIECE * len(pieces)
+                while chunk := file.read(_CHUNK):
+                    chunks.append(chunk)
+                    n_bytes = _BYTES_PER_CHARACTER * _CHUNK * len(chunks)
                     require_memory(n_bytes, f"reading {self._path}", "use a smaller model")
             except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
                 raise ValueError(
                     f"{self._path} cannot be read ({error}); check that it is whole, and that "
                     f"its name ends as its format requires"
                 ) from error
-        return "".join(pieces)
+        return "".join(chunks)
 
     def _take_heading(self, headings: tuple[str, ...]) -> str:
         word = _WORD.search(self._text)
@@ -143,17 +143,17 @@ class Numbers:
         self._text = self._text.replace(word[0], "0", 1)
         return word[0].upper()
 
-    def _pieces(self) -> Iterator[tuple[int, list[str]]]:
+    def _chunks(self) -> Iterator[tuple[int, list[str]]]:
         start = 0
         while start < len(self._text):
-            space = _SPACE.search(self._text, start + _PIECE)
+            space = _SPACE.search(self._text, start + _CHUNK)
             stop = space.end() if space else len(self._text)
             yield start, self._text[start:stop].split()
             start = stop
 
     def _parse(self) -> Floats:
         parts = [np.empty(0)]
-        for _, words in self._pieces():
+        for _, words in self._chunks():
             rest = iter(words)
             try:
                 parts.append(np.fromiter(map(float, rest), np.float64, len(words)))

@@ -161,8 +161,8 @@ def _read_logs(file: Numbers, start: int, heads: Integers) -> Floats:
     else:
         logs = file.logs()
         rule = "entries must be finite and from 0 up; if they are logarithms, name the file .LG"
-    if not (is_sound := logs[start:] < np.inf).all():
-        place = start + int(np.argmin(is_sound))
+    if not (is_valid := logs[start:] < np.inf).all():
+        place = start + int(np.argmin(is_valid))
         factor = np.searchsorted(heads, place) - 1
         raise file.error(
             place, f"the table of factor {factor} holds {file.values[place]}, but {rule}"

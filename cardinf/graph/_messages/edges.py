@@ -43,8 +43,8 @@ def send(
         first, n = order[done], 0
         while n < _LINKS and done < order.size and order[done] == first + n // 2:
             link, weight = 2 * first + n, weights[order[done]]
-            u = cavity_of(messages.totals[factors.members[link]], messages.sent[link])
-            v = cavity_of(messages.totals[factors.members[link + 1]], messages.sent[link + 1])
+            u = cavity_of(messages.beliefs[factors.members[link]], messages.sent[link])
+            v = cavity_of(messages.beliefs[factors.members[link + 1]], messages.sent[link + 1])
             if weight == -math.inf and min(u, v) == math.inf:
                 report[CULPRIT] = max(report[CULPRIT], order[done])
             opposite[n], opposite[n + 1], doubled[n], doubled[n + 1] = v, u, weight, weight

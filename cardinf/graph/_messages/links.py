@@ -35,9 +35,9 @@ class Sweep(NamedTuple):
 
 
 @inline
-def cavity_of(total: float, sent: float) -> float:
+def cavity_of(belief: float, sent: float) -> float:
     """A variable's log-odds without one of its messages."""
-    return min(max(total - sent, -LARGEST), LARGEST) if is_free(total) else total
+    return min(max(belief - sent, -LARGEST), LARGEST) if is_free(belief) else belief
 
 
 @routine
@@ -45,9 +45,8 @@ def gather(factors: Factors, a: int, messages: Messages, cavities: Floats) -> in
     """Write the cavities of a factor's variables, and return how many there are."""
     start, size = factors.starts[a], size_of(factors, a)
     for j in range(size):
-        cavities[j] = cavity_of(
-            messages.totals[factors.members[start + j]], messages.sent[start + j]
-        )
+        v = factors.members[start + j]
+        cavities[j] = cavity_of(messages.beliefs[v], messages.sent[start + j])
     return size
 
 
@@ -56,29 +55,29 @@ def absorb_links(
     factors: Factors, start: int, messages: Messages, sweep: Sweep, fresh: Floats, report: Floats
 ) -> bool:
     """Take in the messages of consecutive links; False if one of them fixed its variable."""
-    sent, totals, certain = messages.sent, messages.totals, 0.0 if sweep.maximise else CERTAIN
+    sent, beliefs, certain = messages.sent, messages.beliefs, 0.0 if sweep.maximise else CERTAIN
     move, residual, is_settled = report[MOVE], report[RESIDUAL], True
     for j in range(fresh.size):
         link = start + j
         v, old = factors.members[link], sent[link]
-        total = totals[v]
-        if is_free(total) and is_free(fresh[j]):
+        belief = beliefs[v]
+        if is_free(belief) and is_free(fresh[j]):
             step = min(max(fresh[j], -LARGEST), LARGEST) - old
             size = abs(step) - ROUNDING * abs(old)
             move = max(move, size)
-            residual = max(residual, 0.0 if total * math.copysign(1.0, step) > certain else size)
+            residual = max(residual, 0.0 if belief * math.copysign(1.0, step) > certain else size)
             sent[link] = old + step * (1 - sweep.damping)
-            totals[v] = total + (sent[link] - old)
+            beliefs[v] = belief + (sent[link] - old)
             continue
         sent[link] = 0.0
-        if is_free(total):
-            totals[v], move, residual, is_settled = fresh[j], math.inf, math.inf, False
+        if is_free(belief):
+            beliefs[v], move, residual, is_settled = fresh[j], math.inf, math.inf, False
     report[MOVE], report[RESIDUAL] = move, residual
     return is_settled
 
 
 @inline
-def overlap_of(cavity: float, sent: float) -> float:
+def link_normaliser(cavity: float, sent: float) -> float:
     """log Z_link for a binary variable."""
     (off, on), (sent_off, sent_on) = log_weights(cavity), log_weights(sent)
     return log_add(off + sent_off, on + sent_on)
@@ -108,21 +107,21 @@ def absorb(
         return False
     for j in range(size if sweep.record else 0):
         if is_free(buffers[0, j]):
-            overlap = overlap_of(buffers[0, j], messages.sent[start + j])
-            log_z -= overlap
-            report[CANCELLED] = max(report[CANCELLED], cancelled, -overlap)
-    messages.shares[a] = log_z
+            of_link = link_normaliser(buffers[0, j], messages.sent[start + j])
+            log_z -= of_link
+            report[CANCELLED] = max(report[CANCELLED], cancelled, -of_link)
+    messages.log_zs[a] = log_z
     return True
 
 
 @kernel
 def refresh(receivers: Integers, logits: Floats, messages: Messages) -> None:
     """Add the totals up afresh, so that a huge message leaves no rounding error behind."""
-    totals = messages.totals
-    for v in range(totals.size):
-        totals[v] = logits[v] if is_free(totals[v]) else totals[v]
+    beliefs = messages.beliefs
+    for v in range(beliefs.size):
+        beliefs[v] = logits[v] if is_free(beliefs[v]) else beliefs[v]
     for i in range(receivers.size):
-        totals[receivers[i]] += messages.sent[i]
+        beliefs[receivers[i]] += messages.sent[i]
 
 
 @kernel
@@ -136,8 +135,8 @@ def variable_terms(
         cancelled[factors.members[link]] += on
     for v in range(logits.size):
         off, on, logit = terms[v], cancelled[v], logits[v] if is_free(logits[v]) else 0.0
-        if is_free(messages.totals[v]):
+        if is_free(messages.beliefs[v]):
             own_off, own_on = log_weights(logit)
             terms[v], cancelled[v] = log_add(off, on + logit), -max(off + own_off, on + own_on)
         else:
-            terms[v], cancelled[v] = on + logit if messages.totals[v] > 0 else off, 0.0
+            terms[v], cancelled[v] = on + logit if messages.beliefs[v] > 0 else off, 0.0

@@ -11,12 +11,12 @@ from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._runtime.lazy import lazy
 from ..._runtime.memory import require_memory
 from ..._runtime.threads import run_blocks
-from .._model.arrays import FREE, NO_SLOTS, Messages, running_starts, stretches
+from .._model.arrays import FREE, NO_SLOTS, Messages, aranges, running_starts
 from .._model.beliefs import Beliefs
 from .._model.blocks.edges import BOTH_ON, ENTRIES
 from .._model.layout import Layout
 from .._model.problem import Row
-from .._simplify.components import Share
+from .._simplify.components import Subgraph
 from . import counts, edges, links, tables, vectors, weighted
 from .links import CULPRIT, REPORT_SIZE, Sweep
 from .vectors import Vectors
@@ -29,7 +29,7 @@ _BYTES_PER_STATE = 72  # of each link, at the peak of propagation
 _WORK_PER_LINK = 3  # in the units of `run_blocks`
 
 
-class Run(NamedTuple):
+class FactorGroup(NamedTuple):
     """Factors that one kernel updates in turn."""
 
     kind: int
@@ -46,9 +46,9 @@ class Propagation:
     receivers : for each entry of `messages.sent`, the total that it adds to
     """
 
-    def __init__(self, layout: Layout, row: Row, share: Share, *, maximise: bool) -> None:
-        self.layout, self.row, self.share, self.maximise = layout, row, share, maximise
-        self.workspace = Workspace(layout, row.factors, share.factors)
+    def __init__(self, layout: Layout, row: Row, subgraph: Subgraph, *, maximise: bool) -> None:
+        self.layout, self.row, self.subgraph, self.maximise = layout, row, subgraph, maximise
+        self.workspace = Workspace(layout, row.factors, subgraph.factors)
         self.logits, self.receivers = row.logits.copy(), row.factors.members
         self._categorical: Integers = np.empty(0, np.int64)
         self._places: Integers = np.empty(0, np.int64)
@@ -56,21 +56,20 @@ class Propagation:
         if layout.names.has_categorical:
             self._add_vectors(fixed[layout.slots[fixed] != NO_SLOTS])
         self.logits[fixed] = np.where(row.states[fixed], np.inf, -np.inf)
-        self.messages = Messages(
-            np.zeros(self.receivers.size), self.logits.copy(), np.zeros(row.factors.offsets.size)
-        )
+        log_zs = np.zeros(row.factors.offsets.size)
+        self.messages = Messages(np.zeros(self.receivers.size), self.logits.copy(), log_zs)
         self.lengths = self.workspace.lengths
 
     def _add_vectors(self, fixed: Integers) -> None:
         """Make room for the messages to categorical variables, and fix some of those."""
-        (sizes, slots, *_), own = self.layout.states, self.share.variables
+        (sizes, slots, *_), own = self.layout.states, self.subgraph.variables
         self._categorical, members = own[slots[own] != NO_SLOTS], self.receivers
         lengths = np.where(slots[members] != NO_SLOTS, sizes[members], 0)
         lengths *= np.repeat(self._is_own, self.workspace.lengths)
         require_memory(_BYTES_PER_STATE * int(lengths.sum()), "the messages", "use fewer states")
         self._places = members.size + running_starts(lengths)
-        self.receivers = np.concatenate([members, stretches(slots[members], lengths)])
-        self.logits[stretches(slots[fixed], sizes[fixed])] = -np.inf
+        self.receivers = np.concatenate([members, aranges(slots[members], lengths)])
+        self.logits[aranges(slots[fixed], sizes[fixed])] = -np.inf
         self.logits[slots[fixed] + self.row.states[fixed]] = 0.0
         allowed = running_starts(self.logits > -np.inf)
         starts = slots[self._categorical]
@@ -83,19 +82,19 @@ class Propagation:
         """Where the states of the variables lie."""
         return Vectors(self.layout.states, self._places)
 
-    def send(self, run: Run, sweep: Sweep) -> Floats:
+    def send(self, group: FactorGroup, sweep: Sweep) -> Floats:
         """Update a run of factors, and return the report."""
         reports: list[Floats] = [np.full(REPORT_SIZE, -1.0)]
 
         def send(order: Integers) -> None:
-            self.update(run.kind, order, sweep, report := reports[0].copy())
+            self.update(group.kind, order, sweep, report := reports[0].copy())
             reports.append(report)
 
-        if run.is_disjoint:
-            work = _WORK_PER_LINK * int(self.workspace.work[run.order[0]])
-            run_blocks(lambda block: send(run.order[block]), run.order.size, work)
+        if group.is_disjoint:
+            work = _WORK_PER_LINK * int(self.workspace.work[group.order[0]])
+            run_blocks(lambda block: send(group.order[block]), group.order.size, work)
         else:
-            for order in self.pieces(run.order, 1):
+            for order in self.chunks(group.order, 1):
                 send(order)
         report: Floats = reports[-1] if len(reports) <= 2 else np.max(reports, axis=0)
         if report[CULPRIT] >= 0:
@@ -128,7 +127,7 @@ class Propagation:
         sent[: (first := factors.starts[factors.first_count])] = 0.0
         if self._places.size:
             sent[self._places[0] : self._places[first]] = 0.0
-        return self.messages.totals - np.bincount(self.receivers, sent, self.logits.size)
+        return self.messages.beliefs - np.bincount(self.receivers, sent, self.logits.size)
 
     def log_odds(self) -> Floats:
         """The totals, with those of a categorical variable relative to its likeliest state."""
@@ -136,13 +135,13 @@ class Propagation:
 
     def log_partition(self) -> float:
         """The Bethe estimate, which is exact for a forest, once each factor's term is recorded."""
-        n, own = self.layout.n_variables, self.share.variables
+        n, own = self.layout.n_variables, self.subgraph.variables
         terms, cancelled = np.zeros((2, n))
         links.variable_terms(self.row.factors, self.row.logits[:n], self.messages, terms, cancelled)
         self.check_cancellation(cancelled[own].max(initial=0.0))
         terms[self._categorical] = 0.0
         of_categorical = self._normalised(maximise=False)[1]
-        return float(terms[own].sum() + of_categorical + self.messages.shares.sum())
+        return float(terms[own].sum() + of_categorical + self.messages.log_zs.sum())
 
     def check_cancellation(self, cancelled: float) -> None:
         """Refuse to give an exact result that rounding would spoil."""
@@ -150,12 +149,12 @@ class Propagation:
 
     def write(self, beliefs: Beliefs, row: int, log_partition: float) -> None:
         """Write the marginals, and add to log Z."""
-        own, totals = self.share.variables, self._normalised(maximise=False)[0]
+        own, logs = self.subgraph.variables, self._normalised(maximise=False)[0]
         beliefs.log_partition[row] += log_partition
-        beliefs.logits[row, own] = 1 / (1 + np.exp(-totals[own]))
+        beliefs.logits[row, own] = 1 / (1 + np.exp(-logs[own]))
         if (own := self._categorical).size:
-            slots = stretches(self.layout.slots[own], self.layout.states.sizes[own])
-            beliefs.logits[row, own], beliefs.logits[row, slots] = 0.0, np.exp(totals[slots])
+            slots = aranges(self.layout.slots[own], self.layout.states.sizes[own])
+            beliefs.logits[row, own], beliefs.logits[row, slots] = 0.0, np.exp(logs[slots])
         self.workspace.release()
 
     @staticmethod
@@ -193,14 +192,14 @@ class Propagation:
             return belief
         if kind == COUNTS:
             own = slice(*factors.starts[factor : factor + 2])
-            odds: Floats = self.messages.totals[factors.members[own]] - self.messages.sent[own]
+            odds: Floats = self.messages.beliefs[factors.members[own]] - self.messages.sent[own]
         else:
             counts.gather_odds(*shared, False, buffers)
             odds = buffers[2, : scores.size - 1]
         scores[low : high + 1] = factors.values[factors.offsets[factor] :][low : high + 1]
         return np.exp(Cardinality(odds, scores).count_log_pmf())
 
-    def pieces(self, order: Integers, passes: int) -> list[Integers]:
+    def chunks(self, order: Integers, passes: int) -> list[Integers]:
         """Cut a run, so that no call of a kernel takes long."""
         work = passes * int(self.workspace.work[order].sum()) if order.size > 1 else 0
         if work <= _LINKS_PER_CALL:
@@ -218,14 +217,14 @@ class Propagation:
     @lazy
     def _is_own(self) -> Flags:
         is_own = np.zeros(self.row.factors.offsets.size, np.bool_)
-        is_own[self.share.factors] = True
+        is_own[self.subgraph.factors] = True
         return is_own
 
     def _normalised(self, *, maximise: bool) -> tuple[Floats, float]:
         if not self._categorical.size:
-            return self.messages.totals, 0.0
-        totals = self.messages.totals.copy()
-        return totals, vectors.normalise(self.layout.states, self._categorical, totals, maximise)
+            return self.messages.beliefs, 0.0
+        logs = self.messages.beliefs.copy()
+        return logs, vectors.normalise(self.layout.states, self._categorical, logs, maximise)
 
 
 def split(items: Integers, labels: Integers) -> list[Integers]:

@@ -36,7 +36,7 @@ def _build(
 
 
 @inline
-def _take_apart(
+def _write_messages(
     scope: Integers, sizes: Integers, buffers: Floats, maximise: bool, pyramid: Floats, level: int
 ) -> None:
     """Sum each level's earlier variables out, in place. That leaves its last one's message."""
@@ -83,7 +83,7 @@ def send(
         while not is_done:
             gather_vectors(factors, a, messages, vectors, buffers[0])
             top = _build(factors, a, sizes, buffers[0], sweep.maximise, pyramid)
-            _take_apart(scope_of(factors, a), sizes, buffers, sweep.maximise, pyramid, top)
+            _write_messages(scope_of(factors, a), sizes, buffers, sweep.maximise, pyramid, top)
             log_z = pyramid[top]
             is_done = absorb_vectors(factors, a, messages, vectors, sweep, buffers, log_z, report)
 

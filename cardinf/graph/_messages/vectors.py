@@ -23,7 +23,7 @@ from .links import (
     Sweep,
     absorb_links,
     cavity_of,
-    overlap_of,
+    link_normaliser,
 )
 
 
@@ -73,29 +73,20 @@ def weights_of_counting(weights: Floats, target: int, maximise: bool) -> tuple[f
 
 
 @inline
-def message_to(messages: Messages, vectors: Vectors, link: int, v: int, state: int) -> float:
-    """What a link's message adds to one state."""
-    if vectors.states.slots[v] == NO_SLOTS:
-        return float(messages.sent[link]) * state
-    return float(messages.sent[vectors.places[link] + state])
-
-
-@inline
 def gather_vectors(
     factors: Factors, a: int, messages: Messages, vectors: Vectors, out: Floats
 ) -> None:
     """Write the cavities of a factor's variables, each with a largest entry of 0."""
-    sent, totals, at = messages.sent, messages.totals, 0
+    sent, beliefs, at = messages.sent, messages.beliefs, 0
     for link in range(factors.starts[a], factors.starts[a + 1]):
         v = factors.members[link]
         slot, size, best = vectors.states.slots[v], vectors.states.sizes[v], -math.inf
         if slot == NO_SLOTS:
-            out[at], out[at + 1] = log_weights(cavity_of(totals[v], sent[link]))
+            out[at], out[at + 1] = log_weights(cavity_of(beliefs[v], sent[link]))
         else:
             for state in range(size):
-                out[at + state] = cavity_of(
-                    totals[slot + state], sent[vectors.places[link] + state]
-                )
+                message = sent[vectors.places[link] + state]
+                out[at + state] = cavity_of(beliefs[slot + state], message)
                 best = max(best, out[at + state])
             for state in range(size):
                 out[at + state] -= best
@@ -104,32 +95,32 @@ def gather_vectors(
 
 @routine
 def _absorb_vector(
-    totals: Floats, sent: Floats, fresh: Floats, sweep: Sweep, report: Floats
+    beliefs: Floats, sent: Floats, fresh: Floats, sweep: Sweep, report: Floats
 ) -> bool:
     """Take in one categorical message; False if it ruled a state out."""
     leader, top, is_settled = 0, -math.inf, True
     for state in range(fresh.size):
-        if totals[state] > -math.inf and fresh[state] == -math.inf:
-            totals[state], is_settled = -math.inf, False
+        if beliefs[state] > -math.inf and fresh[state] == -math.inf:
+            beliefs[state], is_settled = -math.inf, False
             report[MOVE] = report[RESIDUAL] = math.inf
-        if totals[state] > -math.inf:
-            leader = state if totals[state] > totals[leader] else leader
+        if beliefs[state] > -math.inf:
+            leader = state if beliefs[state] > beliefs[leader] else leader
             top = max(top, fresh[state])
     # Moves are measured in log-odds against the likeliest state.
-    floor, noise = totals[leader] - (0.0 if sweep.maximise else CERTAIN), abs(sent[leader])
+    floor, noise = beliefs[leader] - (0.0 if sweep.maximise else CERTAIN), abs(sent[leader])
     common = max(fresh[leader] - top, -LARGEST) - sent[leader]
     for state in range(fresh.size):
         old = sent[state]
-        if totals[state] == -math.inf:
+        if beliefs[state] == -math.inf:
             sent[state] = 0.0
             continue
         step = max(fresh[state] - top, -LARGEST) - old
         size = abs(step - common) - ROUNDING * (abs(old) + noise)
         report[MOVE] = max(report[MOVE], size)
-        if step > common or totals[state] >= floor:
+        if step > common or beliefs[state] >= floor:
             report[RESIDUAL] = max(report[RESIDUAL], size)
         sent[state] = old + step * (1 - sweep.damping)
-        totals[state] += sent[state] - old
+        beliefs[state] += sent[state] - old
     return is_settled
 
 
@@ -148,36 +139,36 @@ def absorb_vectors(
     if log_z == -math.inf:
         report[CULPRIT] = max(report[CULPRIT], a)
         return True
-    cavities, fresh, at, is_settled, share = buffers[0], buffers[1], 0, True, log_z
+    cavities, fresh, at, is_settled, term = buffers[0], buffers[1], 0, True, log_z
     for link in range(factors.starts[a], factors.starts[a + 1]):
         v = factors.members[link]
-        slot, size, overlap = vectors.states.slots[v], vectors.states.sizes[v], 0.0
+        slot, size, of_link = vectors.states.slots[v], vectors.states.sizes[v], 0.0
         if slot == NO_SLOTS:
             fresh[at], cavity = fresh[at + 1] - fresh[at], cavities[at + 1] - cavities[at]
             is_settled &= absorb_links(factors, link, messages, sweep, fresh[at : at + 1], report)
             if sweep.record and is_free(cavity):
-                overlap = overlap_of(cavity, messages.sent[link])
+                of_link = link_normaliser(cavity, messages.sent[link])
         else:
-            sent, totals = messages.sent[vectors.places[link] :], messages.totals[slot:]
-            is_settled &= _absorb_vector(totals, sent, fresh[at : at + size], sweep, report)
+            sent, beliefs = messages.sent[vectors.places[link] :], messages.beliefs[slot:]
+            is_settled &= _absorb_vector(beliefs, sent, fresh[at : at + size], sweep, report)
             if sweep.record:
-                overlap = log_total(cavities, at, 1, size, sent, False)
+                of_link = log_total(cavities, at, 1, size, sent, False)
         if sweep.record and is_free(cavities[at] - cavities[at + size - 1]):
-            report[CANCELLED] = max(report[CANCELLED], abs(log_z), -overlap)
-        share, at = share - overlap, at + size
-    messages.shares[a] = share
+            report[CANCELLED] = max(report[CANCELLED], abs(log_z), -of_link)
+        term, at = term - of_link, at + size
+    messages.log_zs[a] = term
     return is_settled
 
 
 @kernel
-def normalise(states: States, variables: Integers, totals: Floats, maximise: bool) -> float:
+def normalise(states: States, variables: Integers, beliefs: Floats, maximise: bool) -> float:
     """Make these categorical variables' totals log-probabilities; return the sum of the shifts.
 
     To maximise is to give each a largest total of 0.
     """
     whole = 0.0
     for v in variables:
-        own = totals[states.slots[v] : states.slots[v] + states.sizes[v]]
+        own = beliefs[states.slots[v] : states.slots[v] + states.sizes[v]]
         best = max(weights_of_counting(own, 0, True))
         for state in range(own.size):
             own[state] -= best

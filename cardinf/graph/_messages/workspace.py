@@ -25,7 +25,7 @@ def kinds_of(layout: Layout, own: Integers) -> Integers:
     kinds = np.full(own.size, TABLES, np.uint8)
     kinds[: np.searchsorted(own, layout.n_edges)] = EDGES
     kinds[np.searchsorted(own, layout.factors.first_count) :] = COUNTS
-    if (places := _unusual_counts(layout, own)).size:
+    if (places := _general_counts(layout, own)).size:
         n_terms = _measure_counts(layout, layout.factors, own[places])[0]
         kinds[places] = np.where(n_terms, WEIGHTED, STATE_COUNTS)
     return kinds
@@ -44,19 +44,19 @@ class Workspace:
         self._layout, self._scratch = layout, dict[int, tuple[Floats, Floats, Floats]]()
         self.lengths = self.work = np.diff(factors.starts)
         first_table, first_count = np.searchsorted(own, [layout.n_edges, factors.first_count])
-        own_tables, unusual = own[first_table:first_count], own[_unusual_counts(layout, own)]
-        self._pyramid, self._cells, self._weighted = 7, 0, unusual  # an edge's pyramid
+        own_tables, general = own[first_table:first_count], own[_general_counts(layout, own)]
+        self._pyramid, self._cells, self._weighted = 7, 0, general  # an edge's pyramid
         self._buffers = 2, padded(max(4, int(self.lengths[own[first_count:]].max(initial=0))))
-        if own_tables.size or unusual.size:
+        if own_tables.size or general.size:
             self.work = self.lengths.copy()
-            self._fit_vectors(factors, np.concatenate([own_tables, unusual]))
+            self._fit_vectors(factors, np.concatenate([own_tables, general]))
         if own_tables.size:
             entries = np.empty(own_tables.size, np.int64)
             tables.measure(factors, own_tables, layout.states.sizes, entries)
             self._pyramid = max(self._pyramid, int(entries.max()))
             self.work[own_tables] += entries // _ENTRIES_PER_LINK
-        if unusual.size:
-            self._fit_weighted(factors, unusual)
+        if general.size:
+            self._fit_weighted(factors, general)
 
     def kind_of(self, count: int) -> int:
         """Of a count factor."""
@@ -98,7 +98,7 @@ class Workspace:
         self.work[counts] += n_steps * n_totals // _TERMS_PER_LINK
 
 
-def _unusual_counts(layout: Layout, own: Integers) -> Integers:
+def _general_counts(layout: Layout, own: Integers) -> Integers:
     """The places in `own` of the counts that are not plain."""
     first = int(np.searchsorted(own, layout.factors.first_count))
     return first + np.flatnonzero(~layout.is_plain[own[first:]])

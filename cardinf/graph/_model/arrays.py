@@ -59,8 +59,8 @@ class Messages(NamedTuple):
     """
 
     sent: Floats  # from the factor to the variable, for each link
-    totals: Floats  # each variable's logit plus its messages
-    shares: Floats  # each factor's term of log Z
+    beliefs: Floats  # each variable's logit plus its messages
+    log_zs: Floats  # each factor's term of log Z
 
 
 class Incidence(NamedTuple):
@@ -78,7 +78,7 @@ def running_starts(sizes: Integers | Flags | list[int]) -> Integers:
     return starts
 
 
-def stretches(starts: Integers, lengths: Integers) -> Integers:
+def aranges(starts: Integers, lengths: Integers) -> Integers:
     """The ranges with these starts and lengths, end to end."""
     ends = running_starts(lengths)
     indices: Integers = np.repeat(starts - ends[:-1], lengths)
@@ -183,9 +183,9 @@ def potential_of(factors: Factors, a: int) -> Potential:
 
 
 @inline
-def is_free(total: float) -> bool:
+def is_free(log_odds: float) -> bool:
     """Whether a variable with these log-odds can take both values."""
-    return abs(total) < math.inf
+    return abs(log_odds) < math.inf
 
 
 @inline

@@ -13,7 +13,7 @@ from ..._checks import InfeasibleError
 from ..._kernels.numerics.arrays import Floats, Integers
 from ..._runtime.lazy import lazy
 from ..._runtime.memory import require_memory
-from .arrays import Parameters, stretches
+from .arrays import Parameters, aranges
 
 # From factors with so many entries each to their beliefs, as (rows, factors, entries). A solver
 # gives zeros for the factors that are not its own, or whose beliefs it has written already.
@@ -43,7 +43,7 @@ class Ranking(NamedTuple):
         """The k best pairs of states, for variables that are independent of these."""
         n_partners = np.minimum(other.scores.size, k // np.arange(1, self.scores.size + 1))
         own = np.repeat(np.arange(n_partners.size), n_partners)
-        theirs = stretches(0 * n_partners, n_partners)
+        theirs = aranges(0 * n_partners, n_partners)
         best = np.argsort(-(scores := self.scores[own] + other.scores[theirs]), kind="stable")[:k]
         states = np.concatenate([self.states[own[best]], other.states[theirs[best]]], axis=1)
         doubts = self.gap + other.gap, self.doubts + other.doubts

@@ -157,9 +157,8 @@ class Layout:
         """Of each factor. Factors of one kind and colour share no variable, unless CROWDED."""
         starts, members, first_count = *self.factors[:2], self.factors.first_count
         others = starts[self.n_edges : first_count + 1], starts[first_count:]
-        return np.concatenate(
-            [self._edge_colours, *(colour(each, members, self.n_variables) for each in others)]
-        )
+        colours = [colour(each, members, self.n_variables) for each in others]
+        return np.concatenate([self._edge_colours, *colours])
 
     def _place_variables(self) -> int:
         """Return how many logits there are."""

@@ -15,7 +15,7 @@ import numpy as np
 from ..._kernels.common.rows import FLAT, describe_all
 from ..._kernels.numerics.arrays import Floats, Integers
 from ..._runtime.compiler import kernel
-from .arrays import NO_SLOTS, Factors, Parameters, running_starts, stretches
+from .arrays import NO_SLOTS, Factors, Parameters, aranges, running_starts
 from .problem import Problem
 
 _Answer = TypeVar("_Answer")
@@ -101,7 +101,7 @@ def _harden(
     """Change tables in place. Return what was taken out, their best, and their mildest mask."""
     if not starts.size:
         return np.zeros(1), np.zeros(1), np.full(1, -np.inf)
-    own = terms[:, places := stretches(starts, sizes)]
+    own = terms[:, places := aranges(starts, sizes)]
     tops = np.maximum.reduceat(own, running_starts(sizes)[:-1], axis=1)
     tops[tops == -np.inf] = 0.0
     offsets = np.where(abs(tops) > huge, tops, 0.0)

@@ -73,9 +73,8 @@ class Problem:
             values = np.broadcast_to(values, (*self.shape, known.observed.size))
         self.is_free: Flags = own.states[0] == FREE
         if self.n_rows:
-            self._fix(
-                known.observed, values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
-            )
+            n_cases = math.prod(values.shape[:-1])
+            self._fix(known.observed, values.reshape(n_cases, values.shape[-1]))
 
     def row(self, row: int) -> Row:
         """The arrays of one row, which must not be written to."""
@@ -91,16 +90,13 @@ class Problem:
 
     def take(self, rows: Integers) -> Self:
         """The batch of some rows, without offsets. It fixes whatever all of those fix."""
-        part = self.replaced(
-            Parameters._make(a[rows] if a.shape[0] > 1 else a for a in self.parameters)
-        )
+        arrays = (a[rows] if a.shape[0] > 1 else a for a in self.parameters)
+        part = self.replaced(Parameters._make(arrays))
         part.parameters.values.setflags(write=False)
-        part.shape, part.n_rows, part.offsets, part.conflicts = (
-            rows.shape,
-            rows.size,
-            np.zeros(1),
-            {},
-        )
+        part.shape = rows.shape
+        part.n_rows = rows.size
+        part.offsets = np.zeros(1)
+        part.conflicts = {}
         part._fix(np.flatnonzero(~self.is_free), part.parameters.states[:, ~self.is_free])
         return part
 
@@ -173,9 +169,8 @@ class Problem:
 
     def _fix(self, observed: Integers, values: Integers) -> None:
         logits, layout = self.parameters.logits, self.layout
-        may_force = np.isinf(logits).any() or (
-            layout.names.has_categorical and layout.states.sizes.min() == 1
-        )
+        has_constants = layout.names.has_categorical and layout.states.sizes.min() == 1
+        may_force = has_constants or np.isinf(logits).any()
         forced = layout.parameters.states
         if may_force:
             forced = forced_states(layout.states, logits)

@@ -11,7 +11,7 @@ import numpy as np
 from ..._kernels.numerics import random
 from ..._kernels.numerics.arrays import Floats, Integers
 from ..._runtime.compiler import inline, kernel
-from .._model.arrays import stretches
+from .._model.arrays import aranges
 from .network import ONE, Structure
 from .shapes import MOST_AXES, Shapes
 from .tree import UNARY
@@ -73,15 +73,15 @@ def anneal(shapes: Shapes, sizes: Integers, n_fixed: int, n_sweeps: int, seed: i
     lengths = shapes.axis_starts[tables + 1] - starts
     scopes = np.zeros((tables.size, MOST_AXES), np.int32)
     scopes[np.arange(MOST_AXES) < lengths[:, None]] = shapes.axes["variable"][
-        stretches(starts, lengths)
+        aranges(starts, lengths)
     ]
     children = np.zeros((tables.size, 2), np.int64)
     children[first:] = np.searchsorted(tables, operands)
     nodes = _Nodes(children, scopes, lengths, shapes.sizes[tables], np.zeros(tables.size))
     schedule = np.geomspace(_HOTTEST * (1 if seed % 2 else 4), _COLDEST, n_sweeps)
-    pieces = np.array_split(schedule, 1 + n_sweeps * tables.size // _MOVES_AT_ONCE)
-    for piece, inverse_temperatures in enumerate(pieces):
-        marks, key = np.zeros(sizes.size, np.uint8), np.uint64(seed << 32 | piece)
+    chunks = np.array_split(schedule, 1 + n_sweeps * tables.size // _MOVES_AT_ONCE)
+    for chunk, inverse_temperatures in enumerate(chunks):
+        marks, key = np.zeros(sizes.size, np.uint8), np.uint64(seed << 32 | chunk)
         _sweep(nodes, first, sizes.astype(np.float64), marks, inverse_temperatures, key)
     order, pending, pairs = [], [tables.size - 1], children.tolist()
     while pending:

@@ -43,9 +43,8 @@ def without_edges(sizes: Integers) -> EliminationGraph:
     nodes["bits"], nodes["is_stale"] = np.log2(sizes, dtype=np.float64), True
     usage["n_links"], usage["n_stale"] = 1, sizes.size
     edges = np.zeros(1 << (3 * n_edges // 2).bit_length(), np.int64)
-    return EliminationGraph(
-        nodes, np.empty(2 * n_edges + 1, _LINK), edges, np.arange(sizes.size), usage
-    )
+    links = np.empty(2 * n_edges + 1, _LINK)
+    return EliminationGraph(nodes, links, edges, np.arange(sizes.size), usage)
 
 
 @inline

@@ -13,7 +13,7 @@ from ..._kernels.numerics.arrays import Integers
 from .._model.arrays import running_starts
 
 
-class Places(NamedTuple):
+class Placement(NamedTuple):
     """For the results of the steps, counted from 0."""
 
     starts: Integers
@@ -22,7 +22,7 @@ class Places(NamedTuple):
     n_kept: int  # the first cells, which no later segment overwrites
 
 
-def place(tree: Integers, sizes: Integers, most_cells: float, unit: int = 1 << 12) -> Places:
+def place(tree: Integers, sizes: Integers, most_cells: float, unit: int = 1 << 12) -> Placement:
     """Up to `most_cells`, all are kept. `sizes` has an entry for each table, the leaves too.
 
     Segments are as long as if no table were smaller than `unit`.
@@ -30,7 +30,7 @@ def place(tree: Integers, sizes: Integers, most_cells: float, unit: int = 1 << 1
     n_leaves, own = sizes.size - len(tree), sizes[sizes.size - len(tree) :]
     starts = running_starts(own)
     if starts[-1] <= most_cells:
-        return Places(starts[:-1], [0, own.size], int(starts[-1]), int(starts[-1]))
+        return Placement(starts[:-1], [0, own.size], int(starts[-1]), int(starts[-1]))
     segments = starts[:-1] // math.isqrt(int(starts[-1]) * max(int(own.max()), unit))
     users = np.full(sizes.size, -1)
     users[tree] = segments[:, None]
@@ -39,4 +39,4 @@ def place(tree: Integers, sizes: Integers, most_cells: float, unit: int = 1 << 1
     kept, shared = running_starts(own * is_kept), running_starts(own * ~is_kept)
     offsets = kept[-1] + shared[:-1] - np.repeat(shared[cuts[:-1]], np.diff(cuts))
     n_cells = int(kept[-1] + np.diff(shared[cuts]).max())
-    return Places(np.where(is_kept, kept[:-1], offsets), cuts.tolist(), n_cells, int(kept[-1]))
+    return Placement(np.where(is_kept, kept[:-1], offsets), cuts.tolist(), n_cells, int(kept[-1]))

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._runtime.compiler import inline, kernel
-from .._model.arrays import ANY_STATE, OWN_LEVELS, running_starts, steps_of, stretches
+from .._model.arrays import ANY_STATE, OWN_LEVELS, aranges, running_starts, steps_of
 from .._model.layout import Layout
-from .._simplify.components import Share
+from .._simplify.components import Subgraph
 from .windows import HIGH, IS_OPEN, LOW
 
 Records: TypeAlias = NDArray[np.void]
@@ -48,7 +48,7 @@ class Structure(NamedTuple):
 
 
 class Network:
-    """The tables and counts of a `Share`.
+    """The tables and counts of a `Subgraph`.
 
     Attributes
     ----------
@@ -64,7 +64,7 @@ class Network:
         self,
         layout: Layout,
         is_free: Flags,
-        share: Share,
+        subgraph: Subgraph,
         windows: Integers,
         *,
         largest_table: float = SMALL_COUNT,
@@ -72,11 +72,11 @@ class Network:
         unread: Integers | None = None,
         nests: bool = True,
     ) -> None:
-        self.layout, self.variables, self.allowed = layout, share.variables, allowed
+        self.layout, self.variables, self.allowed = layout, subgraph.variables, allowed
         self.unread, self._nests = unread, nests
         self._is_free = is_free
-        cut = np.searchsorted(share.factors, layout.factors.first_count)
-        self.tables, self.counts = share.factors[:cut], share.factors[cut:]
+        cut = np.searchsorted(subgraph.factors, layout.factors.first_count)
+        self.tables, self.counts = subgraph.factors[:cut], subgraph.factors[cut:]
         if self.counts.size:
             is_small = self.count_bits() <= np.log2(largest_table) + 1e-9
             self.tables = np.append(self.tables, self.counts[is_small])
@@ -129,7 +129,7 @@ class Network:
         """For each link to a free variable: its factor's place, that variable, and the link."""
         starts, members = self.layout.factors[:2]
         lengths = starts[factors + 1] - starts[factors]
-        links = stretches(starts[factors], lengths)
+        links = aranges(starts[factors], lengths)
         owners = np.repeat(np.arange(factors.size, dtype=np.int32), lengths)
         members = members[links]
         if not (is_free := self._is_free[members]).all():
@@ -184,7 +184,7 @@ class Network:
         reaches = own["stride"] * np.where(targets < 0, sizes[members] - 1, 1)
         if (listed := np.flatnonzero(targets <= OWN_LEVELS)).size:
             n_states = sizes[members[listed]]
-            each, values = own[np.repeat(listed, n_states)], stretches(0 * listed, n_states)
+            each, values = own[np.repeat(listed, n_states)], aranges(0 * listed, n_states)
             steps = steps_of(states.levels, each["stride"], each["target"], values)
             reaches[listed] = np.maximum.reduceat(steps, running_starts(n_states)[:-1])
         own["reach"] = reaches = np.where(np.isin(members, self.conditioned), 0, reaches)

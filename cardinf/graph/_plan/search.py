@@ -53,19 +53,18 @@ class Orders:
     """
 
     def __init__(
-        self, network: Network, components: Integers | None = None, is_late: Flags | None = None
+        self, network: Network, components: Integers | None = None, is_map: Flags | None = None
     ) -> None:
-        self._network, self._is_late, self.graph = network, is_late, neighbours(network)
-        self._components = (
-            np.zeros(network.structure.sizes.size, np.int32) if components is None else components
-        )
+        self._network, self._is_map, self.graph = network, is_map, neighbours(network)
+        n = network.structure.sizes.size
+        self._components = np.zeros(n, np.int32) if components is None else components
         self.peeled, self.n_peeled = peel(self.graph, np.arange(network.variables.size))
 
     def measured(self, order: Integers, limits: Floats, totals_wait: bool = False) -> Shapes:
         """The tree of an order, in which any late variables go last."""
-        if self._is_late is not None:
-            is_late = self._is_late[order] & ~np.isin(order, self._network.conditioned)
-            order = order[np.argsort(is_late, kind="stable")]
+        if self._is_map is not None:
+            is_map = self._is_map[order] & ~np.isin(order, self._network.conditioned)
+            order = order[np.argsort(is_map, kind="stable")]
         structure = self._network.structure
         tree = tree_of(structure, self.graph, order, totals_wait)
         return measure(structure, tree, self._components, limits)
@@ -91,14 +90,14 @@ class Orders:
         return np.append(peeled, core), n_terms
 
 
-def best_order(network: Network, limit: float, is_late: Flags | None = None) -> Candidate:
+def best_order(network: Network, limit: float, is_map: Flags | None = None) -> Candidate:
     """The cheapest elimination. Its work is infinite if none was found within the limit."""
-    orders = Orders(network, is_late=is_late)
+    orders = Orders(network, is_map=is_map)
     limits, n_links = np.array([limit]), network.structure.scopes.size
     has_core, spent = orders.n_peeled < orders.peeled.size, 0.0
 
     def tries() -> Iterator[Integers]:
-        if has_core or network.counts.size or is_late is not None:
+        if has_core or network.counts.size or is_map is not None:
             yield from orders.sweeps()
         for seed in range(_MOST_RESTARTS * has_core):
             order, n_terms = orders.by_fill(limits, seed)
@@ -107,7 +106,7 @@ def best_order(network: Network, limit: float, is_late: Flags | None = None) -> 
             yield order
 
     best = orders.measured(orders.peeled, limits)
-    may_wait = bool(network.counts.size) and is_late is None and orders.has_hanging_members()
+    may_wait = bool(network.counts.size) and is_map is None and orders.has_hanging_members()
     variants = ((order, wait) for order in tries() for wait in (False, True)[: 1 + may_wait])
     for order, totals_wait in itertools.chain([(orders.peeled, True)] * may_wait, variants):
         limits[0] = min(limit, best.works[0])
@@ -120,20 +119,20 @@ def best_order(network: Network, limit: float, is_late: Flags | None = None) -> 
 
 
 def search(
-    network: Network, limits: Limits, is_late: Flags | None = None, best: Candidate | None = None
+    network: Network, limits: Limits, is_map: Flags | None = None, best: Candidate | None = None
 ) -> Candidate:
     """The best tree that can be found, perhaps from a `best_order`. It may pass the limits."""
-    may_anneal = not network.counts.size and is_late is None
+    may_anneal = not network.counts.size and is_map is None
     if best is None or best.work == math.inf:
         may_improve = may_anneal and network.variables.size <= _MOST_ANNEALED
-        best = best_order(network, limits.work * (_HOPELESS if may_improve else 30), is_late)
+        best = best_order(network, limits.work * (_HOPELESS if may_improve else 30), is_map)
     if best.work == math.inf:
         return best
     best = best._replace(work=best.work * n_joint_states(network))
     annealer = _Annealer(best, limits) if may_anneal else None
     if annealer:
         best = min(best, annealer.improved(), key=lambda candidate: candidate.work)
-    return _fitted(best, limits, annealer, is_late)
+    return _fitted(best, limits, annealer, is_map)
 
 
 def n_joint_states(network: Network) -> float:
@@ -197,26 +196,24 @@ def with_memory(candidate: Candidate, most_cells: float = KEPT_CELLS) -> Candida
         return candidate._replace(n_bytes=CELL_BYTES * shapes.sizes.sum())
     places = place(shapes.tree, shapes.sizes.astype(np.int64), most_cells)
     tables = shapes.sizes[n_leaves - network.twins.size : n_leaves]
-    leaves = (
-        shapes.sizes[: n_leaves - tables.size].sum()
-        + tables[network.twins == np.arange(tables.size)].sum()
-    )
+    distinct = tables[network.twins == np.arange(tables.size)]
+    leaves = shapes.sizes[: n_leaves - tables.size].sum() + distinct.sum()
     n_cells = places.n_cells + leaves + largest * shapes.forms["is_matrix"].any()
     work = work * (1 + (len(places.cuts) > 2) / 3) + _FRESH_WORK * n_cells
     return Candidate(network, shapes, work, CELL_BYTES * n_cells)
 
 
 def _fitted(
-    start: Candidate, limits: Limits, annealer: _Annealer | None, is_late: Flags | None
+    start: Candidate, limits: Limits, annealer: _Annealer | None, is_map: Flags | None
 ) -> Candidate:
     """Condition on one variable after another, until the tree fits and that saves no more work."""
-    most_cells = KEPT_CELLS if is_late is None else math.inf
+    most_cells = KEPT_CELLS if is_map is None else math.inf
     best = first = with_memory(raw := start, most_cells)
     for _ in range(_MOST_CONDITIONED):
         fits = best.n_bytes <= limits.n_bytes
         if (fits and best.shapes.sizes.max() <= _CACHED_CELLS) or raw.work > 30 * limits.work:
             break
-        if (variable := _to_condition(raw, is_late)) is None:
+        if (variable := _to_condition(raw, is_map)) is None:
             break
         raw = _measured(raw.network.given(np.array([variable])), raw.shapes.tree)
         raw = annealer.again(raw, 1 / 6) if annealer else raw
@@ -224,21 +221,18 @@ def _fitted(
             break
         best = trial
     # It is no help where the partial sums of counts take the memory.
-    return (
-        best
-        if best.n_bytes <= min(limits.n_bytes, first.n_bytes) and best.work <= limits.work
-        else first
-    )
+    helps = best.n_bytes <= min(limits.n_bytes, first.n_bytes) and best.work <= limits.work
+    return best if helps else first
 
 
-def _to_condition(candidate: Candidate, is_late: Flags | None) -> int | None:
+def _to_condition(candidate: Candidate, is_map: Flags | None) -> int | None:
     """The variable of the largest table that adds the least work for each bit that it saves."""
     network, shapes, *_ = candidate
     starts, sizes = shapes.axis_starts, network.structure.sizes
     axes, largest = shapes.axes["variable"][: starts[-1]], shapes.sizes.argmax()
     own = axes[starts[largest] : starts[largest + 1]]
     own = own[own < network.variables.size]
-    own = own[(sizes[own] > 1) & (True if is_late is None else is_late[own])]
+    own = own[(sizes[own] > 1) & (True if is_map is None else is_map[own])]
     if not own.size:
         return None
     halves, works = shapes.forms["work"][shapes.form_of] / 2, np.zeros(shapes.sizes.size)

@@ -176,11 +176,9 @@ def _merge(structure: Structure, shapes: Shapes, scratch: _Scratch, step: int) -
         if link.reach and n_axes < scratch.merged.size - 1:
             at, n_axes = _place(scratch, link.total, n_axes)
             loop = scratch.strides[at]
-            loop.stride, loop.target, loop.shift = (
-                link.stride,
-                link.target,
-                loop.shift + link.origin,
-            )
+            loop.stride = link.stride
+            loop.target = link.target
+            loop.shift = loop.shift + link.origin
             scratch.merged[at].reach += link.reach
     return n_axes
 

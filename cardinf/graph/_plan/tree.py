@@ -103,9 +103,9 @@ def _eliminate(
         v, at, a, b = stack[at], at + 1, one, one
         tables = tables_of(graph, v) if v < n else graph.tables[:0]
         # The leaves go first, since they are small; but last if the others have sums to convolve.
-        for is_late in range(2):
+        for is_second_pass in range(2):
             for table in tables:
-                if is_late or (forest.parents[table] == NONE) != totals_wait:
+                if is_second_pass or (forest.parents[table] == NONE) != totals_wait:
                     a, b = _take(forest, a, b, table)
         for i in range(starts[v - n] if v >= n else 0, starts[v - n + 1] if v >= n else 0):
             a, b = _take(forest, a, b, members[i])

@@ -52,8 +52,8 @@ def find_trellis(
             n_terms = layer.states.shape[1] * int(network.structure.sizes[v])
             own = _STEP_WORK + n_terms * (_TERM_WORK + len(layer.states))
             # Layers seldom shrink for long, so a good share of the steps left will cost as much.
-            is_dear = work + own * left / 2 > most_work
-            if not n_terms or is_dear or n_bytes + _TERM_BYTES * n_terms * left / 4 > most_bytes:
+            is_costly = work + own * left / 2 > most_work
+            if not n_terms or is_costly or n_bytes + _TERM_BYTES * n_terms * left / 4 > most_bytes:
                 break
             steps.append(step := layer.extend(v))
             n_entries = sum(terms.size for terms, *_ in step.entries)
@@ -121,9 +121,8 @@ class _Layer:
             is_allowed = ~self._zeros[leaf][self._cells(leaf, states, rows)]
             states, before = states[:, is_allowed], before[is_allowed]
         entries = self._entries(v, states, rows, [t for t in totals if not self._pending[t]])
-        np.subtract.at(
-            self._pending, [u for leaf in self._completed[v] for u in self._scopes[leaf]], 1
-        )
+        members = [u for leaf in self._completed[v] for u in self._scopes[leaf]]
+        np.subtract.at(self._pending, members, 1)
         kept = [*itertools.compress(rows, is_kept := self._pending[rows] > 0)]
         after: Integers = np.arange(before.size)
         if is_kept.all():
@@ -134,14 +133,8 @@ class _Layer:
             firsts, after = _distinct(own := states[is_kept])
             self.states = own[:, firsts]
         self._rows, values = kept, states[-1].copy()
-        return Transitions(
-            v,
-            self.states.shape[1],
-            before.astype(np.int32),
-            after.astype(np.int32),
-            values,
-            entries,
-        )
+        before, after = before.astype(np.int32), after.astype(np.int32)
+        return Transitions(v, self.states.shape[1], before, after, values, entries)
 
     def _within_bounds(self, v: int, links: Records, rows: list[int]) -> tuple[Integers, Integers]:
         """The extensions that can still meet the bounds, by value, and the state of each."""
@@ -156,18 +149,16 @@ class _Layer:
         lows = counts["low"] - counts["slack"] - self._pending[links["total"], None, None]
         is_live = (sums >= np.minimum(lows, highs)) & ((sums <= highs) | (counts["is_open"] > 0))
         values, before = (is_live := is_live.all(axis=0)).nonzero()
-        states = np.hstack(
-            [states if own.all() else states.compress(own, axis=1) for own in is_live]
-        )
+        by_value = [states if own.all() else states.compress(own, axis=1) for own in is_live]
+        states = np.hstack(by_value)
         states[summed], states[-1] = np.minimum(sums[:, values, before], highs[:, 0]), values
         return states, before
 
     def _cells(self, leaf: int, states: Integers, rows: list[int]) -> Integers:
         cells = np.zeros(states.shape[1], np.int64)
         for v in self._scopes[leaf]:
-            cells = (
-                cells * self._network.structure.sizes[v] + states[rows.index(v)] - self._firsts[v]
-            )
+            size = self._network.structure.sizes[v]
+            cells = cells * size + states[rows.index(v)] - self._firsts[v]
         return cells
 
     def _entries(
@@ -175,10 +166,8 @@ class _Layer:
     ) -> list[tuple[Integers, Integers | int, Integers | int]]:
         """An edge adds only if both its ends are on, which in a sparse state few are."""
         edges = [leaf for leaf in self._completed[v] if leaf in self._edges]
-        others = [
-            *(leaf for leaf in self._completed[v] if leaf not in self._edges),
-            *(1 + t for t in totals),
-        ]
+        others = [leaf for leaf in self._completed[v] if leaf not in self._edges]
+        others += [1 + t for t in totals]
         on = int(np.searchsorted(states[-1], 1))
         everything = np.arange(states.shape[1] * bool(others))
         ends = states[[rows.index(sum(self._scopes[leaf]) - v) for leaf in edges], on:]

@@ -11,7 +11,7 @@ import numpy as np
 from ..._kernels.numerics.arrays import Floats, Integers
 from .._model.arrays import FREE, NO_SLOTS
 from .._model.problem import Problem
-from .components import Share
+from .components import Subgraph
 
 _ROUNDING = 1e-13
 
@@ -48,15 +48,15 @@ def totals_of(scores: Floats, *, is_max: bool) -> Floats:
     return totals
 
 
-def barren_variables(problem: Problem, share: Share, *, is_max: bool) -> tuple[Barren, ...]:
+def barren_variables(problem: Problem, subgraph: Subgraph, *, is_max: bool) -> tuple[Barren, ...]:
     """Children first. For the mode, it is the best score that has to be constant."""
     layout, is_free = problem.layout, problem.parameters.states[0] == FREE
     starts, members, *_ = layout.factors
     in_tables = np.bincount(members[: starts[layout.factors.first_count]], minlength=is_free.size)
-    if not (in_tables[share.variables] == 1).any():
+    if not (in_tables[subgraph.variables] == 1).any():
         return ()
-    factors_of: dict[int, set[int]] = {v: set() for v in share.variables.tolist()}
-    for a in share.factors.tolist():
+    factors_of: dict[int, set[int]] = {v: set() for v in subgraph.variables.tolist()}
+    for a in subgraph.factors.tolist():
         for v in layout.scope(a)[is_free[layout.scope(a)]].tolist():
             factors_of[v].add(a)
     found, pending = [], list(factors_of)

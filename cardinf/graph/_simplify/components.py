@@ -18,7 +18,7 @@ from .._model.layout import Layout
 NO_COMPONENT = -1  # of a fixed variable, and of a factor with no other
 
 
-class Share(NamedTuple):
+class Subgraph(NamedTuple):
     """The free variables and the factors of some components, each in ascending order."""
 
     variables: Integers
@@ -46,9 +46,8 @@ class Components:
         counts = first + np.flatnonzero((self.sizes[first:] > 1) & layout.is_plain[first:])
         self.counts = counts[np.argsort(-self.sizes[counts], kind="stable")]
         self.roots = _find_roots(factors, is_free, self.counts)
-        self.of_variable, self.of_factor, self.has_loop = _find_components(
-            factors, is_free, self.roots
-        )
+        found = _find_components(factors, is_free, self.roots)
+        self.of_variable, self.of_factor, self.has_loop = found
 
     def __len__(self) -> int:
         return self.has_loop.size
@@ -66,23 +65,21 @@ class Components:
         is_held[self.of_factor[factors]] = True
         return is_held[:NO_COMPONENT]
 
-    def shares(self, is_chosen: Flags) -> Iterator[tuple[int, Share]]:
+    def shares(self, is_chosen: Flags) -> Iterator[tuple[int, Subgraph]]:
         """What each of the chosen components holds, with its number."""
-        numbers, pieces = np.flatnonzero(is_chosen), []
+        numbers, parts = np.flatnonzero(is_chosen), []
         for own, owners in zip(
-            self.share(is_chosen), (self.of_variable, self.of_factor), strict=True
+            self.subgraph(is_chosen), (self.of_variable, self.of_factor), strict=True
         ):
             own = own[np.argsort(owners[own], kind="stable")] if numbers.size > 1 else own
-            pieces.append(np.split(own, np.searchsorted(owners[own], numbers[1:])))
-        return zip(numbers.tolist(), map(Share, *pieces), strict=False)
+            parts.append(np.split(own, np.searchsorted(owners[own], numbers[1:])))
+        return zip(numbers.tolist(), map(Subgraph, *parts), strict=False)
 
-    def share(self, is_chosen: Flags) -> Share:
+    def subgraph(self, is_chosen: Flags) -> Subgraph:
         """What the chosen components hold."""
         is_chosen = np.append(is_chosen, False)  # for NO_COMPONENT
-        return Share(
-            np.flatnonzero(is_chosen.take(self.of_variable)),
-            np.flatnonzero(is_chosen.take(self.of_factor)),
-        )
+        variables = np.flatnonzero(is_chosen.take(self.of_variable))
+        return Subgraph(variables, np.flatnonzero(is_chosen.take(self.of_factor)))
 
 
 @kernel
@@ -142,11 +139,9 @@ def _find_components(
         if leaders[v] != v:
             of_variable[v] = of_variable[leaders[v]]
         elif is_free[v]:
-            of_variable[v], has_loop[n_components], n_components = (
-                n_components,
-                has_loop[v],
-                n_components + 1,
-            )
+            of_variable[v] = n_components
+            has_loop[n_components] = has_loop[v]
+            n_components = n_components + 1
     for a in range(roots.size):
         if of_factor[a] != NO_COMPONENT:
             of_factor[a] = of_variable[of_factor[a]]

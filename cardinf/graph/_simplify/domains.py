@@ -4,9 +4,9 @@ import numpy as np
 
 from ..._kernels.numerics.arrays import Flags, Integers
 from ..._runtime.compiler import kernel
-from .._model.arrays import FREE, NO_SLOTS, Factors, scope_of, stretches
+from .._model.arrays import FREE, NO_SLOTS, Factors, aranges, scope_of
 from .._model.problem import Problem
-from .components import Share
+from .components import Subgraph
 
 _MOST_SWEEPS = 20
 _MOST_ENTRIES = 1 << 22  # that a sweep may visit, and that the states may take
@@ -19,20 +19,21 @@ def zeros_of(problem: Problem) -> Flags:
     return zeros
 
 
-def allowed_states(problem: Problem, share: Share, *, heeds_evidence: bool) -> Flags | None:
+def allowed_states(problem: Problem, subgraph: Subgraph, *, heeds_evidence: bool) -> Flags | None:
     """For each variable of a share, the states that some row may allow. None if all are.
 
     The members of counts keep all theirs. So does every variable if one would be left with none.
     """
     layout, (logits, _, _, fixed) = problem.layout, problem.parameters
     factors, (sizes, slots, *_) = layout.factors, layout.states
-    tables, counts = np.split(share.factors, [np.searchsorted(share.factors, factors.first_count)])
+    n_tables = np.searchsorted(subgraph.factors, factors.first_count)
+    tables, counts = np.split(subgraph.factors, [n_tables])
     entries = layout.table_sizes()[tables]
     if max(entries.sum(), layout.n_variables * sizes.max()) > _MOST_ENTRIES:
         return None
     states, is_binary = np.arange(max(2, sizes.max())), slots == NO_SLOTS
     allowed = states < sizes[:, None]
-    places = stretches(slots[~is_binary], sizes[~is_binary])
+    places = aranges(slots[~is_binary], sizes[~is_binary])
     allowed[allowed & ~is_binary[:, None]] = (logits[:, places] > -np.inf).any(axis=0)
     if heeds_evidence:
         is_fixed = fixed[0] != FREE
@@ -41,8 +42,8 @@ def allowed_states(problem: Problem, share: Share, *, heeds_evidence: bool) -> F
     _prune(factors, sizes, tables, entries, zeros, scratch, allowed)
     for a in counts:
         allowed[layout.scope(a)] = states < sizes[layout.scope(a), None]
-    left = (own := allowed[share.variables]).sum(axis=1)
-    return own if left.all() and (left < sizes[share.variables]).any() else None
+    left = (own := allowed[subgraph.variables]).sum(axis=1)
+    return own if left.all() and (left < sizes[subgraph.variables]).any() else None
 
 
 @kernel

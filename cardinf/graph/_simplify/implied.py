@@ -57,9 +57,8 @@ def implied_counts(problem: Problem, factors: Integers) -> tuple[Implied, ...]:
             classes[np.sort(scope).tobytes()][int(targets[links.start])] = a
     found = []
     for counts in classes.values():
-        is_exact = {
-            a: (bounds[:, a - first, 0] == bounds[:, a - first, 1]).all() for a in counts.values()
-        }
+        rows = {a: bounds[:, a - first] for a in counts.values()}
+        is_exact = {a: (own[:, 0] == own[:, 1]).all() for a, own in rows.items()}
         last, *others = sorted(is_exact, key=is_exact.__getitem__)
         if others and is_exact[others[0]] and (sizes[layout.scope(last)] == len(counts)).all():
             found.append(Implied(last, tuple(others)))

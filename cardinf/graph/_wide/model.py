@@ -11,18 +11,10 @@ import numpy as np
 from ..._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._runtime.compiler import inline, kernel, macro
 from ..._runtime.memory import require_memory
-from .._model.arrays import (
-    ANY_STATE,
-    FREE,
-    NO_SLOTS,
-    OWN_LEVELS,
-    running_starts,
-    steps_of,
-    stretches,
-)
+from .._model.arrays import ANY_STATE, FREE, NO_SLOTS, OWN_LEVELS, aranges, running_starts, steps_of
 from .._model.layout import Layout
 from .._model.problem import Row
-from .._simplify.components import Share
+from .._simplify.components import Subgraph
 
 _BYTES_PER_ENTRY = 400  # at the peak of an estimate, which has a tally for each run
 
@@ -84,16 +76,15 @@ class Model(NamedTuple):
     def steps(self, scopes: Integers) -> tuple[Integers, Integers]:
         """For some rows of `scopes`, each of their variables' states end to end, and its step."""
         firsts, sizes = self.state_starts[scopes[:, 0]], self.sizes[scopes[:, 0]]
-        levels = self.levels[stretches(scopes[:, 2], sizes)]
-        return stretches(firsts, sizes), np.repeat(scopes[:, 1], sizes) * levels
+        levels = self.levels[aranges(scopes[:, 2], sizes)]
+        return aranges(firsts, sizes), np.repeat(scopes[:, 1], sizes) * levels
 
     def potentials(self) -> list[tuple[int, Floats]]:
         """For each count, its origin and a view of its values from there on."""
         first = self.first_count
         ends = self.table_starts[self.tables[first:] + 1].tolist()
-        return [
-            (a, self.values[a:b]) for a, b in zip(self.origins[first:].tolist(), ends, strict=True)
-        ]
+        origins = self.origins[first:].tolist()
+        return [(a, self.values[a:b]) for a, b in zip(origins, ends, strict=True)]
 
     def peaked_potentials(self) -> list[tuple[int, Floats]]:
         """Those with a gap or a dip, which can give their total several peaks."""
@@ -137,7 +128,7 @@ class Model(NamedTuple):
         return float(of_logits + self.values[self.entries(state)].sum())
 
 
-class Places(NamedTuple):
+class Positions(NamedTuple):
     """Where a model's numbers lie in the graph's arrays."""
 
     variables: Integers
@@ -145,30 +136,30 @@ class Places(NamedTuple):
     entries: Integers  # among the values
     is_off: Flags  # for each state, whether it is the first of a binary variable
 
-    def per_state(self, totals: Floats) -> Floats:
+    def per_state(self, logs: Floats) -> Floats:
         """Logits for the states, from the graph's, in which a binary variable has its log-odds."""
-        logits, off = totals[self.states], np.flatnonzero(self.is_off)
+        logits, off = logs[self.states], np.flatnonzero(self.is_off)
         logits[off], logits[off + 1] = np.minimum(-logits[off], 0), np.minimum(logits[off], 0)
         return logits
 
 
-def model_of(layout: Layout, row: Row, share: Share) -> tuple[Model, Places]:
+def model_of(layout: Layout, row: Row, subgraph: Subgraph) -> tuple[Model, Positions]:
     """Over the variables of a share that the row leaves free."""
-    variables = share.variables[row.states[share.variables] == FREE]
+    variables = subgraph.variables[row.states[subgraph.variables] == FREE]
     sizes, slots = layout.states.sizes[variables], layout.slots[variables]
-    state_starts, states = running_starts(sizes), stretches(slots, sizes)
+    state_starts, states = running_starts(sizes), aranges(slots, sizes)
     is_off, is_binary = np.zeros(states.size, np.bool_), slots == NO_SLOTS
     states[np.repeat(is_binary, sizes)] = np.repeat(variables[is_binary], 2)
     is_off[state_starts[:-1][is_binary]] = True
     logits = np.where(is_off, 0.0, row.logits[states])
     forced = np.flatnonzero(logits == np.inf)
     logits[forced - 1], logits[forced] = -np.inf, 0.0
-    tables, table_starts, entries, values = _tables(layout, row, share.factors)
-    scope_starts, scopes, origins, levels = _scopes(layout, row, variables, share.factors)
-    first_count = int(np.searchsorted(share.factors, row.factors.first_count))
+    tables, table_starts, entries, values = _tables(layout, row, subgraph.factors)
+    scope_starts, scopes, origins, levels = _scopes(layout, row, variables, subgraph.factors)
+    first_count = int(np.searchsorted(subgraph.factors, row.factors.first_count))
     unlinked = state_starts, logits, state_starts, scopes, scope_starts, scopes
     rest = origins + table_starts[tables], tables, table_starts, values, levels, first_count
-    return Model(*unlinked, *rest).linked(), Places(variables, states, entries, is_off)
+    return Model(*unlinked, *rest).linked(), Positions(variables, states, entries, is_off)
 
 
 def _tables(layout: Layout, row: Row, own: Integers) -> tuple[Integers, Integers, Integers, Floats]:
@@ -178,9 +169,9 @@ def _tables(layout: Layout, row: Row, own: Integers) -> tuple[Integers, Integers
     lengths = np.append(layout.table_sizes(), layout.totals + 1)[own[firsts]]
     cure = "use fewer states, or round a count's weights to a coarser unit"
     require_memory(_BYTES_PER_ENTRY * int(lengths.sum()), "a wide graph's tables", cure)
-    entries, starts = stretches(offsets, lengths), running_starts(lengths)
+    entries, starts = aranges(offsets, lengths), running_starts(lengths)
     values, counts = factors.values[entries], own[own >= factors.first_count] - factors.first_count
-    totals = stretches(0 * counts, lengths := layout.totals[counts] + 1)
+    totals = aranges(0 * counts, lengths := layout.totals[counts] + 1)
     low, high, _ = np.repeat(factors.bounds[counts], lengths, axis=0).T
     values[values.size - totals.size :][(totals < low) | (totals > high)] = -np.inf
     return tables, starts, entries, values
@@ -191,7 +182,7 @@ def _scopes(
 ) -> tuple[Integers, Integers, Integers, Integers]:
     """The `scope_starts`, `scopes` and `levels` of a model, and the steps of fixed variables."""
     (starts, members, *_), (_, _, strides, targets, listed, _) = row.factors, layout.states
-    links = stretches(starts[own], lengths := starts[own + 1] - starts[own])
+    links = aranges(starts[own], lengths := starts[own + 1] - starts[own])
     owners, states = np.repeat(np.arange(own.size), lengths), row.states[members[links]]
     fixed, free = links[states != FREE], links[states == FREE]
     steps = steps_of(listed, strides[fixed], targets[fixed], states[states != FREE])

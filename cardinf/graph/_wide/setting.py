@@ -28,17 +28,17 @@ class Setting:
         self, propagation: Propagation, order: Callable[[], Integers], rng: np.random.Generator
     ) -> None:
         """`order` eliminates the graph's variables, and may hold more than this row's."""
-        model, self.places = model_of(propagation.layout, propagation.row, propagation.share)
+        model, self.positions = model_of(propagation.layout, propagation.row, propagation.subgraph)
         self._order, self.rng = order, rng
-        totals = self.places.per_state(propagation.messages.totals)
-        self.model = model._replace(logits=np.where(totals > -np.inf, model.logits, -np.inf))
-        self.beliefs = _limited(self.model, totals)
-        self.cavities = _limited(self.model, self.places.per_state(propagation.without_counts()))
+        logs = self.positions.per_state(propagation.messages.beliefs)
+        self.model = model._replace(logits=np.where(logs > -np.inf, model.logits, -np.inf))
+        self.beliefs = _limited(self.model, logs)
+        self.cavities = _limited(self.model, self.positions.per_state(propagation.without_counts()))
 
     @lazy
     def order(self) -> Integers:
         """Of elimination, for the model's variables."""
-        order, own = self._order(), self.places.variables
+        order, own = self._order(), self.positions.variables
         return np.searchsorted(own, order[np.isin(order, own)])
 
     @lazy

@@ -13,7 +13,7 @@ from .._model.problem import Problem, Row
 from .._options import MODE_STOPPING, Method, Options, Stopping
 from .._plan.network import Network
 from .._plan.search import Orders
-from .._simplify.components import Components, Share
+from .._simplify.components import Components, Subgraph
 from .estimate.check import Aim, Estimate, Goal
 from .estimate.race import Race
 from .propagation.loopy import Loopy
@@ -47,12 +47,17 @@ class Wide:
     """
 
     def __init__(
-        self, components: Components, share: Share, windows: Integers, method: Method, effort: float
+        self,
+        components: Components,
+        subgraph: Subgraph,
+        windows: Integers,
+        method: Method,
+        effort: float,
     ) -> None:
-        self._components, self._share, self._windows = components, share, windows
+        self._components, self._subgraph, self._windows = components, subgraph, windows
         self._is_quick = method == "approximate"
-        self.budget = effort * (_WORK + _WORK_PER_VARIABLE * share.variables.size)
-        self._search_share = effort * (_WORK + _SEARCH_WORK * share.variables.size) / self.budget
+        self.budget = effort * (_WORK + _WORK_PER_VARIABLE * subgraph.variables.size)
+        self._search_share = effort * (_WORK + _SEARCH_WORK * subgraph.variables.size) / self.budget
 
     def infer(self, problem: Problem, beliefs: Beliefs, options: Options) -> None:
         """Where log Z needs more work than the probabilities, a lower bound stands in for it."""
@@ -66,7 +71,7 @@ class Wide:
                 race = self._race(*arguments, "probabilities")
                 beliefs.doubts += self._doubts(race, "every probability")
                 self._write(race, beliefs, row)
-                least, goal = race.launch.best_score, race.goal._replace(aim="log_partition")
+                least, goal = race.initial.best_score, race.goal._replace(aim="log_partition")
                 beliefs.log_partition[row] += least
                 if race.outcome.shortfall > 1 or race.outcome.estimate.shortfall(goal) > 1:
                     beliefs.pending.append(functools.partial(self._correct, *arguments, row, least))
@@ -74,11 +79,11 @@ class Wide:
                     beliefs.corrections.append(_correction(race.outcome.estimate, row, least, []))
 
     def _write(self, race: Race, beliefs: Beliefs, row: int) -> None:
-        estimate, places = race.outcome.estimate, race.setting.places
-        own = np.flatnonzero(~places.is_off)
-        beliefs.logits[row, places.states[own]] = estimate.means[own].clip(0, 1)
-        beliefs.stderr[row, places.states[own]] = estimate.stderr[own]
-        beliefs.values[row, places.entries] += estimate.means[places.states.size :]
+        estimate, positions = race.outcome.estimate, race.setting.positions
+        own = np.flatnonzero(~positions.is_off)
+        beliefs.logits[row, positions.states[own]] = estimate.means[own].clip(0, 1)
+        beliefs.stderr[row, positions.states[own]] = estimate.stderr[own]
+        beliefs.values[row, positions.entries] += estimate.means[positions.states.size :]
         beliefs.score_variances[row] += estimate.score_stderr**2
 
     def _correct(
@@ -107,14 +112,14 @@ class Wide:
         aim: Aim = "rough draws" if self._is_quick else "draws"
         budget *= _QUICK_SHARE if self._is_quick else 1
         race = self._race(problem, options._replace(seed=int(options.key())), budget, aim)
-        out[race.setting.places.variables] = race.draws(out.shape[1], options.sweeps)
+        out[race.setting.positions.variables] = race.draws(out.shape[1], options.sweeps)
         return self._doubts(race, "the draws' marginals")
 
     def rank(self, problem: Problem, k: int) -> Ranking:
         """There are none if none is allowed."""
         with Findings().solving(0):
             return self._search(problem.row(0), Options(MODE_STOPPING), k, self.budget).ranking
-        own = self._share.variables
+        own = self._subgraph.variables
         return Ranking(own, np.zeros(0), np.zeros((0, own.size), np.int32))
 
     def _budget_after(self, findings: Findings) -> float:
@@ -128,7 +133,7 @@ class Wide:
 
     def _search(self, row: Row, options: Options, k: int, budget: float) -> Found:
         """The scores are those of the share only if k > 1, since a cut may fix some of it."""
-        row, own = self._cut.fix(row) if k == 1 else row, self._share.variables
+        row, own = self._cut.fix(row) if k == 1 else row, self._subgraph.variables
         states = np.tile(row.states[own], (k, 1))
         if not (states == FREE).any():
             return Found(Ranking(own, np.zeros(1), states), Progress())
@@ -139,7 +144,7 @@ class Wide:
             wanted if self._is_quick else "proof"
         )
         states, scores = states[: len(found)], np.array([*map(setting.model.score, found)])
-        states[:, np.searchsorted(own, setting.places.variables)] = found
+        states[:, np.searchsorted(own, setting.positions.variables)] = found
         gap = bound - scores[0]
         doubt = (
             f"could not prove which states of {self._description} are best: another may score up "
@@ -153,9 +158,8 @@ class Wide:
         if shortfall <= 1:
             return []
         is_log_z = goal.aim == "log_partition"
-        margin = (
-            goal.n_errors * estimate.log_partition_stderr if is_log_z else estimate.margin(goal)
-        )
+        of_log_z = goal.n_errors * estimate.log_partition_stderr
+        margin = of_log_z if is_log_z else estimate.margin(goal)
         how_far = (
             f"{method.name} got within {margin:.2g}, and need {shortfall:.2g} times the work"
             if is_near
@@ -168,24 +172,25 @@ class Wide:
 
     @property
     def _description(self) -> str:
-        own, names = self._share.variables, self._components.layout.names
+        own, names = self._subgraph.variables, self._components.layout.names
         return f"the {own.size:,} variables joined to {names.name_of(own[0])}"
 
     @lazy
     def _loopy(self) -> Loopy:
-        return Loopy(self._components.layout, self._share)
+        return Loopy(self._components.layout, self._subgraph)
 
     @lazy
     def _cut(self) -> Cut:
-        return Cut(self._components, self._share)
+        return Cut(self._components, self._subgraph)
 
     @lazy
     def _order(self) -> Integers:
         components = self._components
-        orders = Orders(Network(components.layout, components.is_free, self._share, self._windows))
+        network = Network(components.layout, components.is_free, self._subgraph, self._windows)
+        orders = Orders(network)
         if orders.n_peeled == orders.peeled.size:
-            return self._share.variables[next(orders.sweeps(), orders.peeled)]
-        return self._share.variables[orders.by_fill(np.full(1, np.inf))[0]]
+            return self._subgraph.variables[next(orders.sweeps(), orders.peeled)]
+        return self._subgraph.variables[orders.by_fill(np.full(1, np.inf))[0]]
 
 
 def _correction(estimate: Estimate, row: int, least: float, doubts: list[str]) -> Correction:

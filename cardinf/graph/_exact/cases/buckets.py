@@ -13,7 +13,7 @@ from ...._kernels.numerics import random
 from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime.compiler import inline, routine
 from ..._model.arrays import ANY_STATE, FREE, NO_SLOTS, entry_of, logit_of, step_of, value_at
-from .pieces import MOST_VARIABLES, NONE, Graph, Piece, holds
+from .ordering import MOST_VARIABLES, NONE, BucketTree, Graph, holds
 
 
 class Buckets(NamedTuple):
@@ -36,45 +36,49 @@ def new_buckets(n_cells: int) -> Buckets:
 
 
 @inline
-def _n_states(graph: Graph, piece: Piece, place: int) -> int:
-    return int(graph.states.sizes[piece.variables[place]])
+def _n_states(graph: Graph, tree: BucketTree, place: int) -> int:
+    return int(graph.states.sizes[tree.variables[place]])
 
 
 @routine
-def _list_entries(graph: Graph, piece: Piece, n: int, own: int, first: int, out: Buckets) -> None:
+def _list_entries(
+    graph: Graph, tree: BucketTree, n: int, own: int, first: int, out: Buckets
+) -> None:
     """From the strides, which are cleared for the next table."""
     entries, count = out.entries, 1
     entries[0] = first
     for i in range(-1, n):
         place = own if i < 0 else i
-        if i == own or not holds(piece.neighbours[own], place):
+        if i == own or not holds(tree.neighbours[own], place):
             continue
-        for state in range(_n_states(graph, piece, place) - 1, -1, -1):
+        for state in range(_n_states(graph, tree, place) - 1, -1, -1):
             step = step_of(graph.states.levels, out.strides[place], out.targets[place], state)
             for cell in range(count):
                 entries[state * count + cell] = entries[cell] + step
-        count *= _n_states(graph, piece, place)
+        count *= _n_states(graph, tree, place)
         out.strides[place], out.targets[place] = 0, ANY_STATE
 
 
 @routine
-def _list_factor(graph: Graph, fixed: Integers, piece: Piece, n: int, i: int, out: Buckets) -> None:
-    factors, states, a = graph.factors, graph.states, piece.factors[i]
+def _list_factor(
+    graph: Graph, fixed: Integers, tree: BucketTree, n: int, i: int, out: Buckets
+) -> None:
+    factors, states, a = graph.factors, graph.states, tree.factors[i]
     for link in range(factors.starts[a], factors.starts[a + 1]):
         if fixed[factors.members[link]] == FREE:
-            place = piece.places[factors.members[link]]
+            place = tree.places[factors.members[link]]
             out.strides[place], out.targets[place] = states.strides[link], states.targets[link]
-    _list_entries(graph, piece, n, piece.homes[i], entry_of(factors, states, a, fixed), out)
+    _list_entries(graph, tree, n, tree.homes[i], entry_of(factors, states, a, fixed), out)
 
 
 @routine
-def _list_message(graph: Graph, piece: Piece, n: int, child: int, out: Buckets) -> None:
+def _list_message(graph: Graph, tree: BucketTree, n: int, child: int, out: Buckets) -> None:
     stride = 1
     for place in range(n):
-        if place != child and holds(piece.neighbours[child], place):
+        if place != child and holds(tree.neighbours[child], place):
             out.strides[place], out.targets[place] = stride, ANY_STATE
-            stride *= _n_states(graph, piece, place)
-    _list_entries(graph, piece, n, piece.parents[child], out.starts[child], out)
+            stride *= _n_states(graph, tree, place)
+    _list_entries(graph, tree, n, tree.parents[child], out.starts[child], out)
 
 
 @inline
@@ -98,7 +102,7 @@ def collect(
     graph: Graph,
     logits: Floats,
     fixed: Integers,
-    piece: Piece,
+    tree: BucketTree,
     n: int,
     m: int,
     buckets: Buckets,
@@ -106,35 +110,35 @@ def collect(
 ) -> float:
     """Return the piece's log Z, or its best score."""
     cells, messages, entries, start = buckets.cells, buckets.messages, buckets.entries, 0
-    for own in piece.order[:n]:
-        size, n_states = int(piece.sizes[own]), _n_states(graph, piece, own)
+    for own in tree.order[:n]:
+        size, n_states = int(tree.sizes[own]), _n_states(graph, tree, own)
         buckets.starts[own] = start
         for state in range(n_states):
-            logit = logit_of(graph.states, logits, piece.variables[own], state)
+            logit = logit_of(graph.states, logits, tree.variables[own], state)
             for cell in range(start + state, start + size, n_states):
                 cells[cell] = logit
         for i in range(m):
-            if piece.homes[i] == own:
-                _list_factor(graph, fixed, piece, n, i, buckets)
+            if tree.homes[i] == own:
+                _list_factor(graph, fixed, tree, n, i, buckets)
                 for cell in range(size):
-                    cells[start + cell] += value_at(graph.factors, piece.factors[i], entries[cell])
+                    cells[start + cell] += value_at(graph.factors, tree.factors[i], entries[cell])
         for child in range(n):
-            if piece.parents[child] == own:
-                _list_message(graph, piece, n, child, buckets)
+            if tree.parents[child] == own:
+                _list_message(graph, tree, n, child, buckets)
                 for cell in range(size):
                     cells[start + cell] += messages[entries[cell]]
         for j in range(size // n_states):
             first = start + j * n_states
             messages[start + j] = _normalise(cells, first, first + n_states, is_max)
         start += size
-    return float(messages[buckets.starts[piece.order[n - 1]]])
+    return float(messages[buckets.starts[tree.order[n - 1]]])
 
 
 @routine
 def distribute(
     graph: Graph,
     fixed: Integers,
-    piece: Piece,
+    tree: BucketTree,
     n: int,
     m: int,
     buckets: Buckets,
@@ -143,11 +147,11 @@ def distribute(
 ) -> None:
     """Write the variables' beliefs, and add to the factors' unless there is no room for them."""
     cells, messages, entries = buckets.cells, buckets.messages, buckets.entries
-    messages[buckets.starts[piece.order[n - 1]]] = 1.0
+    messages[buckets.starts[tree.order[n - 1]]] = 1.0
     for turn in range(n - 1, -1, -1):
-        own = piece.order[turn]
-        v, start, size = piece.variables[own], buckets.starts[own], int(piece.sizes[own])
-        n_states, slot, whole = _n_states(graph, piece, own), graph.states.slots[v], 0.0
+        own = tree.order[turn]
+        v, start, size = tree.variables[own], buckets.starts[own], int(tree.sizes[own])
+        n_states, slot, whole = _n_states(graph, tree, own), graph.states.slots[v], 0.0
         for state in range(n_states):
             belief = 0.0
             for j in range(size // n_states):
@@ -157,14 +161,14 @@ def distribute(
         for at in range(v, v + 1) if slot == NO_SLOTS else range(slot, slot + n_states):
             of_logits[at] /= whole  # so that rounding takes no probability past 1
         for i in range(m if of_values.size else 0):
-            if piece.homes[i] == own:
-                _list_factor(graph, fixed, piece, n, i, buckets)
-                offset = graph.factors.offsets[piece.factors[i]]
+            if tree.homes[i] == own:
+                _list_factor(graph, fixed, tree, n, i, buckets)
+                offset = graph.factors.offsets[tree.factors[i]]
                 for cell in range(size):
                     of_values[offset + entries[cell]] += cells[start + cell]
         for child in range(n):
-            if piece.parents[child] == own:
-                _list_message(graph, piece, n, child, buckets)
+            if tree.parents[child] == own:
+                _list_message(graph, tree, n, child, buckets)
                 for cell in range(size):
                     messages[entries[cell]] = 0.0
                 for cell in range(size):
@@ -173,18 +177,18 @@ def distribute(
 
 @routine
 def draw(
-    graph: Graph, piece: Piece, n: int, buckets: Buckets, stream: np.uint64, out: Integers
+    graph: Graph, tree: BucketTree, n: int, buckets: Buckets, stream: np.uint64, out: Integers
 ) -> None:
     """Write one state of the piece's variables. After maxima, it is the best."""
     for turn in range(n - 1, -1, -1):
-        own = piece.order[turn]
-        v, first, stride = piece.variables[own], buckets.starts[own], _n_states(graph, piece, own)
+        own = tree.order[turn]
+        v, first, stride = tree.variables[own], buckets.starts[own], _n_states(graph, tree, own)
         for place in range(n):
-            if place != own and holds(piece.neighbours[own], place):
+            if place != own and holds(tree.neighbours[own], place):
                 first += stride * buckets.picks[place]
-                stride *= _n_states(graph, piece, place)
+                stride *= _n_states(graph, tree, place)
         rest, pick = random.uniform(stream, v), NONE
-        for state in range(_n_states(graph, piece, own)):
+        for state in range(_n_states(graph, tree, own)):
             if rest >= 0 and buckets.cells[first + state] > 0:
                 rest, pick = rest - buckets.cells[first + state], state
         out[v] = buckets.picks[own] = pick

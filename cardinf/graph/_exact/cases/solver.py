@@ -25,9 +25,9 @@ from ..._model.layout import Layout
 from ..._model.problem import Problem
 from ..._options import Options
 from ..._simplify.components import incidence
-from . import buckets, pieces
+from . import buckets, ordering
 from .buckets import Buckets
-from .pieces import NONE, Graph, Piece
+from .ordering import NONE, BucketTree, Graph
 
 _LINK_WORK = 15.0
 _WORK_PER_UNIT = 4  # of `run_blocks`
@@ -56,8 +56,8 @@ def costs_of(layout: Layout, fixed: Integers) -> Costs:
     costs = Costs(np.full(len(fixed), _LINK_WORK * n_links), np.zeros(len(fixed)))
 
     def run(rows: slice) -> None:
-        piece = pieces.new_piece(layout.n_variables, layout.factors.offsets.size)
-        _measure(graph, fixed[rows], piece, costs.work[rows], costs.n_cells[rows])
+        tree = ordering.new_tree(layout.n_variables, layout.factors.offsets.size)
+        _measure(graph, fixed[rows], tree, costs.work[rows], costs.n_cells[rows])
 
     run_blocks(run, len(fixed), n_links)
     return costs
@@ -100,9 +100,9 @@ class Cases:
         parameters = problem.parameters._replace(states=problem.fixed_by_row())
 
         def run(rows: slice) -> None:
-            piece = pieces.new_piece(layout.n_variables, layout.factors.offsets.size)
-            room = piece, buckets.new_buckets(self._n_cells)
-            _solve(graph, parameters, rows.start, rows.stop, *room, np.uint64(key), is_max, out)
+            tree = ordering.new_tree(layout.n_variables, layout.factors.offsets.size)
+            tables = tree, buckets.new_buckets(self._n_cells)
+            _solve(graph, parameters, rows.start, rows.stop, *tables, np.uint64(key), is_max, out)
 
         run_blocks(run, n_rows, int(self._work) // _WORK_PER_UNIT + out.draws[0].size)
         for row in np.flatnonzero(culprits.max(axis=1) != NONE).tolist():
@@ -117,16 +117,18 @@ def _graph_of(layout: Layout) -> Graph:
 
 
 @kernel
-def _measure(graph: Graph, fixed: Integers, piece: Piece, work: Floats, n_cells: Floats) -> None:
+def _measure(
+    graph: Graph, fixed: Integers, tree: BucketTree, work: Floats, n_cells: Floats
+) -> None:
     for row in range(len(fixed)):
-        piece.places[:], piece.is_reached[:] = NONE, False
-        for v in range(piece.places.size):
-            if fixed[row, v] == FREE and piece.places[v] == NONE:
-                n, m = pieces.find(graph, fixed[row], v, piece)
+        tree.places[:], tree.is_reached[:] = NONE, False
+        for v in range(tree.places.size):
+            if fixed[row, v] == FREE and tree.places[v] == NONE:
+                n, m = ordering.find(graph, fixed[row], v, tree)
                 if n == NONE:
                     work[row] = n_cells[row] = math.inf
                     break
-                own_work, own_cells = pieces.arrange(graph.states, piece, n, m)
+                own_work, own_cells = ordering.arrange(graph.states, tree, n, m)
                 work[row], n_cells[row] = work[row] + own_work, max(n_cells[row], own_cells)
 
 
@@ -136,8 +138,8 @@ def _solve(
     parameters: Parameters,
     first: int,
     end: int,
-    piece: Piece,
-    room: Buckets,
+    tree: BucketTree,
+    tables: Buckets,
     key: np.uint64,
     is_max: bool,
     out: _Outputs,
@@ -147,7 +149,7 @@ def _solve(
         graph = Graph(factors_in(whole.factors, parameters, row), states, whole.links)
         logits, fixed = row_of(parameters.logits, row), row_of(parameters.states, row)
         of_logits, of_values, draws = out.of_logits[row], out.of_values[row], out.draws[row]
-        piece.places[:], piece.is_reached[:], total = NONE, False, (0.0, 0.0)
+        tree.places[:], tree.is_reached[:], total = NONE, False, (0.0, 0.0)
         for v in range(fixed.size):
             term = 0.0
             if fixed[v] != FREE:
@@ -155,23 +157,21 @@ def _solve(
                 for draw in range(len(draws)):
                     draws[draw, v] = fixed[v]
                 if of_logits.size and (states.slots[v] != NO_SLOTS or fixed[v]):
-                    of_logits[v if states.slots[v] == NO_SLOTS else states.slots[v] + fixed[v]] = (
-                        1.0
-                    )
-            elif piece.places[v] == NONE:
-                n, m = pieces.find(graph, fixed, v, piece)
-                pieces.arrange(states, piece, n, m)
-                term = buckets.collect(graph, logits, fixed, piece, n, m, room, is_max)
+                    at = v if states.slots[v] == NO_SLOTS else states.slots[v] + fixed[v]
+                    of_logits[at] = 1.0
+            elif tree.places[v] == NONE:
+                n, m = ordering.find(graph, fixed, v, tree)
+                ordering.arrange(states, tree, n, m)
+                term = buckets.collect(graph, logits, fixed, tree, n, m, tables, is_max)
                 if of_logits.size:
-                    buckets.distribute(graph, fixed, piece, n, m, room, of_logits, of_values)
+                    buckets.distribute(graph, fixed, tree, n, m, tables, of_logits, of_values)
                 for draw in range(len(draws)):
-                    buckets.draw(
-                        graph, piece, n, room, random.stream_of(key, row, draw), draws[draw]
-                    )
+                    stream = random.stream_of(key, row, draw)
+                    buckets.draw(graph, tree, n, tables, stream, draws[draw])
             total = compensated.plus(total, term)
             out.culprits[row, 0] = v if term == -math.inf else out.culprits[row, 0]
-        for a in range(piece.is_reached.size):
-            if not piece.is_reached[a]:
+        for a in range(tree.is_reached.size):
+            if not tree.is_reached[a]:
                 entry = entry_of(graph.factors, states, a, fixed)
                 term = value_at(graph.factors, a, entry)
                 total = compensated.plus(total, term)

@@ -18,7 +18,7 @@ from ..._plan.tree import UNARY
 from ..._progress import Advance, ignore
 from . import leaves, passes, trace
 from .leaves import Inputs
-from .schedule import Schedule, Stretch
+from .schedule import Schedule, StepRange
 from .semirings import EXTENDED, FLOATS, MAXIMA, MOST_RAISED, Planes
 
 
@@ -30,7 +30,7 @@ class Cells:
     ) -> None:
         self._schedule, self._problem, self._advance = schedule, problem, advance
         self._n_rows, self._arrays = n_rows, dict[str, Floats]()
-        self._scratch = allocate((schedule.room,), np.float64, "exact inference")
+        self._scratch = allocate((schedule.n_scratch,), np.float64, "exact inference")
 
     def collect(self, rows: range, semiring: int, n_summed: int = 0) -> Floats:
         """Return each row's log Z or best score. Maxima start from the sums of `n_summed` steps."""
@@ -51,7 +51,7 @@ class Cells:
         logs: Floats = scores + LOG_2 * planes.shifts.sum(axis=1) + np.log(planes.values[:, root])
         return logs
 
-    def add_up(self, rows: range) -> Floats:
+    def sum_product(self, rows: range) -> Floats:
         """Collect and distribute, in floats if they prove enough. Return each row's log Z."""
         for semiring in FLOATS, EXTENDED:
             log_z = self.collect(rows, semiring)
@@ -60,23 +60,21 @@ class Cells:
         return log_z
 
     def gather(self, beliefs: Beliefs) -> None:
-        """After `add_up`, write the beliefs."""
+        """After `sum_product`, write the beliefs."""
         posteriors, sums = self._planes.posteriors, self._schedule.sums
         if sums is not None:
-            posteriors[:, : sums.shape[1]] += (
-                posteriors[:, sums.shape[1] :][:, : sums.shape[0]] @ sums
-            )
-        leaves.gather(
-            self._schedule.leaves, self._inputs, posteriors, beliefs.logits, beliefs.values
-        )
+            n_weights, n_entries = sums.shape
+            posteriors[:, :n_entries] += posteriors[:, n_entries:][:, :n_weights] @ sums
+        own = self._schedule.leaves
+        leaves.gather(own, self._inputs, posteriors, beliefs.logits, beliefs.values)
 
     def follow(self, traceback: trace.Traceback, first_step: int = 0) -> None:
         """After `collect`, take some draws from the root to the leaves."""
         schedule = self._schedule
-        for stretch in itertools.chain.from_iterable(map(reversed, self._backwards())):
+        for steps in itertools.chain.from_iterable(map(reversed, self._backwards())):
             arrays = schedule.program, schedule.starts, schedule.leaves, self._planes
-            first = max(stretch.first, first_step)
-            trace.follow(*arrays, self._semiring, traceback, self._terms, first, stretch.end)
+            first = max(steps.first, first_step)
+            trace.follow(*arrays, self._semiring, traceback, self._terms, first, steps.end)
 
     def explain(self, row: int) -> str:
         """Why a row allows no state: the first table that has only zeros."""
@@ -84,9 +82,8 @@ class Cells:
         own, place = schedule.leaves, row - self._rows.start
         cells = (planes.values if self._semiring == FLOATS else planes.exponents)[place]
         tops = np.maximum.reduceat(cells[: own.starts[-1]], own.starts[:-1])[: own.sources.size]
-        is_empty = (tops == (0 if self._semiring == FLOATS else -np.inf)) & (
-            own.uses[: tops.size] > 0
-        )
+        zero = 0 if self._semiring == FLOATS else -np.inf
+        is_empty = (tops == zero) & (own.uses[: tops.size] > 0)
         unaries = schedule.program.tree[:, UNARY]
         named = np.flatnonzero(unaries != ONE)
         later = int(named.searchsorted(np.argmax(planes.shifts[place] == -np.inf)))
@@ -109,9 +106,8 @@ class Cells:
     def _load(self) -> Floats:
         """Write the leaves, and return what was taken out of them."""
         schedule, layout, semiring = self._schedule, self._problem.layout, self._semiring
-        self._inputs = Inputs(
-            layout.factors, layout.states, self._problem.parameters, self._rows.start
-        )
+        parameters = self._problem.parameters
+        self._inputs = Inputs(layout.factors, layout.states, parameters, self._rows.start)
         self._planes = values, exponents, *_ = Planes(
             self._array("values", semiring != MAXIMA),
             self._array("exponents", semiring != FLOATS),
@@ -136,7 +132,7 @@ class Cells:
         ends: list[int] = starts[[*tree[step, :UNARY], step - len(tree)]].tolist()
         return ends
 
-    def _collect(self, segment: list[Stretch], first_step: int = 0) -> None:
+    def _collect(self, segment: list[StepRange], first_step: int = 0) -> None:
         schedule, planes = self._schedule, self._planes
         for first, end, work, product in segment:
             if product and self._semiring == FLOATS:
@@ -146,7 +142,7 @@ class Cells:
                 passes.collect(schedule.program, schedule.starts, planes, self._semiring, *steps)
             self._advance(work * len(self._rows) / 3)
 
-    def _backwards(self) -> Iterator[list[Stretch]]:
+    def _backwards(self) -> Iterator[list[StepRange]]:
         """The segments from the last, each with its tables in place."""
         for number, segment in reversed([*enumerate(self._schedule.segments)]):
             if number != self._resident:

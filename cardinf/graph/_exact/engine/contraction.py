@@ -12,7 +12,7 @@ from ...._runtime.threads import run_blocks
 from ..._model.beliefs import Beliefs, Decoding, Findings, Ranking
 from ..._model.problem import Problem
 from ..._options import Options
-from ..._progress import progress
+from ..._progress import progress_bar
 from .cells import Cells
 from .schedule import Schedule
 from .semirings import MAXIMA
@@ -36,7 +36,7 @@ class Contraction:
         """Add log Z and write the beliefs, but not that of a count whose totals are lumped."""
 
         def run(cells: Cells, rows: range) -> None:
-            beliefs.log_partition[rows.start : rows.stop] += (log_z := cells.add_up(rows))
+            beliefs.log_partition[rows.start : rows.stop] += (log_z := cells.sum_product(rows))
             _note_infeasible(cells, rows, log_z == -np.inf, beliefs)
             cells.gather(beliefs)
 
@@ -47,7 +47,7 @@ class Contraction:
         key, n_draws = options.key(), decoding.states.shape[2]
 
         def run(cells: Cells, rows: range) -> None:
-            scores = cells.collect(rows, MAXIMA) if options.rng is None else cells.add_up(rows)
+            scores = cells.collect(rows, MAXIMA) if options.rng is None else cells.sum_product(rows)
             _note_infeasible(cells, rows, scores == -np.inf, decoding)
             n_slots = len(rows) * (int(self._schedule.slots.max()) + 1)
             step = max(1, _PICKS_AT_ONCE // n_slots)
@@ -101,13 +101,12 @@ class Contraction:
             for first in range(groups.start * step, groups.stop * step, step):
                 run(by_thread[thread], range(first, min(first + step, n_rows)))
 
-        with progress(schedule.work * n_rows) as advance:
+        with progress_bar(schedule.work * n_rows) as advance:
             if schedule.n_cells > _MOST_SHARED_CELLS or step == n_rows:
                 run_groups(slice(0, -(-n_rows // step)))
             else:
-                run_blocks(
-                    run_groups, -(-n_rows // step), int(schedule.work) * step // _WORK_PER_UNIT
-                )
+                work = int(schedule.work) * step // _WORK_PER_UNIT
+                run_blocks(run_groups, -(-n_rows // step), work)
 
 
 def _note_infeasible(cells: Cells, rows: range, is_infeasible: Flags, findings: Findings) -> None:

@@ -17,13 +17,13 @@ from ..._model.arrays import (
     Factors,
     Parameters,
     States,
+    aranges,
     entry_of,
     factors_in,
     logit_of,
     row_of,
     running_starts,
     step_at,
-    stretches,
     value_at,
 )
 from ..._plan.network import Network, are_lumped, first_totals
@@ -67,16 +67,15 @@ def leaves_of(network: Network, sizes: Integers) -> tuple[Leaves, Integers]:
         is_read[1 + n :] &= ~np.isin(sources[1 + n :], network.unread)
     entries = np.zeros(starts[-1], np.int32)
     firsts = np.concatenate([np.zeros(n, np.int64), first_totals(structure.counts)])
-    entries[1 : starts[first_table]] = stretches(firsts, structure.sizes)
+    entries[1 : starts[first_table]] = aranges(firsts, structure.sizes)
     if network.allowed is not None:
         allowed = network.allowed.copy()
         allowed[network.conditioned] = np.arange(allowed.shape[1]) == 0
         entries[1 : starts[1 + n]] = allowed.nonzero()[1]
     leaves = Leaves(starts, sources.astype(np.int32), uses[kept], is_read, entries, n)
     factors, own = layout.factors, sources[first_table:]
-    members = factors.members[
-        stretches(factors.starts[own], factors.starts[own + 1] - factors.starts[own])
-    ]
+    lengths = factors.starts[own + 1] - factors.starts[own]
+    members = factors.members[aranges(factors.starts[own], lengths)]
     _list_entries(leaves, first_table, factors, layout.states, network.unaries_of(members))
     return leaves, np.repeat(starts[:-1], leaves.uses)
 

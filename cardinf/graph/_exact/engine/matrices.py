@@ -43,9 +43,8 @@ def _operand(batch: Records, rows: Records, columns: Records, side: str) -> _Ope
     for size, stride, is_inner in zip(sizes, loops[side], (after < _ROW).tolist(), strict=True):
         offsets[is_inner] = np.add.outer(offsets[is_inner], np.arange(size) * stride).ravel()
     shape = tuple(int(group["size"].prod()) for group in groups)
-    return _Operand(
-        shape, offsets[0], offsets[1], least[0] < least[1], bool((after == loops[side]).all())
-    )
+    is_in_order = bool((after == loops[side]).all())
+    return _Operand(shape, offsets[0], offsets[1], least[0] < least[1], is_in_order)
 
 
 class Product:
@@ -65,7 +64,7 @@ class Product:
         n_rows, n_columns = (int(loops["size"][is_kept & ~x].prod()) for x in (in_a, in_b))
         self._shape = self._a.shape[0], n_rows, n_columns
         self._sizes = [math.prod(operand.shape) for operand in (self._a, self._b)]
-        self.room = sum(self._sizes) + max(self._sizes)
+        self.n_scratch = sum(self._sizes) + max(self._sizes)
 
     def collect(self, planes: Planes, step: int, starts: list[int], scratch: Floats) -> None:
         """`starts` are the first cells of a, b and the result."""
@@ -128,12 +127,12 @@ def _gather(outer: Integers, inner: Integers, packed: Floats, values: Floats) ->
 
 @kernel
 def _scatter(
-    outer: Integers, inner: Integers, slopes: Floats, values: Floats, posteriors: Floats
+    outer: Integers, inner: Integers, gradients: Floats, values: Floats, posteriors: Floats
 ) -> None:
     for i, start in enumerate(outer):
         for j in range(inner.size):
-            cell, slope = start + inner[j], read(slopes, i * inner.size + j)
-            write(posteriors, cell, read(posteriors, cell) + read(values, cell) * slope)
+            cell, gradient = start + inner[j], read(gradients, i * inner.size + j)
+            write(posteriors, cell, read(posteriors, cell) + read(values, cell) * gradient)
 
 
 @kernel

@@ -106,7 +106,7 @@ def distribute(
                     for turn in range(_n_spans(body, program.runs[i])):
                         span = _span(body, program.runs[i], at, turn)
                         if semiring == EXTENDED:
-                            semirings.share(own, EXTENDED, span)
+                            semirings.distribute_span(own, EXTENDED, span)
                         else:
-                            semirings.share(own, FLOATS, span)
+                            semirings.distribute_span(own, FLOATS, span)
     return raised

@@ -141,7 +141,7 @@ def _list_runs(listing: _Listing, bodies: Records, runs: Records) -> int:
             for is_tail in range(2 * is_live):
                 start, stop = (max(first, tail), end) if is_tail else (first, tail)
                 while start < stop:
-                    start, length = _stretch(listing, number, body, a, b, start, stop)
+                    start, length = _nonzero_turns(listing, number, body, a, b, start, stop)
                     if length and n < runs.size:
                         run, cell = runs[n], min(least + start, body.row_length - 1)
                         run.out, run.a = out + cell, a + start * body.a_stride
@@ -180,7 +180,7 @@ def _locate(listing: _Listing, form: Any, index: int) -> tuple[int, int, int, in
 
 
 @inline
-def _stretch(
+def _nonzero_turns(
     listing: _Listing, number: int, body: Any, a: int, b: int, start: int, stop: int
 ) -> tuple[int, int]:
     """The next turns at which neither table is known to be zero: the first, and how many."""

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _WORK_AT_ONCE = 1e8  # keeps Ctrl-C prompt
 
 
-class Stretch(NamedTuple):
+class StepRange(NamedTuple):
     """Steps for one call of a kernel, or one step for BLAS."""
 
     first: int
@@ -63,17 +63,16 @@ class Schedule:
         first = padded(self.n_leaf_cells)
         self.starts = np.append(starts, first + places.starts)
         self.n_cells, self.n_kept = padded(first + places.n_cells) + WIDTH, first + places.n_kept
-        self.room = max((product.room for product in products.values()), default=0)
+        self.n_scratch = max((product.n_scratch for product in products.values()), default=0)
         done = np.append(0, np.cumsum(works))
         self.work = float(done[-1])
         turns = np.searchsorted(done, np.arange(0, self.work, _WORK_AT_ONCE)).tolist()
         cuts = sorted({*places.cuts, *products, *(step + 1 for step in products), *turns})
-        self.segments: list[list[Stretch]] = []
+        self.segments: list[list[StepRange]] = []
         for start, end in itertools.pairwise(cuts):
             self.segments += [[]] * (start == places.cuts[len(self.segments)])
-            self.segments[-1].append(
-                Stretch(start, end, done[end] - done[start], products.get(start))
-            )
+            work = done[end] - done[start]
+            self.segments[-1].append(StepRange(start, end, work, products.get(start)))
 
     @classmethod
     def of(cls, network: Network, shapes: Shapes, most_cells: float = math.inf) -> "Schedule":

@@ -125,7 +125,7 @@ def add_extended(values: Floats, exponents: Floats, span: Span) -> None:
 
 
 @inline
-def share(planes: Planes, semiring: int, span: Span) -> None:
+def distribute_span(planes: Planes, semiring: int, span: Span) -> None:
     """Add each term's posterior to its operands', after `divide`."""
     values, exponents, posteriors, _ = planes
     other, n = read(values, span.b) * read(values, span.u), _in_vectors(span)
@@ -238,7 +238,7 @@ def collect_short(values: Floats, runs: Any, starts: tuple[int, int, int, int], 
 def distribute_short(
     planes: Planes, runs: Any, starts: tuple[int, int, int, int], n: int, shift: float
 ) -> float:
-    """Likewise `divide` and `share`."""
+    """Likewise `divide` and `distribute_span`."""
     (values, _, posteriors, _), (out, a, b, u) = planes, starts
     own = _first(n, simd.load(values, out), 1.0)
     weights = _first(n, simd.load(posteriors, out), 0.0)

@@ -45,9 +45,8 @@ def new_terms(program: Program) -> Terms:
     before = running_starts(np.where(runs["out_stride"], 1, runs["length"]))
     most = (before[bodies["end_run"]] - before[bodies["first_run"]]) * bodies["n_summed"]
     size = 2 * int(most.max()) + 8 * _REMEMBERED
-    return Terms(
-        np.empty((size, 3), np.int32), np.empty(size), np.empty((_REMEMBERED, 3), np.int64)
-    )
+    known = np.empty((_REMEMBERED, 3), np.int64)
+    return Terms(np.empty((size, 3), np.int32), np.empty(size), known)
 
 
 def slots_of(tree: Integers, n_leaves: int) -> Integers:

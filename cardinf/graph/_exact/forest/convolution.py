@@ -25,7 +25,7 @@ _DEPTH = 70 * SHRINK  # in bits
 _FEW_TERMS = 32
 
 
-class Span(NamedTuple):
+class CountRange(NamedTuple):
     """A sequence over the counts from `low` to `high`, stored from `at` on."""
 
     at: int
@@ -34,7 +34,9 @@ class Span(NamedTuple):
 
 
 @routine
-def _set_aside(cells: Floats, span: Span, step: int, scratch: Floats, row: int) -> tuple[int, int]:
+def _set_aside(
+    cells: Floats, span: CountRange, step: int, scratch: Floats, row: int
+) -> tuple[int, int]:
     """Copy the non-zero stretch between margins of zeros; return its first count and its size.
 
     A step of -1 mirrors the sequence about count 0.
@@ -118,7 +120,13 @@ def _climb(scratch: Floats, c: int, peak: int, last: int) -> int:
 
 @routine
 def convolve(
-    cells: Floats, a: Span, step: int, b: Span, out: Span, maximise: bool, scratch: Floats
+    cells: Floats,
+    a: CountRange,
+    step: int,
+    b: CountRange,
+    out: CountRange,
+    maximise: bool,
+    scratch: Floats,
 ) -> None:
     """out[c] = Σ a[i]·b[c - step·i], or the largest such term, whose mantissas are all 1."""
     a_low, a_size = _set_aside(cells, a, step, scratch, _A)

@@ -33,7 +33,7 @@ def _write(nodes: Integers, node: int, left: int, right: int, low: int, high: in
 def _add_factor(
     factors: Factors,
     a: int,
-    totals: Floats,
+    log_odds: Floats,
     tops: Integers,
     queue: Integers,
     nodes: Integers,
@@ -42,8 +42,8 @@ def _add_factor(
     """Sum the factor's parts in pairs, put its potential on top, and return the new node count."""
     scope, head, tail, fixed_on = scope_of(factors, a), 0, 0, 0
     for v in scope:
-        fixed_on += totals[v] == math.inf
-        if is_free(totals[v]) and nodes[tops[v], AT] == 0:
+        fixed_on += log_odds[v] == math.inf
+        if is_free(log_odds[v]) and nodes[tops[v], AT] == 0:
             nodes[tops[v], AT] = 1  # queued
             queue[tail] = tops[v]
             tail += 1
@@ -77,23 +77,23 @@ def _narrow(nodes: Integers) -> None:
 
 @allocating
 def build(
-    factors: Factors, totals: Floats, nested: Integers, roots: Integers, n_nodes: int
+    factors: Factors, log_odds: Floats, nested: Integers, roots: Integers, n_nodes: int
 ) -> tuple[Integers, Integers]:
     """The nodes, without AT, and for each count factor its range of them if it is outermost.
 
     `nested` lists factors nest by nest, the smaller first, and `roots` the outermost for each.
     """
     nodes, ranges = np.zeros((n_nodes, _COLUMNS), np.int64), np.zeros_like(factors.bounds[:, :2])
-    tops, queue, n = np.empty(totals.size, np.int64), np.empty(n_nodes, np.int64), 0
+    tops, queue, n = np.empty(log_odds.size, np.int64), np.empty(n_nodes, np.int64), 0
     for i, root in enumerate(roots):
         if i == 0 or root != roots[i - 1]:
             ranges[root - factors.first_count, 0] = n
             for position, v in enumerate(scope_of(factors, root)):
-                if is_free(totals[v]):
+                if is_free(log_odds[v]):
                     _write(nodes, n, NONE, NONE, 0, 1)
                     nodes[n, SUBJECT], tops[v] = position, n
                     n += 1
-        n = _add_factor(factors, nested[i], totals, tops, queue, nodes, n)
+        n = _add_factor(factors, nested[i], log_odds, tops, queue, nodes, n)
         ranges[root - factors.first_count, 1] = n
     _narrow(nodes[:n])
     return nodes[:n], ranges

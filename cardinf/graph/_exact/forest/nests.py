@@ -16,7 +16,7 @@ from ..._messages.draws import Descent, condition, wants
 from ..._messages.links import Sweep, absorb, gather
 from ..._messages.semiring import from_log, log_quotient
 from ..._model.arrays import Factors, Messages, log_weights, scope_of
-from .convolution import Span, convolve
+from .convolution import CountRange, convolve
 from .nest_tree import AT, FIXED_ON, HIGH, LEFT, LOW, NONE, RIGHT, SUBJECT
 
 # Extended numbers keep their digits when terms cancel that are this many times as large.
@@ -34,18 +34,18 @@ class Nests(NamedTuple):
 
 
 @inline
-def _up(nests: Nests, node: int) -> Span:
-    return Span(nests.nodes[node, AT], nests.nodes[node, LOW], nests.nodes[node, HIGH])
+def _up(nests: Nests, node: int) -> CountRange:
+    return CountRange(nests.nodes[node, AT], nests.nodes[node, LOW], nests.nodes[node, HIGH])
 
 
 @inline
-def _down(nests: Nests, node: int) -> Span:
+def _down(nests: Nests, node: int) -> CountRange:
     at, low, high = _up(nests, node)
-    return Span(at + nests.cells.shape[1] // 2, low, high)
+    return CountRange(at + nests.cells.shape[1] // 2, low, high)
 
 
 @inline
-def _read(nests: Nests, span: Span, count: int) -> Extended:
+def _read(nests: Nests, span: CountRange, count: int) -> Extended:
     if not span.low <= count <= span.high:
         return ZERO
     at = span.at + count - span.low
@@ -53,14 +53,19 @@ def _read(nests: Nests, span: Span, count: int) -> Extended:
 
 
 @inline
-def _write(nests: Nests, span: Span, count: int, weight: Extended) -> None:
+def _write(nests: Nests, span: CountRange, count: int, weight: Extended) -> None:
     at = span.at + count - span.low
     nests.cells[0, at], nests.cells[1, at] = extended.normalised(weight[0], weight[1])
 
 
 @routine
 def _weigh(
-    factors: Factors, nests: Nests, node: int, source: Span, target: Span, maximise: bool
+    factors: Factors,
+    nests: Nests,
+    node: int,
+    source: CountRange,
+    target: CountRange,
+    maximise: bool,
 ) -> None:
     """Multiply a sequence by the node's potential."""
     origin = factors.offsets[nests.nodes[node, SUBJECT]] + nests.nodes[node, FIXED_ON]
@@ -140,8 +145,8 @@ def send(
 @routine
 def _pick(
     nests: Nests,
-    span: Span,
-    other: Span,
+    span: CountRange,
+    other: CountRange,
     count: int,
     whole: Extended,
     chance: float,

@@ -13,14 +13,14 @@ from ..._errors import IntractableError
 from ..._messages import counts, tables
 from ..._messages.draws import NO_PARENT, Descent
 from ..._messages.links import CANCELLED, Sweep
-from ..._messages.passing import Propagation, Run, refuse_cancellation, split
+from ..._messages.passing import FactorGroup, Propagation, refuse_cancellation, split
 from ..._messages.workspace import COUNTS, TABLES, WEIGHTED
 from ..._model.arrays import Factors, Incidence, running_starts, scope_of
 from ..._model.beliefs import Beliefs, Decoding
 from ..._model.layout import Layout
 from ..._model.problem import Problem, Row
 from ..._options import Options
-from ..._simplify.components import Components, Share, incidence
+from ..._simplify.components import Components, Subgraph, incidence
 from . import nest_tree, nests
 from .convolution import SCRATCH_MARGIN, SCRATCH_ROWS
 from .nest_tree import AT, FIXED_ON, HIGH, LEFT, LOW, NONE, RIGHT, SUBJECT
@@ -34,18 +34,18 @@ _MOST_NEST_TERMS = 10**12
 class Forest:
     """Solves components without loops whose factors are all plain."""
 
-    def __init__(self, components: Components, share: Share) -> None:
+    def __init__(self, components: Components, subgraph: Subgraph) -> None:
         self._components = components
-        self._share = share
+        self._subgraph = subgraph
         factors = components.layout.factors
         roots = components.roots
         kinds = np.full(roots.size, TABLES, np.uint8)
         kinds[factors.first_count :] = COUNTS
-        own = components.counts[np.isin(components.counts, share.factors, kind="table")]
+        own = components.counts[np.isin(components.counts, subgraph.factors, kind="table")]
         kinds[roots[own[roots[own] != own]]] = NESTS
         nested = own[kinds[roots[own]] == NESTS][::-1]
         self._nested = nested[np.argsort(roots[nested], kind="stable")]
-        forest = share.factors[roots[share.factors] == share.factors]
+        forest = subgraph.factors[roots[subgraph.factors] == subgraph.factors]
         # Each tree is rooted at its largest factor, which then needs only one update.
         largest_first = np.argsort(-components.sizes[forest], kind="stable")
         firsts = np.unique(components.of_factor[forest[largest_first]], return_index=True)[1]
@@ -53,7 +53,8 @@ class Forest:
         depths, self._parents = _grow_trees(factors, forest, links, largest_first[firsts])
         order = forest[np.lexsort((kinds[forest], depths))]
         self._downwards = [
-            Run(int(kinds[run[0]]), run, is_disjoint=False) for run in split(order, kinds[order])
+            FactorGroup(int(kinds[group[0]]), group, is_disjoint=False)
+            for group in split(order, kinds[order])
         ]
 
     def infer(self, problem: Problem, beliefs: Beliefs, _: Options) -> None:
@@ -69,12 +70,11 @@ class Forest:
         """Draw states, or choose the best, from the roots down."""
         for row in range(problem.n_rows):
             with decoding.solving(row):
-                passes = self._up_and_down(
-                    problem.layout, problem.row(row), maximise=options.rng is None
-                )
+                maximise = options.rng is None
+                passes = self._up_and_down(problem.layout, problem.row(row), maximise=maximise)
                 draws = Descent(decoding.states[row], self._parents, options.key(), passes.maximise)
-                for run in self._downwards:
-                    passes.decode(run, draws)
+                for group in self._downwards:
+                    passes.decode(group, draws)
 
     def require_tractable(self, problem: Problem) -> None:
         """Refuse nests whose bounds leave too many totals."""
@@ -82,14 +82,14 @@ class Forest:
             self._grow_nests(problem.row(row))
 
     def _up_and_down(self, layout: Layout, row: Row, *, maximise: bool) -> "_Passes":
-        passes = _Passes(layout, row, self._share, maximise=maximise)
+        passes = _Passes(layout, row, self._subgraph, maximise=maximise)
         if self._nested.size:
             passes.nests = self._grow_nests(passes.row)
-        for run in reversed(self._downwards):
-            upwards = run.order[self._parents[run.order] != NO_PARENT][::-1].copy()
-            passes.send(run._replace(order=upwards), Sweep(maximise, 0.0, record=False))
-        for run in self._downwards:
-            report = passes.send(run, Sweep(maximise, 0.0, record=not maximise))
+        for group in reversed(self._downwards):
+            upwards = group.order[self._parents[group.order] != NO_PARENT][::-1].copy()
+            passes.send(group._replace(order=upwards), Sweep(maximise, 0.0, record=False))
+        for group in self._downwards:
+            report = passes.send(group, Sweep(maximise, 0.0, record=not maximise))
             refuse_cancellation(report[CANCELLED])
         return passes
 
@@ -119,14 +119,14 @@ class _Passes(Propagation):
 
     nests: Nests | None = None
 
-    def decode(self, run: Run, draws: Descent) -> None:
+    def decode(self, group: FactorGroup, draws: Descent) -> None:
         """Draw or choose the variables of some factors, each given its parent."""
         buffers, pyramid, _ = self.workspace.scratch()
-        for order in self.pieces(run.order, draws.states.shape[1]):
+        for order in self.chunks(group.order, draws.states.shape[1]):
             shared = self.row.factors, order, self.messages, draws, buffers
-            if run.kind == NESTS and self.nests is not None:
+            if group.kind == NESTS and self.nests is not None:
                 nests.decode(*shared, self.nests)
-            elif run.kind == COUNTS:
+            elif group.kind == COUNTS:
                 (counts.choose if self.maximise else counts.draw)(*shared)
             else:
                 tables.decode(*shared, self.vectors, pyramid)

@@ -9,7 +9,7 @@ and `cover` chooses λ so that the terms that matter lie in the bulk of p_λ. A 
 peaks is split into pieces, with a tilt each.
 
 `tilt` gives every term of the program's `circuit` its share of its cell. From those shares,
-`mixture` gets Z and the beliefs as sums over a few frequencies, in linear time; `bounds` proves
+`inversion` gets Z and the beliefs as sums over a few frequencies, in linear time; `bounds` proves
 that the others do not matter. Draws and the mode come from `bands` of the likely partial sums.
 
 Where the count's law is too rough for a few frequencies, as on a sticky or left-to-right chain,

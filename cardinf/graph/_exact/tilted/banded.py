@@ -11,20 +11,20 @@ from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime.limits import memory_limit
 from ...._runtime.memory import allocate
 from ..._plan.network import NONE
-from ..._progress import progress
+from ..._progress import progress_bar
 from ..engine.trace import slots_of
 from . import bands, ties
 from .bands import COUNT, LOW, NODE, SIZE, START, Bands, BandTraceback
 from .circuit import A_STEP, VARIABLE
 from .convolution import LEAST_TRANSFORMED, scratch_for
 from .cover import DEPTH, TOLERANCE, Cover, TiltedRange, UnsureError
-from .mixture import Mixed
+from .inversion import PieceSums
 from .tilt import Tilter
 
 # The least chance that is kept, and whether long convolutions go by Fourier transforms.
 _ATTEMPTS = (1e-22, True), (1e-22, False), (1e-60, False), (1e-140, False), (1e-280, False)
 _MOST_ROUNDS, _GROWTH = 20, 8  # of the loss that a mode may have
-_LEAST_ROOM, _MOST_ROOMS = 1 << 16, 12
+_LEAST_CAPACITY, _MOST_RETRIES = 1 << 16, 12
 _PICKS_AT_ONCE, _ENTRIES_AT_ONCE = 1 << 24, 1 << 20
 _ROUNDING = 1e-16
 
@@ -62,26 +62,26 @@ class _Filled:
         zero, reaches = -math.inf if tilter.is_max else 0.0, tilter.reaches()
         bands.find_limits(tilter.circuit, tilter.shares, zero, reaches, limits)
         scratch = scratch_for(int(reaches[-1, 1]) if attempt[1] and not is_path else 0)
-        room = _LEAST_ROOM + (32 * n_nodes if is_whole else int(width * n_nodes**0.5))
-        for _ in range(_MOST_ROOMS):
-            size = room if is_whole else 4 * (room + n_nodes)
-            if room > 1 << 22 and 32 * size > memory_limit():
+        capacity = _LEAST_CAPACITY + (32 * n_nodes if is_whole else int(width * n_nodes**0.5))
+        for _ in range(_MOST_RETRIES):
+            size = capacity if is_whole else 4 * (capacity + n_nodes)
+            if capacity > 1 << 22 and 32 * size > memory_limit():
                 break
             entries = allocate((size,), np.float64, "exact inference")
             entries[0] = 0.0 if tilter.is_max else 1.0
             arrays = tilter.circuit, steps, tilter.shares, places, entries
-            self._bands = Bands(*arrays, room, attempt[0], limits, scratch, tilter.is_max)
+            self._bands = Bands(*arrays, capacity, attempt[0], limits, scratch, tilter.is_max)
             if self._fill():
                 self._read_root(piece)
                 return
-            room *= 4
+            capacity *= 4
         raise UnsureError
 
     def _fill(self) -> bool:
         """Return whether there was room."""
-        n_steps, kept, first, used, work = self._tilter.n_steps, self._bands.room, 0, 1, 0.0
+        n_steps, kept, first, used, work = self._tilter.n_steps, self._bands.capacity, 0, 1, 0.0
         self._cuts, self.loss = [0], 0.0
-        with progress(self._work) as advance:
+        with progress_bar(self._work) as advance:
             while first < n_steps:
                 end, used, loss, spent = bands.fill(self._bands, first, n_steps, used)
                 if (work := work + spent) > self._most_work:
@@ -101,7 +101,7 @@ class _Filled:
         low, size, start = places[-1, [LOW, SIZE, START]].tolist()
         own = piece.potential.within(low, low + size - 1)
         self.first, self._start = own.low, start - low + own.low
-        gaps = own.gaps(piece.tilt.field, piece.peak) if own.low <= own.high else np.zeros(0)
+        gaps = own.gaps(piece.tilt.lam, piece.peak) if own.low <= own.high else np.zeros(0)
         entries = self._bands.entries[self._start : self._start + gaps.size]
         self._heights: Floats = np.exp(gaps)
         self.entries: Floats = entries + gaps if is_max else entries * self._heights
@@ -113,16 +113,16 @@ class _Filled:
             spread = max(1.0, self._heights.sum())
             self.loss += _ROUNDING * (1 + n_long * peak) * spread
 
-    def mixed(self) -> Mixed:
+    def piece_sums(self) -> PieceSums:
         """Z and the beliefs, from bands that are whole."""
-        slopes, masses = np.zeros(self._bands.room), np.zeros(self._tilter.circuit.base + 1)
-        slopes[self._start : self._start + self._heights.size] = self._heights
+        gradients, masses = np.zeros(self._bands.capacity), np.zeros(self._tilter.circuit.base + 1)
+        gradients[self._start : self._start + self._heights.size] = self._heights
         sizes = self._bands.places[:, SIZE]
         spare, loads = np.empty(sizes.max()), np.cumsum(sizes) // _ENTRIES_AT_ONCE
         cuts = [1, *(1 + np.flatnonzero(np.diff(loads))).tolist(), sizes.size]
         for end, first in itertools.pairwise(reversed(cuts)):
-            bands.distribute(self._bands, first, end, slopes, spare, masses)
-        return Mixed(self.entries.sum(), self.loss, masses, self.first, self.entries)
+            bands.distribute(self._bands, first, end, gradients, spare, masses)
+        return PieceSums(self.entries.sum(), self.loss, masses, self.first, self.entries)
 
     def follow(self, totals: Integers, draws: Integers, key: np.uint64, states: Integers) -> None:
         """Write some draws, given their totals. The bands are used up."""
@@ -133,7 +133,7 @@ class _Filled:
         traceback = BandTraceback(slots, picks, draws, key, leaves.sources[1:], states)
         n_steps = self._cuts[-1]
         stride, work = max(1, _PICKS_AT_ONCE // draws.size), self._work + 4 * draws.size * n_steps
-        with progress(work) as advance:
+        with progress_bar(work) as advance:
             for end, first in itertools.pairwise(reversed(self._cuts)):
                 if end < n_steps:
                     bands.fill(self._bands, first, end, 1)

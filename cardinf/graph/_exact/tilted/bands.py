@@ -34,7 +34,7 @@ class Bands(NamedTuple):
     shares: Floats
     places: Integers
     entries: Floats
-    room: int  # the entries of a segment; those that are kept lie after them
+    capacity: int  # the entries of a segment; those that are kept lie after them
     threshold: float
     limits: Integers  # for each node, the least and the greatest partial sum that can matter
     scratch: Floats  # for Fourier transforms, which are not used if it is empty
@@ -99,7 +99,7 @@ def fill(bands: Bands, first: int, end: int, used: int) -> tuple[int, int, float
                     high = max(high, start + places[a, SIZE] + places[b, SIZE] - 2)
             low, high = max(low, bands.limits[node, 0]), min(high, bands.limits[node, 1])
             start, stop = used, used + max(0, high - low + 1)
-            if stop > bands.room:
+            if stop > bands.capacity:
                 return step, before, lost, work
             out = entries[start:stop]
             for i in range(out.size):
@@ -155,7 +155,7 @@ def keep(bands: Bands, parents: Integers, first: int, end: int, used: int) -> in
 
 @kernel
 def distribute(
-    bands: Bands, first: int, end: int, slopes: Floats, spare: Floats, masses: Floats
+    bands: Bands, first: int, end: int, gradients: Floats, spare: Floats, masses: Floats
 ) -> None:
     """Pass some nodes' slopes down, and add to the leaves' masses. One segment holds all."""
     circuit, places, entries = bands.circuit, bands.places, bands.entries
@@ -165,13 +165,13 @@ def distribute(
             offset = places[a, LOW] + places[b, LOW] + weight_of(circuit, t) - places[node, LOW]
             for side in range(0 if share < bands.threshold else 2 if b else 1):
                 own, other = (b, a) if side else (a, b)
-                x, y = _band(slopes, places, node), _band(entries, places, other)
+                x, y = _band(gradients, places, node), _band(entries, places, other)
                 out, start, mass = spare[: places[own, SIZE]], places[own, START], 0.0
                 for i in range(out.size):
                     out[i] = 0.0
                 convolve(x, y, True, out, 1 - y.size - offset, share, bands.scratch)
                 for i in range(out.size):
-                    slopes[start + i] += out[i]
+                    gradients[start + i] += out[i]
                     mass += out[i] * entries[start + i]
             masses[column(circuit, t, UNARY)] += mass
             if not a:
@@ -199,9 +199,8 @@ def follow(bands: Bands, traceback: BandTraceback, first: int, end: int) -> None
                 picks[traceback.slots[earlier], i, NODE] = b
                 picks[traceback.slots[earlier], i, COUNT] = second
             if subject != NONE:
-                traceback.states[traceback.variables[subject], draw] = (
-                    column(circuit, t, UNARY) - steps[step, c.LOGITS]
-                )
+                state = column(circuit, t, UNARY) - steps[step, c.LOGITS]
+                traceback.states[traceback.variables[subject], draw] = state
 
 
 @inline

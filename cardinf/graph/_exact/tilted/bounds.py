@@ -25,19 +25,15 @@ _LEAST_POWER, _MOST_POWER = -300.0, 690.0
 _FLOOR = 1e-100  # keeps a bound clear of the slow subnormal numbers
 
 
-def window(tilter: Tilter, tilt: TiltedLaw, depth: float, room: Floats) -> tuple[float, float]:
+def chernoff_interval(
+    tilter: Tilter, tilt: TiltedLaw, depth: float, scratch: Floats
+) -> tuple[float, float]:
     """The count falls below the first, or above the second, with a chance of at most e^-depth."""
     exponents = _EXPONENTS * math.sqrt(2 * depth / (tilt.variance + 1))
     lanes = np.concatenate([-exponents, exponents])
-    _generate(
-        tilter.circuit,
-        places := tilter.flattened.places,
-        tilter.shares,
-        tilter.moments,
-        lanes,
-        room,
-    )
-    logs = np.log(room[WIDTH * places[-1] :][:WIDTH]).reshape(2, -1)
+    places = tilter.flattened.places
+    _generate(tilter.circuit, places, tilter.shares, tilter.moments, lanes, scratch)
+    logs = np.log(scratch[WIDTH * places[-1] :][:WIDTH]).reshape(2, -1)
     below, above = np.fmin.reduce((logs + depth) / exponents, axis=1, initial=np.inf).tolist()
     return tilt.mean - below, tilt.mean + above
 
@@ -62,16 +58,12 @@ def _generate(
                 power = deltas * (mean_of(circuit, moments, t) - moments[node, MEAN])
                 power = simd.maximum(power, _LEAST_POWER)
                 factor = simd.where(power < _MOST_POWER, vector_math.exp(power), math.inf)
-                whole += (
-                    simd.load(out, places[a] * WIDTH)
-                    * simd.load(out, places[b] * WIDTH)
-                    * factor
-                    * shares[t]
-                )
+                both = simd.load(out, places[a] * WIDTH) * simd.load(out, places[b] * WIDTH)
+                whole += both * factor * shares[t]
         simd.store(out, places[node] * WIDTH, whole)
 
 
-def free_standing(steps: Integers, strides: Integers) -> Integers:
+def independent_weights(steps: Integers, strides: Integers) -> Integers:
     """For each step, the weight of its variable if that is free-standing, and otherwise 0."""
     weights = np.append(strides, 0)[steps[:-1, VARIABLE]]
     _keep_lowest(steps, np.zeros(len(steps), np.bool_), weights)
@@ -94,9 +86,8 @@ def spread_out(
     """
     places = np.empty(order.size)
     places[order] = np.arange(order.size)
-    _move(
-        graph, order, np.where(strides, 2.0 * sizes[: order.size], np.inf), sizes, allowance, places
-    )
+    costs = np.where(strides, 2.0 * sizes[: order.size], np.inf)
+    _move(graph, order, costs, sizes, allowance, places)
     return np.argsort(places, kind="stable")
 
 
@@ -122,10 +113,10 @@ def _move(
                     costs[other], places[v] = math.inf, min(places[v], places[other] - 0.25)
 
 
-def transform_bound(tilter: Tilter, strides: Integers, period: int, room: Floats) -> Floats:
+def transform_bound(tilter: Tilter, strides: Integers, period: int, scratch: Floats) -> Floats:
     """An upper bound on |Φ| at each frequency of `rfft`."""
     circuit, leaves, steps, places, *_ = tilter.flattened
-    weights = free_standing(steps, strides)
+    weights = independent_weights(steps, strides)
     spreads, least = np.zeros(len(tilter.moments)), np.zeros(weights.size)
     chances = np.zeros(np.diff(leaves.starts[: 2 + leaves.n_variables]).max() + 1)
     _find_spreads(circuit, steps, weights, tilter.shares, chances, spreads, least)
@@ -136,8 +127,8 @@ def transform_bound(tilter: Tilter, strides: Integers, period: int, room: Floats
     # The logarithm of the bound is convex in x = 1 - cos wt, so it lies below its chords.
     turns = np.arange(period // 2 + 1) * heaviest % period / period
     grid = 2 * min(0.5, 64 / period**2 * heaviest**2) ** np.linspace(1, 0, WIDTH)
-    _expect(circuit, places, tilter.shares, spreads, grid, room)
-    logs = np.log(room[WIDTH * places[-1] :][:WIDTH])
+    _expect(circuit, places, tilter.shares, spreads, grid, scratch)
+    logs = np.log(scratch[WIDTH * places[-1] :][:WIDTH])
     chords: Floats = np.interp(
         2 * np.sin(np.pi * turns) ** 2, np.append(0, grid), np.append(0, logs)
     )
@@ -183,11 +174,8 @@ def _expect(
         whole = simd.full(_FLOOR)
         for t in range(circuit.starts[node], circuit.starts[node + 1]):
             a, b = nodes_of(circuit, t)
-            whole += (
-                simd.load(out, places[a] * WIDTH)
-                * simd.load(out, places[b] * WIDTH)
-                * max(shares[t], _FLOOR)
-            )
+            both = simd.load(out, places[a] * WIDTH) * simd.load(out, places[b] * WIDTH)
+            whole += both * max(shares[t], _FLOOR)
         if spreads[node]:
             whole = whole * vector_math.exp(x * -spreads[node])
         simd.store(out, places[node] * WIDTH, whole)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...._kernels.numerics.arrays import Floats, Integers, int64
 from ...._runtime.compiler import inline, kernel
-from ..._model.arrays import running_starts, steps_of, stretches
+from ..._model.arrays import aranges, running_starts, steps_of
 from ..._plan import tree as trees
 from ..._plan.memory import place
 from ..._plan.network import NONE, Network
@@ -56,10 +56,8 @@ def links_of(network: Network, factor: int) -> Integers:
     """For each of a network's variables, its stride and its target in a count, or zeros."""
     layout, links = network.layout, np.zeros((2, 1 + network.variables.size), np.int32)
     own = slice(*layout.factors.starts[factor : factor + 2])
-    links[:, network.unaries_of(layout.scope(factor))] = (
-        layout.states.strides[own],
-        layout.states.targets[own],
-    )
+    unaries = network.unaries_of(layout.scope(factor))
+    links[:, unaries] = layout.states.strides[own], layout.states.targets[own]
     return links[:, 1:]
 
 
@@ -81,9 +79,8 @@ def flatten(network: Network, shapes: Shapes, links: Integers) -> Flattened:
     steps[:, NODE], steps[:-1, LOGITS] = nodes, starts[tree[:, trees.UNARY]]
     of_cells = np.zeros(leaves.starts[1 + n], np.int32)
     own = np.repeat(links, sizes[1 : 1 + n], axis=1)
-    of_cells[1:] = steps_of(
-        network.layout.states.levels, own[0], own[1], leaves.entries[1 : of_cells.size]
-    )
+    states = leaves.entries[1 : of_cells.size]
+    of_cells[1:] = steps_of(network.layout.states.levels, own[0], own[1], states)
     weights, n_terms = np.append([0, 1], np.unique(of_cells[of_cells > 1])), n_terms_of(shapes)
     circuit = Circuit(
         np.zeros(nodes[-1] + 1, np.int32),
@@ -94,10 +91,10 @@ def flatten(network: Network, shapes: Shapes, links: Integers) -> Flattened:
     )
     starts, of_cells = np.append(starts, base + nodes[:-1]), np.searchsorted(weights, of_cells)
     _list_terms(program_of(network, shapes), starts, of_cells, circuit)
-    room = place(tree, sizes, _CACHED_NODES, _NODES_PER_CALL)
-    places = np.concatenate([[0], 1 + stretches(room.starts, sizes[n_leaves:])], dtype=np.int32)
-    cuts = nodes[room.cuts].tolist()
-    return Flattened(circuit, leaves, steps, places, cuts, 1 + room.n_cells)
+    placement = place(tree, sizes, _CACHED_NODES, _NODES_PER_CALL)
+    places = np.concatenate([[0], 1 + aranges(placement.starts, sizes[n_leaves:])], dtype=np.int32)
+    cuts = nodes[placement.cuts].tolist()
+    return Flattened(circuit, leaves, steps, places, cuts, 1 + placement.n_cells)
 
 
 def n_terms_of(shapes: Shapes) -> float:

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from .potential import Hull, Potential
+from .potential import Hull, RangePotential
 from .tilt import TiltedLaw, Tilter
 
 TOLERANCE = 5e-11  # on the relative error of Z
 DEPTH = 32  # a piece that adds less than e^-DEPTH of Z is left out
 
 _MOST_PIECES, _MOST_TILTS = 400, 60
-_MOST_FIELD = 1e9  # times the largest weight; more would be needed only to pay a mask
+_MOST_LAM = 1e9  # times the largest weight; more would be needed only to pay a mask
 _SETTLED = 0.02  # the bound lies about this close to its least
 _DIP = 3.0  # a piece is split if the potential falls this far between peaks, where the mean lies
 
@@ -29,7 +29,7 @@ class UnsureError(Exception):
 class TiltedRange(NamedTuple):
     """Some totals under a tilt."""
 
-    potential: Potential
+    potential: RangePotential
     tilt: TiltedLaw
     peak: int
     bound: Fraction
@@ -48,7 +48,7 @@ class Cover:
     floor : pieces whose bound is no higher are left out. The caller raises it as it goes.
     """
 
-    def __init__(self, tilter: Tilter, potential: Potential) -> None:
+    def __init__(self, tilter: Tilter, potential: RangePotential) -> None:
         self._tilter, self._potential = tilter, potential
         self.floor: Fraction | float = -math.inf
 
@@ -60,22 +60,21 @@ class Cover:
         for _ in range(_MOST_PIECES):
             if not heap or -heap[0][0] <= self.floor:
                 return
-            _, low, high, field = heapq.heappop(heap)
+            _, low, high, lam = heapq.heappop(heap)
             if (hull := (potential := whole.within(low, high)).hull()) is None:
                 continue
-            piece = self._settle(potential, hull, field)
+            piece = self._settle(potential, hull, lam)
             if piece.bound <= self.floor:
                 continue
-            parts = _halves(piece) or (
-                [potential] if heap and piece.bound < -heap[0][0] - 1 else []
-            )
+            is_outranked = heap and piece.bound < -heap[0][0] - 1
+            parts = _halves(piece) or ([potential] if is_outranked else [])
             for part in parts:
-                heapq.heappush(heap, (-piece.bound, part.low, part.high, piece.tilt.field))
+                heapq.heappush(heap, (-piece.bound, part.low, part.high, piece.tilt.lam))
             if not parts:
                 yield piece
         raise UnsureError
 
-    def _settle(self, potential: Potential, hull: Hull, field: float) -> TiltedRange:
+    def _settle(self, potential: RangePotential, hull: Hull, lam: float) -> TiltedRange:
         """Newton's method within a bracket. Where it stalls, the bracket's tangents take over."""
         tilter, heaviest = self._tilter, max(1, int(self._tilter.circuit.weights[-1]))
         n_steps = tilter.n_steps
@@ -84,44 +83,44 @@ class Cover:
         ends: dict[bool, TiltedRange] = {}
         reach, gap, variance, last = 2 / heaviest, math.inf, n_steps * heaviest**2 / 4, None
         for _ in range(_MOST_TILTS):
-            tilt = tilter.tilt(field)
-            peak, height = hull.peak(field)
+            tilt = tilter.tilt(lam)
+            peak, height = hull.peak(lam)
             piece = TiltedRange(potential, tilt, peak, tilt.log_z + height)
             if not tilter.is_max:
                 variance = tilt.variance
             elif last is not None:
-                variance = abs((tilt.mean - last.mean) / (field - last.field)) or variance / 4
-            target = hull.newton(field, tilt.mean, max(variance, 1e-9))
-            move, last = target - field, tilt
+                variance = abs((tilt.mean - last.mean) / (lam - last.lam)) or variance / 4
+            target = hull.newton(lam, tilt.mean, max(variance, 1e-9))
+            move, last = target - lam, tilt
             gain = float(height - hull.peak(target)[1]) - move * (tilt.mean + move * variance / 2)
             ends[piece.slope > 0] = piece
-            reach, target = 4 * reach, field + max(-reach, min(reach, move))
+            reach, target = 4 * reach, lam + max(-reach, min(reach, move))
             if len(ends) == 2:
                 crossing, least = _crossing(ends[False], ends[True])
                 gain, old_gap = min(gain, float(piece.bound - least)), gap
                 gap = float(min(ends[False].bound, ends[True].bound) - least)
-                is_inside = ends[False].tilt.field < field + move < ends[True].tilt.field
-                target = field + move if is_inside and gap < old_gap / 2 else crossing
-            if gain <= settled or piece.bound <= self.floor or target == field:
+                is_inside = ends[False].tilt.lam < lam + move < ends[True].tilt.lam
+                target = lam + move if is_inside and gap < old_gap / 2 else crossing
+            if gain <= settled or piece.bound <= self.floor or target == lam:
                 return piece
-            if not abs(field := target) * heaviest < _MOST_FIELD:
+            if not abs(lam := target) * heaviest < _MOST_LAM:
                 break
         raise UnsureError
 
 
 def _crossing(left: TiltedRange, right: TiltedRange) -> tuple[float, Fraction]:
     """Where the bound's tangents meet, and their height there."""
-    width = right.tilt.field - left.tilt.field
+    width = right.tilt.lam - left.tilt.lam
     move = (float(left.bound - right.bound) + right.slope * width) / (right.slope - left.slope)
-    return left.tilt.field + move, left.bound + Fraction(left.slope * move)
+    return left.tilt.lam + move, left.bound + Fraction(left.slope * move)
 
 
-def _halves(piece: TiltedRange) -> list[Potential]:
+def _halves(piece: TiltedRange) -> list[RangePotential]:
     """The totals on each side of the mean, if it lies in a dip; otherwise nothing."""
-    potential, (field, _, mean, variance) = piece.potential, piece.tilt
+    potential, (lam, _, mean, variance) = piece.potential, piece.tilt
     if potential.table is None or not potential.low <= mean < potential.high:
         return []
     radius, middle = math.sqrt(variance) + 1, math.floor(mean)
-    if potential.within(mean - radius, mean + radius).gaps(field, piece.peak).max() > -_DIP:
+    if potential.within(mean - radius, mean + radius).gaps(lam, piece.peak).max() > -_DIP:
         return []
     return [potential.within(0, middle), potential.within(middle + 1, math.inf)]

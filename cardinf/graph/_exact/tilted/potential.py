@@ -9,7 +9,7 @@ from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime.compiler import allocating
 
 
-class Potential(NamedTuple):
+class RangePotential(NamedTuple):
     """It is -inf outside the range. Mere bounds, whose range may be vast, have no table."""
 
     table: Floats | None  # from a total of 0
@@ -24,9 +24,9 @@ class Potential(NamedTuple):
         """f at a total within the range."""
         return 0.0 if self.table is None else float(self.table[total])
 
-    def gaps(self, field: float, peak: int) -> Floats:
+    def gaps(self, lam: float, peak: int) -> Floats:
         """f(c) - λc for each total, less its value at the peak."""
-        tilts = field * np.arange(peak - self.low, peak - self.high - 1, -1.0)
+        tilts = lam * np.arange(peak - self.low, peak - self.high - 1, -1.0)
         if self.table is None:
             return tilts
         return np.asarray(self.table[self.low : self.high + 1] - self.table[peak] + tilts)
@@ -49,17 +49,17 @@ class Hull:
         self._totals, self._values = totals, values
         self._falls = np.append((values[:-1] - values[1:]) / (totals[1:] - totals[:-1]), np.inf)
 
-    def peak(self, field: float) -> tuple[int, Fraction]:
+    def peak(self, lam: float) -> tuple[int, Fraction]:
         """Where f(c) - λc is largest, and its value there."""
-        corner = self._falls.searchsorted(-field)
+        corner = self._falls.searchsorted(-lam)
         total = int(self._totals[corner])
-        return total, Fraction(self._values[corner]) - Fraction(field) * total
+        return total, Fraction(self._values[corner]) - Fraction(lam) * total
 
-    def newton(self, field: float, mean: float, variance: float) -> float:
-        """The λ at which a Gaussian count, with these moments under `field`, has a peak as mean."""
-        fields = field + (self._totals - mean) / variance
-        corner = int(np.argmax(fields >= -self._falls))
-        return float(min(fields[corner], -self._falls[corner - 1] if corner else np.inf))
+    def newton(self, lam: float, mean: float, variance: float) -> float:
+        """The λ at which a Gaussian count, with these moments under `lam`, has a peak as mean."""
+        lams = lam + (self._totals - mean) / variance
+        corner = int(np.argmax(lams >= -self._falls))
+        return float(min(lams[corner], -self._falls[corner - 1] if corner else np.inf))
 
 
 @allocating

@@ -19,11 +19,11 @@ from ..engine import leaves
 from . import banded, bounds
 from .circuit import VARIABLE, Flattened, flatten, links_of, n_terms_of, steps_of_tree
 from .cover import DEPTH, TOLERANCE, Cover, UnsureError
-from .mixture import Mixed, mix
-from .potential import Potential
+from .inversion import PieceSums, invert
+from .potential import RangePotential
 from .tilt import Tilter
 
-_ENOUGH_STANDING = 0.25  # of the counted variables
+_ENOUGH_INDEPENDENT = 0.25  # of the counted variables
 _ALLOWANCE, _MOST_GROWTH = 2, 12  # of the tree for sums, as multiples of the component's own
 
 
@@ -53,18 +53,17 @@ class Tilted:
                 before = (
                     math.exp(min(float(sums.log_z - piece.bound), DEPTH)) if sums.total else 0.0
                 )
-                mixed = banded.sums_of(tilter, piece, before, self._budget).mixed()
+                piece_sums = banded.sums_of(tilter, piece, before, self._budget).piece_sums()
             else:
-                mixed = mix(tilter, piece, reach, self._links[0], self._budget.most_work)
-            sums.add(piece.bound, mixed)
+                piece_sums = invert(tilter, piece, reach, self._links[0], self._budget.most_work)
+            sums.add(piece.bound, piece_sums)
             cover.floor = sums.log_z - DEPTH if sums.error < sums.total else -math.inf
         if not sums.error < TOLERANCE * sums.total:
             raise UnsureError
         beliefs.log_partition += float(sums.log_z) + tilter.scale
         masses = np.maximum(sums.masses, 0)[None]
-        leaves.gather(
-            tilter.flattened.leaves, tilter.inputs, masses, beliefs.logits, beliefs.values
-        )
+        own = tilter.flattened.leaves
+        leaves.gather(own, tilter.inputs, masses, beliefs.logits, beliefs.values)
         start = problem.layout.factors.offsets[self._factor] + self._fixed_total(problem)
         for first, chances in sums.count_beliefs():
             beliefs.values[0, start + first :][: chances.size] = chances
@@ -100,17 +99,16 @@ class Tilted:
 
     def _potential(
         self, problem: Problem, reach: list[float], findings: Findings
-    ) -> Potential | None:
+    ) -> RangePotential | None:
         """On the totals within reach. If it allows none of them, that is noted instead."""
         factors, factor, fixed = problem.row(0).factors, self._factor, self._fixed_total(problem)
         if reach[0] > reach[1]:
-            findings.infeasible[0] = problem.layout.no_state_for(
-                variable=self._network.variables[0]
-            )
+            first = self._network.variables[0]
+            findings.infeasible[0] = problem.layout.no_state_for(variable=first)
             return None
         low, high, form = factors.bounds[factor - factors.first_count].tolist()
         table = factors.values[factors.offsets[factor] + fixed :]
-        potential = Potential(table, low - fixed, high - fixed).within(*reach)
+        potential = RangePotential(table, low - fixed, high - fixed).within(*reach)
         if potential.low <= potential.high and form == FLAT and not potential.at(potential.low):
             return potential._replace(table=None)
         if potential.hull() is None:
@@ -121,9 +119,8 @@ class Tilted:
     @property
     def order(self) -> Integers:
         """In which the variables are summed out."""
-        return np.extract(self._steps[:, VARIABLE] != NONE, self._steps[:, VARIABLE]).astype(
-            np.int64
-        )
+        variables = self._steps[:, VARIABLE]
+        return np.extract(variables != NONE, variables).astype(np.int64)
 
     @lazy
     def _in_order(self) -> Flattened:
@@ -135,19 +132,18 @@ class Tilted:
     def _for_sums(self) -> Flattened:
         """The mixture's bound needs many free-standing variables, and a chain's tree has one."""
         network, order, strides = self._network, self.order, self._links[0]
-        n_standing = np.count_nonzero(bounds.free_standing(self._steps, strides))
-        if self._budget.is_balanced or n_standing >= _ENOUGH_STANDING * np.count_nonzero(strides):
+        n_independent = np.count_nonzero(bounds.independent_weights(self._steps, strides))
+        if self._budget.is_balanced or n_independent >= _ENOUGH_INDEPENDENT * np.count_nonzero(
+            strides
+        ):
             return self._in_order
         orders = Orders(network)
         allowance = _ALLOWANCE * self._n_terms / order.size
         self._unused = []
         order = bounds.spread_out(orders.graph, order, strides, network.structure.sizes, allowance)
         shapes = orders.measured(order, limits := np.full(1, _MOST_GROWTH * self._work))
-        return (
-            flatten(network, shapes, self._links)
-            if shapes.works[0] <= limits[0]
-            else self._in_order
-        )
+        is_affordable = shapes.works[0] <= limits[0]
+        return flatten(network, shapes, self._links) if is_affordable else self._in_order
 
 
 class _Sums:
@@ -158,13 +154,14 @@ class _Sums:
         self.masses: Floats = np.zeros(1)
         self._counts: list[tuple[int, Floats]] = []
 
-    def add(self, bound: Fraction, mixed: Mixed) -> None:
+    def add(self, bound: Fraction, piece_sums: PieceSums) -> None:
         """No bound lies far above the first."""
         self._unit: Fraction = self._unit if self._counts else bound
         scale = math.exp(bound - self._unit)
-        self.total, self.error = self.total + scale * mixed.total, self.error + scale * mixed.error
-        self.masses = self.masses + scale * mixed.masses
-        self._counts.append((mixed.first, scale * mixed.counts))
+        self.total = self.total + scale * piece_sums.total
+        self.error = self.error + scale * piece_sums.error
+        self.masses = self.masses + scale * piece_sums.masses
+        self._counts.append((piece_sums.first, scale * piece_sums.counts))
 
     @property
     def log_z(self) -> Fraction:

@@ -25,7 +25,7 @@ class Spectrum(NamedTuple):
     circuit: Circuit
     places: Integers
     shares: Floats
-    turns: Floats
+    phases: Floats
     transforms: Floats
     gradients: Floats
 
@@ -53,15 +53,15 @@ def _times(y: Complex, z: Complex) -> Complex:
 
 
 @inline
-def _turned(z: Complex, turns: Floats, place: int) -> Complex:
+def _rotated(z: Complex, phases: Floats, place: int) -> Complex:
     if not place:
         return z
-    change = _times(z, _get(turns, place))
+    change = _times(z, _get(phases, place))
     return z[0] + change[0], z[1] + change[1]
 
 
 @kernel
-def find_turns(weights: Integers, frequencies: Floats, period: int, out: Floats) -> None:
+def find_phases(weights: Integers, frequencies: Floats, period: int, out: Floats) -> None:
     """Write exp(itw) - 1 for each weight, at t = 2π·frequencies/period.
 
     Rounding exp(itw) itself would put the same error into every variable, and those would add up.
@@ -74,19 +74,16 @@ def find_turns(weights: Integers, frequencies: Floats, period: int, out: Floats)
 @kernel
 def collect(spectrum: Spectrum, first: int, end: int) -> None:
     """Write Φ of some nodes."""
-    circuit, places, shares, turns, out, _ = spectrum
+    circuit, places, shares, phases, out, _ = spectrum
     _put(out, 0, (simd.full(1.0), simd.full(0.0)))
     for node in range(first, end):
         real = imaginary = simd.full(FLOOR)
         for t in range(circuit.starts[node], circuit.starts[node + 1]):
             if shares[t] > _NEGLIGIBLE:
                 a, b = nodes_of(circuit, t)
-                z = (
-                    _times(_get(out, places[a]), _get(out, places[b]))
-                    if b
-                    else _get(out, places[a])
-                )
-                z = _turned(z, turns, column(circuit, t, WEIGHT))
+                z = _get(out, places[a])
+                z = _times(z, _get(out, places[b])) if b else z
+                z = _rotated(z, phases, column(circuit, t, WEIGHT))
                 real = multiply_add(z[0], shares[t], real)
                 imaginary = multiply_add(z[1], shares[t], imaginary)
         _put(out, places[node], (real, imaginary))
@@ -95,14 +92,14 @@ def collect(spectrum: Spectrum, first: int, end: int) -> None:
 @kernel
 def distribute(spectrum: Spectrum, first: int, end: int, masses: Floats) -> None:
     """Add to each leaf its part of Re Σ Φ·gradient, and pass the gradients down and away."""
-    circuit, places, shares, turns, transforms, gradients = spectrum
+    circuit, places, shares, phases, transforms, gradients = spectrum
     for node in range(end - 1, first - 1, -1):
         gradient = _get(gradients, places[node])
         _put(gradients, places[node], (simd.full(FLOOR), simd.full(FLOOR)))
         for t in range(circuit.starts[node], circuit.starts[node + 1]):
             if not shares[t] > _NEGLIGIBLE:
                 continue
-            (a, b), y = nodes_of(circuit, t), _turned(gradient, turns, column(circuit, t, WEIGHT))
+            (a, b), y = nodes_of(circuit, t), _rotated(gradient, phases, column(circuit, t, WEIGHT))
             y, z = (y[0] * shares[t], y[1] * shares[t]), _get(transforms, places[a])
             if b:
                 _add(gradients, places[b], _times(y, z))

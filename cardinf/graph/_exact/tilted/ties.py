@@ -36,17 +36,14 @@ def best_state(tilter: Tilter, piece: TiltedRange) -> tuple[float, Integers] | N
     best, total = -math.inf, 0
     for low, high, score, slope in lines[starts[-2] : starts[-1]].tolist():
         if (own := piece.potential.within(low, high)).low <= own.high:
-            scores = (
-                score
-                + slope * (np.arange(own.low, own.high + 1) - low)
-                + own.gaps(piece.tilt.field, piece.peak)
-            )
+            gaps = own.gaps(piece.tilt.lam, piece.peak)
+            scores = score + slope * (np.arange(own.low, own.high + 1) - low) + gaps
             best, total = max((best, total), (float(scores.max()), own.low + int(scores.argmax())))
     if best == -math.inf:
         return None
     states = np.zeros(tilter.flattened.leaves.n_variables, np.int64)
     score = _follow(circuit, steps, shares, starts, lines, total, states)
-    score += piece.potential.within(total, total).gaps(piece.tilt.field, piece.peak)[0]
+    score += piece.potential.within(total, total).gaps(piece.tilt.lam, piece.peak)[0]
     return (-score, states) if best - score <= _TOLERANCE * (1 + abs(float(piece.bound))) else None
 
 
@@ -135,8 +132,8 @@ def _fill(
             if n == NONE:
                 return False
             for line in range(n - end):
-                for field in range(4):
-                    lines[first + line, field] = lines[end + line, field]
+                for part in range(4):
+                    lines[first + line, part] = lines[end + line, part]
             end = first + n - end
         starts[node + 1] = end
     return True

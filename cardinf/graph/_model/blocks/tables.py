@@ -124,11 +124,8 @@ class Tables(Block):
     def belief(self, beliefs: Beliefs, place: Place) -> Floats:
         """The chance of each entry, summed over the factors that share it."""
         entries = beliefs.values[:, place.start : place.start + self.parameters.size].copy()
-        shape = (
-            len(entries),
-            1 if self.is_shared else len(self.members),
-            math.prod(self.table_shape),
-        )
+        n_tables = 1 if self.is_shared else len(self.members)
+        shape = len(entries), n_tables, math.prod(self.table_shape)
         factors = place.factors + np.arange(len(self.members))
         return beliefs.add_deferred(factors, entries.reshape(shape))
 

@@ -19,7 +19,7 @@ from .tallies import N_RUNS, Tallies
 Aim: TypeAlias = Literal["probabilities", "log_partition", "draws", "rough draws"]
 
 _RISK = 0.01
-_DISCORD = 0.25  # the most variance between runs, as a share of that of single draws
+_MOST_DISAGREEMENT = 0.25  # the most variance between runs, as a share of that of single draws
 _LOG_Z_SPREAD = 0.5  # the most that runs' estimates of log Z may deviate, to weigh the runs
 _LOG_Z_CAUTION = 1.25  # since its errors are skewed, and the work stops when they look small
 _PEAKED_CAUTION = 2.0  # with a peaked count, whose rare crossings give the errors long tails
@@ -51,9 +51,9 @@ class Estimate:
     Attributes
     ----------
     means, stderr : for each cell. Those of a shared table are sums over its factors
-    discord : the largest variance between the runs, as a share of that of single draws
+    disagreement : the largest variance between the runs, as a share of that of single draws
     n_effective : about how many independent draws would be as good, for a typical variable
-    memory : for chains that were once apart, the share of their length for which they stayed so
+    time_apart : for chains that were once apart, the share of their length for which they stayed so
     log_partition, log_partition_stderr : NaN unless the runs estimated it
     """
 
@@ -66,22 +66,22 @@ class Estimate:
         self._weights = weights = weights / weights.sum()
         self._scales = np.where(tallies.totals > 0, 1 / tallies.totals, 0)
         self.means, variances = np.zeros((2, model.n_cells))
-        _pool(
-            tallies.sums, self._scales, weights.reshape(self._scales.shape), self.means, variances
-        )
+        by_group = weights.reshape(self._scales.shape)
+        _pool(tallies.sums, self._scales, by_group, self.means, variances)
         uses = np.repeat(np.bincount(model.tables), np.diff(model.table_starts))
         chances = np.append(self.means[:n], self.means[n:] / uses)
         variances[n:] /= uses**2
         of_draws = np.maximum(chances * (1 - chances), 0)
-        self.discord = float(N_RUNS * (variances / (of_draws + 1e-5)).max())
-        self.discord = self.discord if weights.all() or are_unbiased else max(1, self.discord)
+        self.disagreement = float(N_RUNS * (variances / (of_draws + 1e-5)).max())
+        if not (weights.all() or are_unbiased):  # some chain has given no allowed state
+            self.disagreement = max(1, self.disagreement)
         typical = (of_draws[:n].sum() + 1e-9) / (variances[:n].sum() + 1e-9 / tallies.n_draws)
         self.n_effective = float(min(typical, tallies.n_draws))
         # A state that no run has seen may still have about the chance of one effective draw.
         is_open = (model.logits > -np.inf) & np.repeat(model.n_allowed() > 1, model.sizes)
         variances[:n] = is_open * (variances[:n] + self.n_effective**-2)
         self.stderr, self._spread, self._are_unbiased = np.sqrt(variances), 0.0, are_unbiased
-        self.log_partition, self.log_partition_stderr, self.memory = math.nan, math.nan, 0.0
+        self.log_partition, self.log_partition_stderr, self.time_apart = math.nan, math.nan, 0.0
         if log_zs is not None:
             gaps = np.maximum(log_zs - log_zs.max(), -100)
             mean = np.exp(gaps).mean() if are_unbiased else np.exp(gaps.mean())
@@ -90,13 +90,14 @@ class Estimate:
             self.log_partition_stderr = errors.std(ddof=1) / N_RUNS**0.5
 
     @property
-    def roughness(self) -> float:
+    def mixing_gap(self) -> float:
         """About how many times the work the runs need to agree roughly."""
-        return max(self.discord / _DISCORD, min(self._spread / _LOG_Z_SPREAD, 10) ** 2)
+        of_log_z = min(self._spread / _LOG_Z_SPREAD, 10) ** 2
+        return max(self.disagreement / _MOST_DISAGREEMENT, of_log_z)
 
     def shortfall(self, goal: Goal) -> float:
         """About how many times the work the goal needs. At most 1 means that it is met."""
-        rough = self.roughness
+        rough = self.mixing_gap
         if goal.aim == "log_partition":
             caution = _PEAKED_CAUTION if self._peaked else _LOG_Z_CAUTION
             span = caution * goal.n_errors * self.log_partition_stderr * goal.n_components**0.5
@@ -108,7 +109,7 @@ class Estimate:
         if goal.aim == "rough draws":
             return max(_ROUGH_DRAWS * N_RUNS / self.n_effective, self._spread**2 / 2)
         # A peak that was slow to leave is slow to return to, and may just not have been seen again.
-        shortfall = max(rough, (self.margin(goal) / goal.atol) ** 2, self.memory / goal.atol)
+        shortfall = max(rough, (self.margin(goal) / goal.atol) ** 2, self.time_apart / goal.atol)
         return rough if goal.aim == "draws" and shortfall > 1 and self._is_isotropic else shortfall
 
     def contradicts(self, other: "Estimate", atol: float) -> bool:
@@ -133,7 +134,10 @@ class Estimate:
             totals -= self.means[cells] @ totals
             means = np.einsum("gcr,c", self._tallies.sums[:, cells], totals) * self._scales
             between = self._weights @ means.ravel() ** 2
-            if between > _DISCORD * (self.means[cells] @ totals**2) or not self._weights.all():
+            if (
+                between > _MOST_DISAGREEMENT * (self.means[cells] @ totals**2)
+                or not self._weights.all()
+            ):
                 return True
         return False
 

@@ -10,8 +10,8 @@ from ...._runtime.threads import run_blocks
 from ..._progress import Advance
 from ..model import Model
 from ..sampling.minibuckets import BUCKET_WORK, CELL_WORK, N_PASSES, MiniBuckets
-from ..sampling.particles import Guide, resampled
-from ..sampling.tilts import Tilts, with_slopes
+from ..sampling.particles import Proposal, resampled
+from ..sampling.tilts import Tilts, logits_added_by
 from .check import Estimate
 from .tallies import N_RUNS, Tallies
 
@@ -38,7 +38,7 @@ class Importance:
     ) -> None:
         self._model, self._order, self._tilts, self._rng = model, order, tilts, rng
         self._tallies, self.work = Tallies(model, 1), 0.0
-        self._guide: Guide | None = None
+        self._proposal: Proposal | None = None
         in_tables = model.scopes[: model.scope_starts[model.first_count], 0]
         self._n_buckets = np.unique(in_tables).size + in_tables.size / 8
         self._particle_work = self._tallies.draw_work + 3.0 * len(model.scopes) * model.sizes.mean()
@@ -53,8 +53,8 @@ class Importance:
     def cost(self, growth: float) -> float:
         """Of `advance`."""
         n, bucket = self._next(growth)
-        of_guide = N_PASSES * self._n_buckets * (BUCKET_WORK + CELL_WORK * bucket / 2)
-        return float(of_guide * bool(bucket) + N_RUNS * n * self._particle_work)
+        of_proposal = N_PASSES * self._n_buckets * (BUCKET_WORK + CELL_WORK * bucket / 2)
+        return float(of_proposal * bool(bucket) + N_RUNS * n * self._particle_work)
 
     def _next(self, growth: float) -> tuple[int, float]:
         """The particles to add to each run, and the bucket size of a new guide or else 0."""
@@ -62,7 +62,7 @@ class Importance:
         work, n_buckets = N_RUNS * n * self._particle_work, max(1, self._n_buckets)
         bucket = max(_FIRST_BUCKET, 2 * work / N_PASSES / CELL_WORK / n_buckets)
         bucket = min(bucket, _LARGEST_BUCKET, max(16, 2 * _MOST_CELLS / n_buckets))
-        if self._guide and (self._guide.is_exact or bucket < 3 * self._bucket or growth < 3):
+        if self._proposal and (self._proposal.is_exact or bucket < 3 * self._bucket or growth < 3):
             return n - self._n_particles, 0.0
         return n, bucket
 
@@ -70,13 +70,13 @@ class Importance:
         """Multiply the work that the estimate rests on."""
         (n, bucket), model = self._next(growth), self._model
         if bucket:
-            logits = model.logits + with_slopes(model, self._tilts.slopes)
+            logits = model.logits + logits_added_by(model, self._tilts.slopes)
             buckets = MiniBuckets(model, logits, order := self._order(), bucket)
-            self._guide = guide = Guide(model, order, self._tilts, buckets, self._rng)
+            self._proposal = proposal = Proposal(model, order, self._tilts, buckets, self._rng)
             self._tallies, self._n_particles, self._bucket = Tallies(model, 1), 0, bucket
-            self._particle_work = guide.particle_work + self._tallies.draw_work
-            self.work += guide.work
-            report(guide.work)
+            self._particle_work = proposal.particle_work + self._tallies.draw_work
+            self.work += proposal.work
+            report(proposal.work)
         most = min(_BATCH_CELLS / model.sizes.size, _BATCH_WORK / self._particle_work)
         n_batches = math.ceil(n / max(most, 16))
         self._batch = max(self._batch, size := -(-n // n_batches))
@@ -93,12 +93,12 @@ class Importance:
         return self._tallies.log_weights - math.log(self._n_particles)
 
     def _add_runs(self, size: int) -> None:
-        guide, rngs, survivors = self._guide, self._rng.spawn(N_RUNS), {}
-        assert guide
+        proposal, rngs, survivors = self._proposal, self._rng.spawn(N_RUNS), {}
+        assert proposal
 
         def run(block: slice) -> None:
             for r in range(block.start, block.stop):
-                states, weights, log_z = guide.draw(size, rngs[r])
+                states, weights, log_z = proposal.draw(size, rngs[r])
                 if log_z > -math.inf:
                     self._tallies.add(r, states, weights, log_z + math.log(size))
                     survivors[r] = states[:, resampled(weights, rngs[r], 1)[0]].copy()
@@ -110,8 +110,8 @@ class Importance:
 
     def draws(self, n_draws: int, _: int | None) -> Integers:
         """(variables, draws), from fresh batches, each of which gives fewer than it is worth."""
-        guide, estimate, size = self._guide, self.estimate, self._batch
-        assert guide
+        proposal, estimate, size = self._proposal, self.estimate, self._batch
+        assert proposal
         assert estimate
         worth = estimate.n_effective * size / self._tallies.n_draws
         n_batches = max(N_RUNS, math.ceil(4 * n_draws / max(worth, 1)))
@@ -121,11 +121,11 @@ class Importance:
 
         def run(block: slice) -> None:
             for b in range(block.start, block.stop):
-                own, weights, log_zs[b] = guide.draw(size, rngs[b])
+                own, weights, log_zs[b] = proposal.draw(size, rngs[b])
                 if log_zs[b] > -math.inf:
                     states[:, b] = own[:, rngs[b].permutation(resampled(weights, rngs[b], quota))]
 
-        run_blocks(run, n_batches, int(size * guide.particle_work / 3))
+        run_blocks(run, n_batches, int(size * proposal.particle_work / 3))
         if log_zs.max() == -math.inf:  # only where the check has failed
             return np.transpose(self._rng.choice(self.survivors, n_draws))
         picks = resampled(np.repeat(np.exp(log_zs - log_zs.max()), quota), self._rng, n_draws)

@@ -14,16 +14,16 @@ import numpy as np
 
 from ...._kernels.numerics.arrays import Integers
 from ...._runtime.memory import require_memory
-from ..._progress import Advance, progress
+from ..._progress import Advance, progress_bar
 from ..sampling.tilts import fit_tilts
 from ..setting import Setting
 from .check import Estimate, Goal
 from .importance import Importance
-from .launch import Launch
+from .initial import DispersedStarts
 from .tallies import N_RUNS, Tallies
 from .tempering import Tempering
 
-Method: TypeAlias = Importance | Tempering
+Sampler: TypeAlias = Importance | Tempering
 
 _LEAST_WORK, _LEAST_SHARE = 1e8, 0.02  # what each method gets, unless that is over this share
 _EARLY = 4  # times that; particles whose first step takes no more go first, to suggest starts
@@ -38,7 +38,7 @@ _FIRST_RUNGS, _DRAW_BYTES = 8, 24
 class Outcome(NamedTuple):
     """A method and its estimate, or that of the starts if no method has any."""
 
-    method: Method
+    method: Sampler
     estimate: Estimate
     shortfall: float  # as in `Estimate`
     is_near: bool  # the runs agree, and only need more precision
@@ -56,24 +56,23 @@ class Race:
     def __init__(self, setting: Setting, goal: Goal, budget: float) -> None:
         self.setting, self.goal, self._budget = setting, goal, budget
         self._least = min(_LEAST_WORK, _LEAST_SHARE * budget) * (goal.aim != "rough draws")
-        self._particles = Importance(
-            setting.model, lambda: setting.order, setting.tilts, setting.rng
-        )
-        self._roughnesses: dict[Method, list[float]] = collections.defaultdict(list)
-        with progress(budget, "Estimating") as report:
+        model, rng = setting.model, setting.rng
+        self._particles = Importance(model, lambda: setting.order, setting.tilts, rng)
+        self._mixing_gaps: dict[Sampler, list[float]] = collections.defaultdict(list)
+        with progress_bar(budget, "Estimating") as report:
             if setting.likely is None or self._particles.cost(1) < _EARLY * self._least:
                 self._particles.advance(1, report)
-            self.launch = Launch(setting, self._particles.survivors, budget)
-            self._methods: list[Method] = [self._particles, *self._chains(report)]
+            self.initial = DispersedStarts(setting, self._particles.survivors, budget)
+            self._methods: list[Sampler] = [self._particles, *self._chains(report)]
             while step := self._next():
                 (method := step[0]).advance(step[1], report)
-                roughness = method.estimate.roughness if method.estimate else math.inf
-                self._roughnesses[method].append(roughness)
+                mixing_gap = method.estimate.mixing_gap if method.estimate else math.inf
+                self._mixing_gaps[method].append(mixing_gap)
         self.outcome = self._best()
 
     def draws(self, n_draws: int, sweeps: int | None) -> Integers:
         """(variables, draws). If the method gives too few it has failed, and starts fill in."""
-        method, starts = self.outcome.method, self.launch.states
+        method, starts = self.outcome.method, self.initial.states
         require_memory(_DRAW_BYTES * n_draws * starts[0].size, "the sample", "draw fewer at a time")
         found = method.draws(n_draws, sweeps) if method.estimate else starts[0][:, None]
         if found.shape[1] < n_draws:
@@ -83,23 +82,20 @@ class Race:
 
     def _chains(self, report: Advance) -> list[Tempering]:
         """The plain ones take a first step, by which the cost of a ladder is judged."""
-        setting, goal, launch, base = self.setting, self.goal, self.launch, None
-        plain = Tempering(model := setting.model, functools.partial(launch.chains, 1), goal, None)
+        setting, goal, initial, base = self.setting, self.goal, self.initial, None
+        plain = Tempering(model := setting.model, functools.partial(initial.chains, 1), goal, None)
         plain.advance(1, report)
-        if not launch.are_apart:
+        if not initial.are_apart:
             return [plain]
         if goal.aim == "log_partition" and model.values.min(initial=0) == -np.inf:
             flat = model.powered(0.0)
-            base = Importance(
-                flat, lambda: setting.order, fit_tilts(flat, flat.logits), setting.rng
-            )
+            tilts = fit_tilts(flat, flat.logits)
+            base = Importance(flat, lambda: setting.order, tilts, setting.rng)
         cost = (_FIRST_RUNGS + math.sqrt(model.sizes.size)) * plain.work
-        return [
-            plain,
-            Tempering(model, functools.partial(launch.chains, _FIRST_RUNGS), goal, base, cost),
-        ]
+        ladder = functools.partial(initial.chains, _FIRST_RUNGS)
+        return [plain, Tempering(model, ladder, goal, base, cost)]
 
-    def _next(self) -> tuple[Method, float] | None:
+    def _next(self) -> tuple[Sampler, float] | None:
         """A method, and the factor by which its work is to grow."""
         for method in self._methods:
             if method.work + method.cost(2) < 2 * self._least and method.work < self._least:
@@ -117,35 +113,35 @@ class Race:
                 offers.append((total, method, growth))
         return min(offers, key=lambda offer: offer[0])[1:] if offers else None
 
-    def _has_hope(self, method: Method) -> bool:
+    def _has_hope(self, method: Sampler) -> bool:
         """More work helps neither runs that are stuck, nor precise ones that are refuted."""
-        *earlier, last = self._roughnesses[method] or [0.0]
+        *earlier, last = self._mixing_gaps[method] or [0.0]
         is_stuck = len(earlier) > 2 and last >= max(2, 0.85 * max(earlier[-3:]))
         is_precise = method.estimate is not None and method.estimate.shortfall(self.goal) < 0.1
-        is_tired = method.work > _PATIENCE * self._budget
-        return method.can_help() and not (is_tired and (is_stuck or is_precise))
+        is_long = method.work > _PATIENCE * self._budget
+        return method.can_help() and not (is_long and (is_stuck or is_precise))
 
-    def _shortfall(self, method: Method) -> float:
+    def _shortfall(self, method: Sampler) -> float:
         if not method.estimate:
             return math.inf
         shortfall = method.estimate.shortfall(self.goal)
         return shortfall if self._is_credible(method) else max(_REFUTED, shortfall)
 
-    def _is_independent(self, method: Method) -> bool:
-        return method is self._particles or self.launch.are_apart
+    def _is_independent(self, method: Sampler) -> bool:
+        return method is self._particles or self.initial.are_apart
 
-    def _is_credible(self, method: Method) -> bool:
+    def _is_credible(self, method: Sampler) -> bool:
         if not (estimate := method.estimate) or not self._is_independent(method):
             return False
         # A state, or a peak that a chain sits in, may outweigh the whole estimate.
-        least = max(self.launch.best_score, *(each.least_log_partition for each in self._methods))
+        least = max(self.initial.best_score, *(each.least_log_partition for each in self._methods))
         if least > estimate.most_log_partition + _SLACK:
             return False
         for other in self._methods:
             if not (theirs := other.estimate) or other is method:
                 continue
-            is_heard = theirs.roughness <= 1 and self._is_independent(other)
-            if is_heard and theirs.contradicts(estimate, self.goal.atol):
+            is_trusted = theirs.mixing_gap <= 1 and self._is_independent(other)
+            if is_trusted and theirs.contradicts(estimate, self.goal.atol):
                 return False
             # The particles' guide follows one peak of a count, and log Z would lack the others.
             if method is self._particles and (
@@ -158,7 +154,7 @@ class Race:
         best = min(self._methods, key=lambda method: (not method.estimate, self._shortfall(method)))
         if not (estimate := best.estimate):
             tallies = Tallies(self.setting.model, 1)
-            for run, state in enumerate(self.launch.states):
+            for run, state in enumerate(self.initial.states):
                 tallies.add(run, state[:, None], np.ones(1))
             tallies.n_draws = N_RUNS
             estimate = Estimate(self.setting.model, tallies, None, are_unbiased=False)

@@ -78,10 +78,8 @@ class Tempering:
         if not self._has_mixed:
             self._warm_up(n_sweeps // (2 * _N_TUNINGS), report)
         n_sweeps, tallies = -(-(n_sweeps - self._n_sweeps) // _N_PARTS), self._tallies
-        spacing = max(
-            _N_PARTS * n_sweeps * self._goal.atol**2 / _DRAWS_PER_RUN,
-            N_RUNS * tallies.draw_work / chains.sweep_work,
-        )
+        for_accuracy = _N_PARTS * n_sweeps * self._goal.atol**2 / _DRAWS_PER_RUN
+        spacing = max(for_accuracy, N_RUNS * tallies.draw_work / chains.sweep_work)
         n_draws = math.ceil(n_sweeps / max(1, spacing))
         spacing, masses = -(-n_sweeps // n_draws), []
         for _ in range(_N_PARTS):
@@ -92,16 +90,15 @@ class Tempering:
         self.work += _N_PARTS * n_draws * (spacing * chains.sweep_work + N_RUNS * tallies.draw_work)
         known = np.ma.masked_invalid(masses)
         least = known.mean(axis=0) - 2 * known.std(axis=0, ddof=1)
-        self.least_log_partition = np.ma.filled(least, -np.inf)[known.count(axis=0) > 3].max(
-            initial=-np.inf
-        )
+        bounds = np.ma.filled(least, -np.inf)[known.count(axis=0) > 3]
+        self.least_log_partition = bounds.max(initial=-np.inf)
         if tallies.n_draws:
             self.estimate = Estimate(self._model, tallies, self._log_zs(report), are_unbiased=False)
-            self._has_mixed = self.estimate.roughness <= _NEARLY_MIXED
+            self._has_mixed = self.estimate.mixing_gap <= _NEARLY_MIXED
             length = self.work - self._work_before
             if N_RUNS * self.estimate.stderr.max() ** 2 > _APART:
-                self._apart_for = max(self._apart_for, length * min(1, self.estimate.discord))
-            self.estimate.memory = self._apart_for / length
+                self._apart_for = max(self._apart_for, length * min(1, self.estimate.disagreement))
+            self.estimate.time_apart = self._apart_for / length
 
     def _warm_up(self, n_sweeps: int, report: Advance) -> None:
         chains = self._chains
@@ -146,7 +143,7 @@ class Tempering:
                 break
             base.advance(3, report)
         self.work += base.work - before
-        if not base.estimate or base.estimate.roughness > 1:
+        if not base.estimate or base.estimate.mixing_gap > 1:
             return None
         errors = base.log_zs - base.log_zs.mean()
         return np.asarray(ratios + base.estimate.log_partition + errors)
@@ -154,9 +151,10 @@ class Tempering:
     def draws(self, n_draws: int, sweeps: int | None) -> Integers:
         """(variables, draws), far enough apart to be nearly independent. There may be too few."""
         assert self.estimate
-        memory = max(N_RUNS / self.estimate.n_effective, min(self.estimate.discord, 0.25) / 4)
+        of_slowest = min(self.estimate.disagreement, 0.25) / 4
+        correlation = max(N_RUNS / self.estimate.n_effective, of_slowest)
         unbroken = self._tallies.n_draws / self._n_offered
-        gap = 2 * self._n_sweeps * min(memory, 1 / 4) * unbroken
+        gap = 2 * self._n_sweeps * min(correlation, 1 / 4) * unbroken
         spacing, found, n_found = sweeps or math.ceil(gap), [], 0
         for _ in range(_MOST_ROUNDS):
             n_more = math.ceil((n_draws - n_found) / N_RUNS / unbroken)

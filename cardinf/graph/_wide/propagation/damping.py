@@ -3,7 +3,7 @@
 Neither changes the fixed points. Strong couplings make messages creep for thousands of sweeps, as
 domain walls move. Momentum then only hastens the path that they are on, whereas a secant method
 could settle on an unstable fixed point. A slow spiral looks like creeping from close by, and
-momentum widens it, so swinging is judged over a longer stretch and ends the momentum for good.
+momentum widens it, so swinging is judged over a longer epoch and ends the momentum for good.
 """
 
 import math
@@ -14,13 +14,13 @@ from ...._kernels.numerics.arrays import Floats
 from ..._messages.links import CERTAIN
 from ..._messages.passing import Propagation
 
-_SPELL = 5  # sweeps between jumps
-_SLOW = 0.3  # a spell leaves more than this share of the residual
-_PROGRESS = 0.5  # a stretch cuts the least residual to this share
-# A spell, or a stretch, ends at least this share of its path's length away from where it began.
-_STRAIGHT_SPELL, _STRAIGHT_STRETCH = 0.7, 0.5
+_PERIOD = 5  # sweeps between jumps
+_SLOW = 0.3  # a period leaves more than this share of the residual
+_PROGRESS = 0.5  # an epoch cuts the least residual to this share
+# A period, or an epoch, ends at least this share of its path's length away from where it began.
+_STRAIGHT_PERIOD, _STRAIGHT_EPOCH = 0.7, 0.5
 _FIRST_MOMENTUM, _MOMENTUM_STEP = 0.7, 0.05  # it grows to 1 with each jump in a row
-# The spells in a stretch, and the damping after so many stretches of swinging. Max-product seldom
+# The periods in an epoch, and the damping after so many epochs of swinging. Max-product seldom
 # settles undamped, so it is given less time.
 _FOR_SUMS, _FOR_MAXIMA = (6, {1: 0.3, 2: 0.5, 16: 0.75}), (3, {1: 0.5, 2: 0.75})
 
@@ -31,58 +31,58 @@ class AdaptiveDamping:
     def __init__(self, propagation: Propagation) -> None:
         self.damping = 0.0
         self._propagation, self._sent = propagation, propagation.messages.sent
-        self._stretch, self._dampings = _FOR_MAXIMA if propagation.maximise else _FOR_SUMS
+        self._epoch, self._dampings = _FOR_MAXIMA if propagation.maximise else _FOR_SUMS
         self._sweeps, self._swings, self._residual = 0, 0, math.inf
         # Copies of the messages, made only once progress is slow.
-        self._last = self._spell_start = self._before_jump = self._stretch_start = np.empty(0)
-        self._spell_path, self._momentum = 0.0, _FIRST_MOMENTUM
-        self._spells, self._stretch_path = 0, 0.0
-        self._least = self._least_before = math.inf  # residuals, in this stretch and before it
+        self._last = self._period_start = self._before_jump = self._epoch_start = np.empty(0)
+        self._period_path, self._momentum = 0.0, _FIRST_MOMENTUM
+        self._periods, self._epoch_path = 0, 0.0
+        self._least = self._least_before = math.inf  # residuals, in this epoch and before it
 
     def after_sweep(self, residual: float) -> bool:
         """Return whether the messages were changed."""
         self._sweeps += 1
         if self._last.size:
             self._last -= self._sent
-            self._spell_path += _length(self._last)
+            self._period_path += _length(self._last)
             self._last[:] = self._sent
-        if self._sweeps % _SPELL:
+        if self._sweeps % _PERIOD:
             return False
         is_slow, self._residual = residual > _SLOW * self._residual, residual
         if self._last.size:
-            return self._end_spell()
+            return self._end_period()
         if is_slow:
             copies = np.tile(self._sent, (4, 1))
-            self._last, self._spell_start, self._before_jump, self._stretch_start = copies
+            self._last, self._period_start, self._before_jump, self._epoch_start = copies
         return False
 
-    def _end_spell(self) -> bool:
-        swept, stride = self._sent - self._spell_start, self._sent - self._before_jump
+    def _end_period(self) -> bool:
+        swept, stride = self._sent - self._period_start, self._sent - self._before_jump
         is_uncertain = np.abs(self._propagation.log_odds()) < CERTAIN
         matters = is_uncertain[self._propagation.receivers]  # the rest may drift for ever
         stride *= matters
-        is_straight = _length(swept) > _STRAIGHT_SPELL * self._spell_path
-        self._stretch_path += max(_length(stride), 0.0 if is_straight else self._spell_path)
-        self._spells, self._least = self._spells + 1, min(self._least, self._residual)
-        if self._spells % self._stretch == 0:
-            self._end_stretch(_length((self._sent - self._stretch_start) * matters))
+        is_straight = _length(swept) > _STRAIGHT_PERIOD * self._period_path
+        self._epoch_path += max(_length(stride), 0.0 if is_straight else self._period_path)
+        self._periods, self._least = self._periods + 1, min(self._least, self._residual)
+        if self._periods % self._epoch == 0:
+            self._end_epoch(_length((self._sent - self._epoch_start) * matters))
         may_jump = not (self._propagation.maximise or self._swings)
         jumps = may_jump and is_straight and _dot(swept, stride) > 0
         self._before_jump[:] = self._sent
         if jumps:
             self._sent += self._momentum * stride
         self._momentum = min(1.0, self._momentum + _MOMENTUM_STEP) if jumps else _FIRST_MOMENTUM
-        self._last[:], self._spell_start[:], self._spell_path = self._sent, self._sent, 0.0
+        self._last[:], self._period_start[:], self._period_path = self._sent, self._sent, 0.0
         return jumps
 
-    def _end_stretch(self, distance: float) -> None:
+    def _end_epoch(self, distance: float) -> None:
         is_stalled = self._least >= _PROGRESS * self._least_before
         self._least_before = min(self._least, self._least_before)
-        if is_stalled and distance <= _STRAIGHT_STRETCH * self._stretch_path:
+        if is_stalled and distance <= _STRAIGHT_EPOCH * self._epoch_path:
             self._swings += 1
             if self._swings in self._dampings:
                 self.damping, self._least_before = self._dampings[self._swings], math.inf
-        self._stretch_start[:], self._stretch_path, self._least = self._sent, 0.0, math.inf
+        self._epoch_start[:], self._epoch_path, self._least = self._sent, 0.0, math.inf
 
 
 def _dot(a: Floats, b: Floats) -> float:

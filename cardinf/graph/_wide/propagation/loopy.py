@@ -6,14 +6,14 @@ import numpy as np
 
 from ...._kernels.numerics.arrays import Floats
 from ..._messages.links import MOVE, REPORT_SIZE, RESIDUAL, Sweep
-from ..._messages.passing import Propagation, Run, split
+from ..._messages.passing import FactorGroup, Propagation, split
 from ..._messages.workspace import TABLES, kinds_of
 from ..._model.beliefs import Beliefs, Progress
 from ..._model.colouring import CROWDED
 from ..._model.layout import Layout
 from ..._model.problem import Problem, Row
 from ..._options import Options, Stopping
-from ..._simplify.components import Share
+from ..._simplify.components import Subgraph
 from .damping import AdaptiveDamping
 
 _HARMLESS_MOVE = 100.0  # smaller moves leave no rounding in the totals that matters
@@ -23,15 +23,17 @@ _QUIET_SWEEPS = 20  # that only made certain variables more so, before those cou
 class Loopy:
     """Belief propagation on any components."""
 
-    def __init__(self, layout: Layout, share: Share) -> None:
+    def __init__(self, layout: Layout, subgraph: Subgraph) -> None:
         """Edges go first, then tables, then counts, each colour by colour: rows, then columns."""
-        self._layout, self._share, own = layout, share, share.factors
+        self._layout, self._subgraph, own = layout, subgraph, subgraph.factors
         kinds, colours = kinds_of(layout, own), layout.colours[own]
         labels = kinds * np.uint16(CROWDED + 1) + colours
         order = np.argsort(labels, kind="stable")
-        self._runs = [
-            Run(int(kinds[run[0]]), own[run], is_disjoint=bool(colours[run[0]] < CROWDED))
-            for run in split(order, labels[order])
+        self._groups = [
+            FactorGroup(
+                int(kinds[group[0]]), own[group], is_disjoint=bool(colours[group[0]] < CROWDED)
+            )
+            for group in split(order, labels[order])
         ]
 
     def infer(self, problem: Problem, beliefs: Beliefs, options: Options) -> None:
@@ -39,11 +41,10 @@ class Loopy:
         rows: dict[int, _Sweeps] = {}
         for row in range(problem.n_rows):
             with beliefs.solving(row):
-                sweeps, progress = self.propagate(
-                    problem.row(row), options.stopping, maximise=False
-                )
+                one = problem.row(row)
+                sweeps, progress = self.propagate(one, options.stopping, maximise=False)
                 # Full damping records the factors' terms, and moves no message.
-                recording = [run._replace(kind=max(run.kind, TABLES)) for run in self._runs]
+                recording = [group._replace(kind=max(group.kind, TABLES)) for group in self._groups]
                 sweeps.sweep(recording, Sweep(False, 1.0, record=True))
                 beliefs.note(progress)
                 sweeps.write(beliefs, row, sweeps.log_partition())
@@ -55,19 +56,19 @@ class Loopy:
         self, row: Row, stopping: Stopping, *, maximise: bool
     ) -> tuple["_Sweeps", Progress]:
         """By sum-product or max-product."""
-        sweeps = _Sweeps(self._layout, row, self._share, maximise=maximise)
-        return sweeps, sweeps.iterate(self._runs, stopping)
+        sweeps = _Sweeps(self._layout, row, self._subgraph, maximise=maximise)
+        return sweeps, sweeps.iterate(self._groups, stopping)
 
 
 class _Sweeps(Propagation):
     """Propagation around loops."""
 
-    def iterate(self, runs: list[Run], stopping: Stopping) -> Progress:
+    def iterate(self, groups: list[FactorGroup], stopping: Stopping) -> Progress:
         """Sweep until the messages settle."""
         adaptive, quiet = AdaptiveDamping(self), 0
         for n_iter in range(1, stopping.max_iter + 1):
             damping = adaptive.damping if stopping.damping is None else stopping.damping
-            report = self.sweep(runs, Sweep(self.maximise, damping, record=False))
+            report = self.sweep(groups, Sweep(self.maximise, damping, record=False))
             move, residual = max(0.0, float(report[MOVE])), max(0.0, float(report[RESIDUAL]))
             quiet = quiet + 1 if residual <= stopping.tol else 0
             if move <= stopping.tol or quiet >= _QUIET_SWEEPS:
@@ -77,9 +78,9 @@ class _Sweeps(Propagation):
                 self.refresh()
         return Progress(False, stopping.max_iter, residual)
 
-    def sweep(self, runs: list[Run], sweep: Sweep) -> Floats:
+    def sweep(self, groups: list[FactorGroup], sweep: Sweep) -> Floats:
         """Update every factor once, and return the report."""
-        reports = [self.send(run, sweep) for run in runs] or [np.zeros(REPORT_SIZE)]
+        reports = [self.send(group, sweep) for group in groups] or [np.zeros(REPORT_SIZE)]
         report: Floats = np.max(reports, axis=0)
         if sweep.record or report[MOVE] > _HARMLESS_MOVE:
             self.refresh()

@@ -19,7 +19,7 @@ from ..._progress import Advance, ignore
 from ..model import Model
 from .moves import Replicas
 from .prices import Prices
-from .repair import empty_roster
+from .repair import empty_factor_set
 from .rounds import DOWN, SCORES, UNBROKEN, UP, Group, Ladder, advance, write_entropy
 from .sites import Sites
 
@@ -54,9 +54,8 @@ class Chains:
             self._starts.append(Group(x, y, z, none, none, none))
         self._groups, self.prices = [*self._starts], Prices(sites.breaks)
         sizes, degrees = own.sizes, np.diff(own.link_starts)
-        self._visit_work = np.where(
-            sizes == 2, 18 + 14 * degrees, 12 * sizes + (25 + 6 * sizes) * degrees
-        )
+        of_categorical = 12 * sizes + (25 + 6 * sizes) * degrees
+        self._visit_work = np.where(sizes == 2, 18 + 14 * degrees, of_categorical)
         self._visit_work += np.diff(sites.edges.starts)
         self._set_rates((own.n_allowed() > 1).astype(np.float64))
         self._free, self._needs = self._scan, np.zeros(sizes.size)
@@ -112,8 +111,8 @@ class Chains:
     def tune(self) -> None:
         """Adjust the prices by the sweeps since the last call, and let the rungs overlap alike."""
         sums, betas = np.concatenate([group.sums for group in self._groups], axis=2), self.betas
-        exposures = np.sum([group.exposures for group in self._groups], axis=0)
-        self.prices.tune(exposures, sums[:, UNBROKEN], self._n_sweeps)
+        n_breaks = np.sum([group.n_breaks for group in self._groups], axis=0)
+        self.prices.tune(n_breaks, sums[:, UNBROKEN], self._n_sweeps)
         if betas.size > 1 and (n_unbroken := sums[:, UNBROKEN].sum(axis=1)).all():
             gaps = abs(np.diff(sums[:, SCORES].sum(axis=1) / n_unbroken)) * np.diff(betas)
             lengths = np.append(0, np.sqrt(gaps + 1e-6).cumsum())
@@ -147,7 +146,7 @@ class Chains:
 
         def run(block: slice) -> None:
             for g in range(block.start, block.stop):
-                scratch = np.empty(WIDTH * model.sizes.max()), empty_roster(model.origins.size)
+                scratch = np.empty(WIDTH * model.sizes.max()), empty_factor_set(model.origins.size)
                 advance(*shared, self._groups[g], *scratch, keys[g], states[g], scores[g])
 
         run_blocks(run, len(keys), int(self.sweep_work * (times[2] - times[1]) / len(keys) / 3))
@@ -180,8 +179,7 @@ class Chains:
         (model, edges, *_), masses = self._sites, np.empty((len(self._groups), WIDTH))
         for group, own in zip(self._groups, masses, strict=True):
             replicas = Replicas(group.states[-1], group.entries[-1], 1.0, model.values)
-            write_entropy(
-                model, edges, replicas, self._free, np.empty(WIDTH * model.sizes.max()), own
-            )
+            odds = np.empty(WIDTH * model.sizes.max())
+            write_entropy(model, edges, replicas, self._free, odds, own)
             own[:] = np.where(group.scores[-1] > -np.inf, own + group.scores[-1], -np.inf)
         return masses.ravel()

@@ -139,7 +139,7 @@ class MiniBuckets:
                 for child in bucket.children:
                     bucket.joined += bucket.spread(child.message, child.scope[1:])
             if len(buckets) > 1:
-                _reconcile(buckets, rate)
+                _match_moments(buckets, rate)
             for bucket in buckets:
                 bucket.message = bucket.weight * _log_sum(bucket.joined / bucket.weight, (0,))
                 bound += float(bucket.message) if len(bucket.scope) == 1 else 0.0
@@ -155,7 +155,7 @@ class MiniBuckets:
                     child.outside = _less(belief, child.message)
 
 
-def _reconcile(buckets: list[Bucket], rate: float) -> None:
+def _match_moments(buckets: list[Bucket], rate: float) -> None:
     """Shift terms among one variable's buckets, towards one belief about what they all hold."""
     shared = tuple(set.intersection(*(set(bucket.scope) for bucket in buckets)))
     beliefs = [bucket.marginal(shared) for bucket in buckets]

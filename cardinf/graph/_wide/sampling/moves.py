@@ -20,7 +20,7 @@ _AT_ONCE = 32  # visits whose random numbers are made together
 _N_CHANCES = _AT_ONCE * WIDTH
 
 
-class Edges(NamedTuple):
+class Couplings(NamedTuple):
     """The finite tables over two binary variables, as a weight for both being on."""
 
     starts: Integers
@@ -39,7 +39,7 @@ class Replicas(NamedTuple):
 
 @inline
 def _binary_odds(
-    model: Model, edges: Edges, replicas: Replicas, v: int
+    model: Model, edges: Couplings, replicas: Replicas, v: int
 ) -> tuple[float, Lanes, Lanes]:
     """A variable's logit; what the edges add to that; and its log-odds given all the others."""
     (states, entries, beta, values), field, first = replicas, full(0.0), model.state_starts[v]
@@ -67,9 +67,8 @@ def _running_odds(model: Model, replicas: Replicas, v: int, odds: Floats) -> Non
     for state in range(size):
         store(odds, WIDTH * state, full(beta * model.logits[model.state_starts[v] + state]))
     for link in range(model.link_starts[v], model.link_starts[v + 1]):
-        rest = load(entries, WIDTH * model.links[link, 0]) - _steps(
-            model, link, load(states, WIDTH * v)
-        )
+        now = _steps(model, link, load(states, WIDTH * v))
+        rest = load(entries, WIDTH * model.links[link, 0]) - now
         last = step_of(model, model.links, link, 0)
         terms = gather(values, rest + last)
         for state in range(size):
@@ -87,7 +86,12 @@ def _running_odds(model: Model, replicas: Replicas, v: int, odds: Floats) -> Non
 
 @routine
 def gibbs(
-    model: Model, edges: Edges, replicas: Replicas, scan: Integers, odds: Floats, stream: np.uint64
+    model: Model,
+    edges: Couplings,
+    replicas: Replicas,
+    scan: Integers,
+    odds: Floats,
+    stream: np.uint64,
 ) -> Lanes:
     """Draw each variable of the scan in turn. Return the gain in the logits and the edges."""
     (states, entries, _, _), chances, gain = replicas, local_array(_N_CHANCES), full(0.0)
@@ -115,16 +119,15 @@ def gibbs(
                 move = (new - old) * shift
             else:
                 move = _steps(model, link, new) - _steps(model, link, old)
-            store(
-                entries,
-                WIDTH * model.links[link, 0],
-                load(entries, WIDTH * model.links[link, 0]) + move,
-            )
+            at = WIDTH * model.links[link, 0]
+            store(entries, at, load(entries, at) + move)
     return gain
 
 
 @routine
-def entropy(model: Model, edges: Edges, replicas: Replicas, scan: Integers, odds: Floats) -> Lanes:
+def entropy(
+    model: Model, edges: Couplings, replicas: Replicas, scan: Integers, odds: Floats
+) -> Lanes:
     """The sum of the variables' surprises, each given all the others."""
     total = full(0.0)
     for v in scan:

@@ -16,7 +16,7 @@ from ..._model.arrays import running_starts
 from ..model import Model, n_states, step_of
 from .lookahead import AFTER, BEFORE, LOST, Lookahead, dispersion, look_ahead
 from .minibuckets import MiniBuckets
-from .tilts import Tilts, fit_tilts, with_slopes
+from .tilts import Tilts, fit_tilts, logits_added_by
 
 _UNEVEN = 0.5  # the effective share of the particles at which they are resampled
 _N_PILOTS, _PILOT_RUNS, _PILOT_PARTICLES = 3, 8, 32
@@ -40,7 +40,7 @@ class _Conditionals(NamedTuple):
     tables: Floats
 
 
-class _Swarm(NamedTuple):
+class _Population(NamedTuple):
     states: Integers
     totals: Integers  # (counts, particles): the partial sums
     weights: Floats
@@ -48,7 +48,7 @@ class _Swarm(NamedTuple):
     entries: Integers
 
 
-class Guide:
+class Proposal:
     """Draws particles.
 
     Attributes
@@ -73,9 +73,8 @@ class Guide:
         self._needed_until = ranks + 1
         users = np.repeat(ranks, np.diff(own.axis_starts[own.starts]))
         np.maximum.at(self._needed_until, own.axes[:, 0], users + 1)
-        n_links = np.diff(own.starts) + np.bincount(
-            model.scopes[model.scope_starts[model.first_count] :, 0], minlength=ranks.size
-        )
+        members = model.scopes[model.scope_starts[model.first_count] :, 0]
+        n_links = np.diff(own.starts) + np.bincount(members, minlength=ranks.size)
         self.particle_work = float((1 + model.sizes) @ (2.0 + n_links) + len(own.axes) / 2)
         self.work, slopes, pilot = buckets.work, np.zeros(n_counts), None
         log_chances = tilts.logits
@@ -97,7 +96,7 @@ class Guide:
 
     def _aim(self, buckets: MiniBuckets, slopes: Floats, ahead: Lookahead) -> None:
         """With slopes besides those that the buckets hold."""
-        model, logits = self._model, buckets.logits + with_slopes(self._model, slopes)
+        model, logits = self._model, buckets.logits + logits_added_by(self._model, slopes)
         tops = model.maxima(logits)
         self._odds, self._ahead = np.exp(logits - np.repeat(tops, model.sizes)), ahead
         self._log_scale = buckets.bound + tops.sum() + ahead.log_scale
@@ -105,26 +104,27 @@ class Guide:
     def draw(self, n: int, rng: np.random.Generator) -> Particles:
         """A run of so many particles."""
         model, order, key = self._model, self._order, key_from(rng)
-        swarm = _Swarm(
+        population = _Population(
             np.zeros((order.size, n), np.int32),
             np.zeros((model.origins.size - model.first_count, n), np.int32),
             np.full(n, 1 / n),
             np.empty((model.sizes.max(), n)),
             np.empty(n, np.int32),
         )
-        guide = (order, self._odds, self._conditionals, self._ahead)
+        proposal = (order, self._odds, self._conditionals, self._ahead)
         log_z = self._log_scale
         turn = 0
         history = []
         while turn < order.size and log_z > -math.inf:
-            turn, gain = _advance(model, *guide, swarm, turn, key)
+            turn, gain = _advance(model, *proposal, population, turn, key)
             log_z += gain
             if turn < order.size and log_z > -math.inf:
-                history.append((turn, parents := resampled(swarm.weights, rng)))
+                history.append((turn, parents := resampled(population.weights, rng)))
                 needed = order[:turn][self._needed_until[order[:turn]] > turn]
-                _inherit(swarm.states, needed, parents, swarm.entries)
-                _inherit(swarm.totals, np.arange(len(swarm.totals)), parents, swarm.entries)
-                swarm.weights.fill(1 / n)
+                _inherit(population.states, needed, parents, population.entries)
+                counts = np.arange(len(population.totals))
+                _inherit(population.totals, counts, parents, population.entries)
+                population.weights.fill(1 / n)
         # The other variables are traced back to the ancestors that last needed them.
         ancestors: Integers = np.arange(n)
         oldest_first = self._needed_until.argsort()
@@ -133,8 +133,9 @@ class Guide:
         )
         for i in reversed(range(len(history))):
             ancestors = history[i][1][ancestors]
-            _inherit(swarm.states, oldest_first[ends[i] : ends[i + 1]], ancestors, swarm.entries)
-        return Particles(swarm.states, swarm.weights, float(log_z))
+            variables = oldest_first[ends[i] : ends[i + 1]]
+            _inherit(population.states, variables, ancestors, population.entries)
+        return Particles(population.states, population.weights, float(log_z))
 
 
 def resampled(weights: Floats, rng: np.random.Generator, n: int | None = None) -> Integers:
@@ -167,7 +168,7 @@ def _recentred(model: Model, pilot: Integers, slopes: Floats) -> tuple[Floats, F
     cells = (model.state_starts[:-1, None] + pilot).ravel()
     logits = np.log(np.bincount(cells, minlength=model.logits.size) + 0.5)
     logits[model.logits == -np.inf] = -np.inf
-    tilts = fit_tilts(model, logits - with_slopes(model, slopes))
+    tilts = fit_tilts(model, logits - logits_added_by(model, slopes))
     moves = tilts.slopes - slopes
     for i, a in enumerate(range(model.first_count, model.origins.size)):
         v, strides, levels = model.scopes[model.scope_starts[a] : model.scope_starts[a + 1]].T
@@ -186,8 +187,8 @@ def _inherit(array: Integers, rows: Integers, parents: Integers, scratch: Intege
 
 
 @inline
-def _weigh_by_buckets(own: _Conditionals, v: int, size: int, swarm: _Swarm) -> None:
-    states, _, _, odds, entries = swarm
+def _weigh_by_buckets(own: _Conditionals, v: int, size: int, population: _Population) -> None:
+    states, _, _, odds, entries = population
     for bucket in range(own.starts[v], own.starts[v + 1]):
         for i in range(entries.size):
             entries[i] = 0
@@ -202,15 +203,15 @@ def _weigh_by_buckets(own: _Conditionals, v: int, size: int, swarm: _Swarm) -> N
 
 
 @inline
-def _weigh_by_counts(model: Model, ahead: Lookahead, v: int, swarm: _Swarm) -> None:
-    links, weights = ahead.links, swarm.weights
+def _weigh_by_counts(model: Model, ahead: Lookahead, v: int, population: _Population) -> None:
+    links, weights = ahead.links, population.weights
     for link in range(ahead.starts[v], ahead.starts[v + 1]):
-        totals, lost = swarm.totals[links[link, 0]], links[link, LOST]
+        totals, lost = population.totals[links[link, 0]], links[link, LOST]
         before, after = ahead.rows[links[link, BEFORE] :], ahead.rows[links[link, AFTER] :]
         for i in range(weights.size):
             weights[i] /= max(before[np.uint32(min(totals[i], lost))], 1e-300)
         for state in range(n_states(model, v)):
-            step, row = step_of(model, links, link, state), swarm.odds[state]
+            step, row = step_of(model, links, link, state), population.odds[state]
             for i in range(weights.size):
                 row[i] *= after[np.uint32(min(totals[i] + step, lost))]
 
@@ -222,20 +223,20 @@ def _advance(
     own_odds: Floats,
     conditionals: _Conditionals,
     ahead: Lookahead,
-    swarm: _Swarm,
+    population: _Population,
     start: int,
     key: np.uint64,
 ) -> tuple[int, float]:
     """Draw variables until the weights are uneven. Return the next turn and the gain in log Z."""
-    (_, totals, weights, odds, _), gain = swarm, 0.0
+    (_, totals, weights, odds, _), gain = population, 0.0
     for turn in range(start, order.size):
         v, stream = order[turn], stream_of(key, turn, 0)
-        size, drawn, total, squares = n_states(model, v), swarm.states[v], 0.0, 0.0
+        size, drawn, total, squares = n_states(model, v), population.states[v], 0.0, 0.0
         for state in range(size):
             for i in range(weights.size):
                 odds[state, i] = own_odds[model.state_starts[v] + state]
-        _weigh_by_buckets(conditionals, v, size, swarm)
-        _weigh_by_counts(model, ahead, v, swarm)
+        _weigh_by_buckets(conditionals, v, size, population)
+        _weigh_by_counts(model, ahead, v, population)
         for state in range(1, size):
             for i in range(weights.size):
                 odds[state, i] += odds[state - 1, i]

@@ -22,19 +22,19 @@ _STEPS_PER_HALVING = 40
 _RANDOM_CHANGES = 0.02  # their share, once preferences no longer count
 
 
-class Roster(NamedTuple):
+class FactorSet(NamedTuple):
     """A set of factors from which one can be picked at random. The user keeps its size."""
 
     listed: Integers
     places: Integers  # each factor's place in `listed`, or _NONE
 
 
-def empty_roster(n_factors: int) -> Roster:
+def empty_factor_set(n_factors: int) -> FactorSet:
     """With room for all."""
-    return Roster(np.empty(n_factors, np.int32), np.full(n_factors, _NONE, np.int32))
+    return FactorSet(np.empty(n_factors, np.int32), np.full(n_factors, _NONE, np.int32))
 
 
-class Mending(NamedTuple):
+class LocalSearch(NamedTuple):
     """A state, and what guides its changes."""
 
     model: Model
@@ -46,22 +46,22 @@ class Mending(NamedTuple):
 
 
 @inline
-def set_listed(roster: Roster, size: int, a: int, is_listed: bool) -> int:
+def set_listed(factors: FactorSet, size: int, a: int, is_listed: bool) -> int:
     """Add or remove a factor, and return the new size."""
-    place = roster.places[a]
+    place = factors.places[a]
     if is_listed == (place != _NONE):
         return size
     if is_listed:
-        roster.listed[size], roster.places[a] = a, size
+        factors.listed[size], factors.places[a] = a, size
         return size + 1
-    last = roster.listed[size - 1]
-    roster.listed[place], roster.places[last] = last, place
-    roster.places[a] = _NONE
+    last = factors.listed[size - 1]
+    factors.listed[place], factors.places[last] = last, place
+    factors.places[a] = _NONE
     return size - 1
 
 
 @inline
-def _harm(search: Mending, v: int, new: int) -> float:
+def _harm(search: LocalSearch, v: int, new: int) -> float:
     """How much further from good entries a change takes the variable's factors."""
     model, distances, _, weights, state, entries = search
     harm, old = 0.0, state[v]
@@ -73,7 +73,7 @@ def _harm(search: Mending, v: int, new: int) -> float:
 
 
 @inline
-def _change(search: Mending, v: int, new: int) -> None:
+def _change(search: LocalSearch, v: int, new: int) -> None:
     model, old = search.model, search.state[v]
     search.state[v] = new
     for link in range(model.link_starts[v], model.link_starts[v + 1]):
@@ -81,7 +81,7 @@ def _change(search: Mending, v: int, new: int) -> None:
 
 
 @routine
-def _sweep(search: Mending, order: Integers) -> None:
+def _sweep(search: LocalSearch, order: Integers) -> None:
     """Make every change that helps, in the given order, until little is left to mend."""
     model, distances, preferences, weights, state, entries = search
     remaining, largest = 0.0, 1
@@ -103,7 +103,7 @@ def _sweep(search: Mending, order: Integers) -> None:
 
 @routine
 def _best_change(
-    search: Mending, a: int, price: float, may_worsen: bool, stream: np.uint64, spent: int
+    search: LocalSearch, a: int, price: float, may_worsen: bool, stream: np.uint64, spent: int
 ) -> tuple[int, int, int]:
     """A variable of a broken factor, or _NONE; its new state; and the changes looked at so far."""
     model, distances, preferences, _, state, entries = search
@@ -120,9 +120,8 @@ def _best_change(
                 continue
             if preferences[first + new] == -math.inf:
                 continue
-            cost = uniform(stream, spent) + price * (
-                preferences[first + old] - preferences[first + new]
-            )
+            loss = preferences[first + old] - preferences[first + new]
+            cost = uniform(stream, spent) + price * loss
             if not (is_random or may_worsen):
                 cost += _harm(search, v, new)
             if cost < least:
@@ -132,7 +131,11 @@ def _best_change(
 
 @kernel
 def repair(
-    search: Mending, least_sure_first: Integers, broken: Roster, budget: int, stream: np.uint64
+    search: LocalSearch,
+    least_sure_first: Integers,
+    broken: FactorSet,
+    budget: int,
+    stream: np.uint64,
 ) -> bool:
     """Look at up to `budget` changes, and say whether the state then has only good entries."""
     model, distances, _, weights, _, entries = search

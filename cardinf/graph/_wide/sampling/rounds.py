@@ -12,10 +12,10 @@ from ...._runtime.compiler import inline, kernel
 from ...._runtime.simd import WIDTH, Lanes, any_lane, full, gather, load, store, where
 from ..._model.arrays import log_add
 from ..model import Model
-from .moves import Edges, Replicas, entropy, gibbs
-from .repair import Roster
+from .moves import Couplings, Replicas, entropy, gibbs
+from .repair import FactorSet
 from .sites import Sites
-from .worm import crawl
+from .worm import worm_moves
 
 # What is summed over the sweeps that end unbroken. The last two are logs of sums, of the weights
 # that carry a state half way to the rung above, and half way to that below.
@@ -30,7 +30,7 @@ class Group(NamedTuple):
     own_scores: Floats  # from the logits and the edges
     scores: Floats  # the whole after the last sweep, or -inf if a factor was broken
     sums: Floats
-    exposures: Floats  # (rungs, entries): how many factors were broken there, summed likewise
+    n_breaks: Floats  # (rungs, entries): how many factors were broken there, summed likewise
 
 
 class Ladder(NamedTuple):
@@ -43,7 +43,7 @@ class Ladder(NamedTuple):
 
 @kernel
 def write_entropy(
-    model: Model, edges: Edges, replicas: Replicas, scan: Integers, odds: Floats, out: Floats
+    model: Model, edges: Couplings, replicas: Replicas, scan: Integers, odds: Floats, out: Floats
 ) -> None:
     """As `entropy` gives it."""
     store(out, 0, entropy(model, edges, replicas, scan, odds))
@@ -66,7 +66,7 @@ def _score(model: Model, ladder: Ladder, group: Group, rung: int, chance: Lanes)
         unbroken *= full(1.0) - shares
         for lane in range(WIDTH if any_lane(shares > 1e-3) else 0):
             entry = int(entries[a, lane])
-            group.exposures[rung, entry] += ladder.shares[rung, entry]
+            group.n_breaks[rung, entry] += ladder.shares[rung, entry]
     return where(chance < unbroken, score, -math.inf)
 
 
@@ -97,7 +97,7 @@ def advance(
     times: tuple[int, int, int, int],
     group: Group,
     odds: Floats,
-    broken: Roster,
+    broken: FactorSet,
     key: np.uint64,
     states: Integers,
     scores: Floats,
@@ -115,22 +115,20 @@ def advance(
             store(group.own_scores[rung], 0, load(group.own_scores[rung], 0) + gain)
             for run in range(WIDTH if worm.n_steps else 0):
                 own = stream_of(stream, rung, run)
-                gained = crawl(model, edges, worm, replicas, ladder.shares[rung], run, broken, own)
+                gained = worm_moves(
+                    model, edges, worm, replicas, ladder.shares[rung], run, broken, own
+                )
                 group.own_scores[rung, run] += gained
         for rung in range((n_before + sweep - start) % 2, last, 2):
-            gain = _gain_of_rising(ladder, group, rung, rung) - _gain_of_rising(
-                ladder, group, rung + 1, rung
-            )
+            rising = _gain_of_rising(ladder, group, rung, rung)
+            gain = rising - _gain_of_rising(ladder, group, rung + 1, rung)
             is_swapped = _chances(stream, -1 - rung, odds) < exp(gain)
             _swap(group.states, rung, is_swapped)
             _swap(group.entries, rung, is_swapped)
             _swap(group.own_scores, rung, is_swapped)
         for rung in range(betas.size):
-            store(
-                group.scores[rung],
-                0,
-                _score(model, ladder, group, rung, _chances(stream, rung, odds)),
-            )
+            chances = _chances(stream, rung, odds)
+            store(group.scores[rung], 0, _score(model, ladder, group, rung, chances))
             up = betas[min(rung + 1, last)] - betas[rung]
             down = betas[max(rung - 1, 0)] - betas[rung]
             for lane in range(WIDTH):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._kernels.numerics.arrays import Floats, Integers
-from ..._model.arrays import running_starts, stretches
+from ..._model.arrays import aranges, running_starts
 from ..model import Model
-from .moves import Edges
+from .moves import Couplings
 from .tilts import Tilts
 from .worm import Worm, worm_of
 
@@ -24,7 +24,7 @@ class Breaks(NamedTuple):
     """The entries that may break. Those of a table, or of one side of a count, share a price."""
 
     entries: Integers
-    levels: Floats  # their made-up weights before the price, as logs
+    heights: Floats  # their made-up weights before the price, as logs
     prices: Integers  # which one each has
     shares: Floats  # for each price, its share of the breaks that is aimed at
 
@@ -33,7 +33,7 @@ class Sites(NamedTuple):
     """The edges are kept apart, since most visits in images and dense models need nothing else."""
 
     model: Model  # the other factors, with the rest of the edges' tables in its logits
-    edges: Edges
+    edges: Couplings
     worm: Worm
     breaks: Breaks
 
@@ -44,18 +44,17 @@ def sites_of(model: Model, tilts: Tilts, typical: Integers) -> Sites:
     model, edges = _without_edges(model)
     of_tables = _table_breaks(model, typical)
     of_counts = _count_breaks(model, tilts.slopes, peaks)
-    entries, levels, owners = map(np.concatenate, zip(of_tables, *of_counts, strict=True))
+    entries, heights, owners = map(np.concatenate, zip(of_tables, *of_counts, strict=True))
     owners, prices = np.unique(owners, return_inverse=True)
     shares = np.bincount(model.tables, np.diff(model.scope_starts))[owners // 2] + 1e-9
     worm = worm_of(model, tilts.logits, np.isin(model.tables, owners // 2))
-    return Sites(model, edges, worm, Breaks(entries, levels, prices, shares / shares.sum()))
+    return Sites(model, edges, worm, Breaks(entries, heights, prices, shares / shares.sum()))
 
 
-def _without_edges(model: Model) -> tuple[Model, Edges]:
+def _without_edges(model: Model) -> tuple[Model, Couplings]:
     pairs = np.flatnonzero(np.diff(model.scope_starts[: model.first_count + 1]) == 2)
-    ends, strides, _ = model.scopes[model.scope_starts[pairs, None] + np.arange(2)].transpose(
-        2, 0, 1
-    )
+    scopes = model.scopes[model.scope_starts[pairs, None] + np.arange(2)]
+    ends, strides, _ = scopes.transpose(2, 0, 1)
     is_binary = (model.sizes[ends] == 2).all(axis=1)
     pairs, ends, strides = pairs[is_binary], ends[is_binary], strides[is_binary]
     steps = strides @ np.array([[0, 1, 0, 1], [0, 0, 1, 1]])
@@ -76,19 +75,19 @@ def _without_edges(model: Model) -> tuple[Model, Edges]:
         origins=rest.origins + (running_starts(lengths)[:-1] - firsts)[tables],
         tables=tables,
         table_starts=running_starts(lengths),
-        values=model.values[stretches(firsts, lengths)],
+        values=model.values[aranges(firsts, lengths)],
     )
-    return rest, Edges(starts, ends[order ^ 1], weights[order // 2])
+    return rest, Couplings(starts, ends[order ^ 1], weights[order // 2])
 
 
 def _table_breaks(model: Model, typical: Integers) -> tuple[Integers, Floats, Integers]:
     """Entries, their levels, and twice their tables. The level is that of the typical state."""
     tables, lengths = model.tables[: model.first_count], np.diff(model.table_starts)
-    levels = np.full(lengths.size, -np.inf)
-    np.maximum.at(levels, tables, model.values[model.entries(typical)[: tables.size]])
+    heights = np.full(lengths.size, -np.inf)
+    np.maximum.at(heights, tables, model.values[model.entries(typical)[: tables.size]])
     owners = np.repeat(np.arange(lengths.size), lengths)
-    entries = np.flatnonzero(model.values < levels[owners] - _TABLE_MARGIN)
-    return entries, levels[owners[entries]], 2 * owners[entries]
+    entries = np.flatnonzero(model.values < heights[owners] - _TABLE_MARGIN)
+    return entries, heights[owners[entries]], 2 * owners[entries]
 
 
 def _count_breaks(
@@ -98,11 +97,11 @@ def _count_breaks(
     found, first = [], model.first_count
     counts = model.potentials(), model.tables[first:], model.longest_steps(), slopes, peaks
     for (origin, values), table, step, slope, peak in zip(*counts, strict=True):
-        levels = values[peak] + slope * (np.arange(values.size) - peak)
-        sound = np.flatnonzero(is_sound := values >= levels - _COUNT_MARGIN)
-        if sound[-1] - sound[0] < _ROOMY * step or np.diff(sound).max() > 1:
+        heights = values[peak] + slope * (np.arange(values.size) - peak)
+        likely = np.flatnonzero(is_likely := values >= heights - _COUNT_MARGIN)
+        if likely[-1] - likely[0] < _ROOMY * step or np.diff(likely).max() > 1:
             # One step beyond the sound totals leads from any allowed state to any other.
-            near = np.arange(max(0, sound[0] - step), min(values.size, sound[-1] + step + 1))
-            weak = near[~is_sound[near]]
-            found.append((origin + weak, levels[weak] - np.log(step), 2 * table + (weak > peak)))
+            near = np.arange(max(0, likely[0] - step), min(values.size, likely[-1] + step + 1))
+            weak = near[~is_likely[near]]
+            found.append((origin + weak, heights[weak] - np.log(step), 2 * table + (weak > peak)))
     return found

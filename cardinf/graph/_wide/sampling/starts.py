@@ -5,7 +5,7 @@ import numpy as np
 from ...._kernels.numerics.arrays import Flags, Floats, Integers
 from ...._kernels.numerics.random import key_from
 from ..model import Model
-from .repair import Mending, empty_roster, repair
+from .repair import LocalSearch, empty_factor_set, repair
 
 _ALL_BUT_FORBIDDEN = 1e3  # a term this far below its table's best is avoided if it can be
 _LEAST_BUDGET, _BUDGET_PER_LINK = 3_000_000, 100  # changes that one repair may look at
@@ -22,7 +22,7 @@ class Starts:
         self._distances = [_distances(model, each) for each in is_good]
         tops = np.repeat(model.maxima(model.logits), model.sizes)
         # Preferences for a start that heeds nothing but masks.
-        self.blind = np.where(model.logits > tops - _ALL_BUT_FORBIDDEN, 0.0, model.logits - tops)
+        self.neutral = np.where(model.logits > tops - _ALL_BUT_FORBIDDEN, 0.0, model.logits - tops)
 
     def near(self, preferences: Floats, rng: np.random.Generator) -> Integers | None:
         """An allowed state that follows the strong preferences, which are logits."""
@@ -33,12 +33,11 @@ class Starts:
         budget = _LEAST_BUDGET + _BUDGET_PER_LINK * len(model.links)
         while self._distances:
             state, entries = preferred.copy(), model.entries(preferred)
-            search = Mending(
-                model, self._distances[0], preferences, np.ones(n_factors), state, entries
-            )
+            weights = np.ones(n_factors)
+            search = LocalSearch(model, self._distances[0], preferences, weights, state, entries)
             if not search.distances[entries].any():
                 return state
-            if repair(search, order, empty_roster(n_factors), budget, key_from(rng)):
+            if repair(search, order, empty_factor_set(n_factors), budget, key_from(rng)):
                 return state
             del self._distances[0]
         return None

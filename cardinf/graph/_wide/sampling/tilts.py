@@ -40,7 +40,7 @@ def fit_tilts(model: Model, logits: Floats) -> Tilts:
     return tilts
 
 
-def with_slopes(model: Model, slopes: Floats) -> Floats:
+def logits_added_by(model: Model, slopes: Floats) -> Floats:
     """What tilts add to the logits."""
     starts = model.scope_starts[model.first_count :]
     states, steps = model.steps(scopes := model.scopes[starts[0] :])
@@ -98,9 +98,8 @@ def _sweep(model: Model, longest: Integers, tilts: Tilts) -> float:
         # A bell over few whole numbers is off centre by itself, which must not tilt a flat table.
         centre, whole, _ = _of_totals(table, False, 0.0, mean, variance + step**2 / 4)
         error = wanted - mean - (centre - mean) * min(1.0, left / (whole + 1e-300))
-        move = min(
-            max(error / (variance + 1e-3 * step**2), -_LONGEST_MOVE / step), _LONGEST_MOVE / step
-        )
+        newton = error / (variance + 1e-3 * step**2)
+        move = min(max(newton, -_LONGEST_MOVE / step), _LONGEST_MOVE / step)
         worst = max(worst, abs(error) / math.sqrt(variance + 0.01 * step**2))
         tilts.slopes[i], tilts.peaks[i] = tilts.slopes[i] + move, model.origins[a] + peak
         for link in range(len(members)):

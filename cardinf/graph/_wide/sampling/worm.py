@@ -15,8 +15,8 @@ from ...._kernels.numerics.random import uniform
 from ...._runtime.compiler import inline, routine
 from ..._model.arrays import running_starts
 from ..model import Model, n_states, shift_of
-from .moves import Edges, Replicas
-from .repair import Roster, set_listed
+from .moves import Couplings, Replicas
+from .repair import FactorSet, set_listed
 
 _ANYWHERE = 0.1  # the share of proposals that ignore the broken factors
 _EXTRA_LISTINGS = 6  # for each variable, on average
@@ -36,12 +36,11 @@ class Worm(NamedTuple):
 def worm_of(model: Model, logits: Floats, can_break: Flags) -> Worm:
     """From logits that stand in for the factors, and a flag for each of those."""
     weights = np.exp(logits - np.repeat(model.maxima(logits), model.sizes))
-    doubts = np.sqrt(1 + 1e-9 - 1 / np.add.reduceat(weights, model.state_starts[:-1]))
-    numbers = 1 + np.rint(_EXTRA_LISTINGS * doubts / doubts.mean()).astype(np.int64)
+    spreads = np.sqrt(1 + 1e-9 - 1 / np.add.reduceat(weights, model.state_starts[:-1]))
+    numbers = 1 + np.rint(_EXTRA_LISTINGS * spreads / spreads.mean()).astype(np.int64)
     variables = model.scopes[:, 0]
-    is_listed = (
-        np.repeat(can_break, np.diff(model.scope_starts)) & (model.n_allowed() > 1)[variables]
-    )
+    is_listed = np.repeat(can_break, np.diff(model.scope_starts))
+    is_listed &= (model.n_allowed() > 1)[variables]
     repeats, moved = numbers[variables] * is_listed, np.unique(variables[is_listed])
     is_useful = moved.size * can_break.sum() > _LEAST_FACTORS * is_listed.sum()
     starts, n_steps = running_starts(repeats)[model.scope_starts], _STEPS_PER_VARIABLE * moved.size
@@ -63,7 +62,7 @@ def _chance_of_proposal(worm: Worm, n_broken: int, focus: float) -> float:
 
 
 @inline
-def _propose(worm: Worm, broken: Roster, n_broken: int, choice: float, chance: float) -> int:
+def _propose(worm: Worm, broken: FactorSet, n_broken: int, choice: float, chance: float) -> int:
     if n_broken == 0 or choice < _ANYWHERE:
         return int(worm.anywhere[int(chance * worm.anywhere.size)])
     a = broken.listed[min(int((choice - _ANYWHERE) / (1 - _ANYWHERE) * n_broken), n_broken - 1)]
@@ -71,14 +70,14 @@ def _propose(worm: Worm, broken: Roster, n_broken: int, choice: float, chance: f
 
 
 @routine
-def crawl(
+def worm_moves(
     model: Model,
-    edges: Edges,
+    edges: Couplings,
     worm: Worm,
     replicas: Replicas,
     shares: Floats,
     run: int,
-    broken: Roster,
+    broken: FactorSet,
     stream: np.uint64,
 ) -> float:
     """Move one run. Return the gain in the logits and the edges.

@@ -47,17 +47,14 @@ def anneal(
                 n_draws, max(1, int(n_sweeps / _N_STEPS / n_draws))
             ):
                 draws, runs = np.nonzero(scores > -np.inf)
-                lasts |= {
-                    run: (states, draw)
-                    for draw, run in zip(draws.tolist(), runs.tolist(), strict=True)
-                }
+                places = zip(draws.tolist(), runs.tolist(), strict=True)
+                lasts |= {run: (states, draw) for draw, run in places}
                 best = np.argsort(-scores[draws, runs])[: 2 * k - 1]
                 found = best_of(model, [*found, *states[:, draws[best], runs[best]].T.copy()], k)
             chains.tune()
         for run, (states, draw) in lasts.items():
-            found = best_of(
-                model, [*found, _crossed(model, found[0], states[:, draw, run].copy())], k
-            )
+            fused = _fused(model, found[0], states[:, draw, run].copy())
+            found = best_of(model, [*found, fused], k)
     return found
 
 
@@ -67,7 +64,7 @@ def best_of(model: Model, states: list[Integers], k: int) -> list[Integers]:
     return sorted(distinct, key=lambda state: -model.score(state))[:k]
 
 
-def _crossed(model: Model, state: Integers, other: Integers) -> Integers:
+def _fused(model: Model, state: Integers, other: Integers) -> Integers:
     """Where two allowed states differ in regions that share no factor, take the better in each."""
     from scipy import sparse  # slow to import
 

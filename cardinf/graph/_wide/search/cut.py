@@ -14,7 +14,7 @@ from ...._kernels.numerics.arrays import Flags, Floats, Integers
 from ...._runtime.compiler import inline, kernel
 from ..._model.arrays import FREE, Factors, States, entry_of, logit_of, step_at, value_at
 from ..._model.problem import Problem, Row
-from ..._simplify.components import Components, Share
+from ..._simplify.components import Components, Subgraph
 from .flow import minimum_cut
 
 _NONE = -1
@@ -25,18 +25,17 @@ _ROUNDING, _LARGE = 1e-15, 1e4
 class Cut:
     """Finds the mode of those of some components that are attractive, which depends on the row."""
 
-    def __init__(self, components: Components, share: Share) -> None:
-        self._components, self._share = components, share
-        is_candidate = ~components.holding(share.factors[components.sizes[share.factors] > 2])
+    def __init__(self, components: Components, subgraph: Subgraph) -> None:
+        self._components, self._subgraph = components, subgraph
+        is_candidate = ~components.holding(subgraph.factors[components.sizes[subgraph.factors] > 2])
         self._is_own = np.zeros(len(components), np.bool_)
         if is_candidate.any():
-            of_variable = components.of_variable[share.variables]
+            of_variable = components.of_variable[subgraph.variables]
             self._is_own[of_variable] = True
             self._is_own &= is_candidate
-            self._is_own[of_variable[components.layout.names.n_states(share.variables) != 2]] = (
-                False
-            )
-        self._candidates = share.factors[self._is_own[components.of_factor[share.factors]]]
+            sizes = components.layout.names.n_states(subgraph.variables)
+            self._is_own[of_variable[sizes != 2]] = False
+        self._candidates = subgraph.factors[self._is_own[components.of_factor[subgraph.factors]]]
 
     def attractive_components(self, problem: Problem) -> Flags:
         """Which components are attractive in every row."""
@@ -50,36 +49,32 @@ class Cut:
         """The row, with the variables of its attractive components fixed at their mode."""
         if not (is_attractive := self._attractive(row)).any():
             return row
-        share = self._components.share(is_attractive)
+        subgraph = self._components.subgraph(is_attractive)
         states = row.states.copy()
-        states[share.variables] = self._mode(share, row)
+        states[subgraph.variables] = self._mode(subgraph, row)
         return row._replace(states=states)
 
     def _attractive(self, row: Row) -> Flags:
         own, is_repulsive = self._candidates, np.empty(self._candidates.size, np.bool_)
         if own.size:
-            _find_repulsive(
-                row.factors, self._components.layout.states, row.states, own, is_repulsive
-            )
+            states = self._components.layout.states
+            _find_repulsive(row.factors, states, row.states, own, is_repulsive)
         return self._is_own & ~self._components.holding(own[is_repulsive])
 
-    def _mode(self, share: Share, row: Row) -> Flags:
-        costs, ends = np.zeros(row.states.size), np.empty((share.factors.size, 2), np.int64)
+    def _mode(self, subgraph: Subgraph, row: Row) -> Flags:
+        costs, ends = np.zeros(row.states.size), np.empty((subgraph.factors.size, 2), np.int64)
         capacities, layout = np.empty(ends.shape), self._components.layout
-        _list_costs(row, layout.states, share, costs, ends, capacities)
+        _list_costs(row, layout.states, subgraph, costs, ends, capacities)
         is_pair = capacities.any(axis=1)
         # Infinite costs for both states of a variable have added up to NaN.
-        is_on = (
-            None
-            if np.isnan(costs).any()
-            else minimum_cut(costs, ends[is_pair], capacities[is_pair])
-        )
+        is_void = np.isnan(costs).any()
+        is_on = None if is_void else minimum_cut(costs, ends[is_pair], capacities[is_pair])
         if is_on is None:
             raise InfeasibleError(
                 "no state satisfies the evidence and the hard constraints together; remove some "
                 "evidence, or relax a constraint"
             )
-        return is_on[share.variables]
+        return is_on[subgraph.variables]
 
 
 @inline
@@ -114,19 +109,18 @@ def _find_repulsive(
         # Like masks cancel first, and quarters cannot overflow.
         low = min(neither, both) / 4 - min(only_u, only_v) / 4
         high = max(neither, both) / 4 - max(only_u, only_v) / 4
-        out[i] = low + high < -_ROUNDING * (
-            abs(low) + abs(high) + min(abs(neither), abs(both), _LARGE)
-        )
+        size = abs(low) + abs(high) + min(abs(neither), abs(both), _LARGE)
+        out[i] = low + high < -_ROUNDING * size
 
 
 @kernel
 def _list_costs(
-    row: Row, states: States, share: Share, costs: Floats, ends: Integers, capacities: Floats
+    row: Row, states: States, subgraph: Subgraph, costs: Floats, ends: Integers, capacities: Floats
 ) -> None:
     """Write what each variable costs if it is on, and each factor's arcs for `minimum_cut`."""
-    for v in share.variables:
+    for v in subgraph.variables:
         costs[v] = logit_of(states, row.logits, v, 0) - logit_of(states, row.logits, v, 1)
-    for i, a in enumerate(share.factors):
+    for i, a in enumerate(subgraph.factors):
         u, v, (neither, only_v, only_u, both) = _pair_of(row.factors, states, row.states, a)
         ends[i, 0], ends[i, 1], capacities[i, 0], capacities[i, 1] = u, v, 0.0, 0.0
         if v == _NONE:

@@ -22,7 +22,7 @@ class _Network(NamedTuple):
     starts: Integers  # of each node's arcs
     heads: Integers
     reverses: Integers
-    rooms: Floats  # what each arc can still take
+    residuals: Floats  # what each arc can still take
     excesses: Floats
     heights: Integers  # at most the distance to a deficit; the number of nodes if there is none
     cursors: Integers  # the arc at which each node goes on
@@ -55,7 +55,7 @@ def minimum_cut(excesses: Floats, ends: Integers, capacities: Floats) -> Flags |
 
 @routine
 def _measure_heights(network: _Network) -> None:
-    starts, heads, reverses, rooms, excesses, heights, cursors, queue = network
+    starts, heads, reverses, residuals, excesses, heights, cursors, queue = network
     n, tail = heights.size, 0
     for v in range(n):
         heights[v], cursors[v] = n, starts[v]
@@ -66,16 +66,16 @@ def _measure_heights(network: _Network) -> None:
             break
         v = queue[head]
         for arc in range(starts[v], starts[v + 1]):
-            if heights[heads[arc]] == n and rooms[reverses[arc]] > 0:
+            if heights[heads[arc]] == n and residuals[reverses[arc]] > 0:
                 heights[heads[arc]], queue[tail], tail = heights[v] + 1, heads[arc], tail + 1
 
 
 @inline
 def _push(network: _Network, v: int, arc: int) -> None:
-    rooms, excesses, w = network.rooms, network.excesses, network.heads[arc]
-    amount = min(excesses[v], rooms[arc])
-    rooms[arc] = 0.0 if amount == rooms[arc] else rooms[arc] - amount
-    rooms[network.reverses[arc]] += amount
+    residuals, excesses, w = network.residuals, network.excesses, network.heads[arc]
+    amount = min(excesses[v], residuals[arc])
+    residuals[arc] = 0.0 if amount == residuals[arc] else residuals[arc] - amount
+    residuals[network.reverses[arc]] += amount
     excesses[w] += amount
     if excesses[v] < math.inf:
         excesses[v] -= amount
@@ -84,7 +84,7 @@ def _push(network: _Network, v: int, arc: int) -> None:
 @kernel
 def _round(network: _Network) -> int:
     """Measure the heights, and push for about as long as that took, from the furthest nodes on."""
-    starts, heads, _, rooms, excesses, heights, cursors, queue = network
+    starts, heads, _, residuals, excesses, heights, cursors, queue = network
     _measure_heights(network)
     n, head, size = heights.size, 0, 0
     for v in range(n):
@@ -103,7 +103,7 @@ def _round(network: _Network) -> int:
         while excesses[v] > 0 and cursors[v] < starts[v + 1]:
             arc, budget = cursors[v], budget - 1
             w = heads[arc]
-            if rooms[arc] > 0 and heights[w] < heights[v]:
+            if residuals[arc] > 0 and heights[w] < heights[v]:
                 was_idle = excesses[w] <= 0
                 _push(network, v, arc)
                 if math.isnan(excesses[w]):
@@ -114,7 +114,7 @@ def _round(network: _Network) -> int:
         if excesses[v] > 0:
             heights[v], cursors[v] = n, starts[v]
             for arc in range(starts[v], starts[v + 1]):
-                if rooms[arc] > 0:
+                if residuals[arc] > 0:
                     heights[v] = min(heights[v], heights[heads[arc]] + 1)
             budget -= 1 + starts[v + 1] - starts[v]
             if heights[v] < n:

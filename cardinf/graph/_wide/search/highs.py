@@ -32,7 +32,6 @@ def highs(name: Literal["linprog", "milp"], n_terms: int, seconds: float, **argu
         if result.status != _AT_LIMIT or "Time limit" not in result.message:
             return result
     command = [sys.executable, "-c", _CHILD, name, *map(str, sys.path)]
-    done = subprocess.run(
-        command, input=pickle.dumps(within(seconds)), capture_output=True, check=True
-    )
+    request = pickle.dumps(within(seconds))
+    done = subprocess.run(command, input=request, capture_output=True, check=True)
     return pickle.loads(done.stdout.partition(b"result:")[2])  # the solver may have printed

@@ -7,10 +7,10 @@ import numpy as np
 
 from ...._kernels.numerics.arrays import Integers
 from ..sampling.minibuckets import BUCKET_WORK, N_PASSES, MiniBuckets
-from ..sampling.tilts import with_slopes
+from ..sampling.tilts import logits_added_by
 from ..setting import Setting
 from .annealing import anneal, best_of
-from .programme import Answer, Programme, any_state, relaxation_work, unit_of
+from .ilp import Answer, ModeILP, any_state, relaxation_work, unit_of
 
 Wanted: TypeAlias = Literal["state", "bound", "proof"]
 
@@ -37,7 +37,7 @@ class Search:
         self._states = [any_state(model, budget) if setting.likely is None else setting.likely]
         tops = np.maximum.reduceat(model.values, model.table_starts[:-1])[model.tables]
         self._bound = float(model.maxima(model.logits).sum() + tops.sum())
-        self._programme: Programme | None = None
+        self._ilp: ModeILP | None = None
 
     def run(self, wanted: Wanted) -> Best:
         """The cheap steps go first, and each is taken only if there is no proof yet."""
@@ -52,9 +52,9 @@ class Search:
         worth = {"state": 0, "bound": min(2 * of_buckets, budget / 4), "proof": budget}[wanted]
         if quick < cost <= worth:
             self._relax()
-        if wanted == "proof" and self._programme and not self._is_proved():
-            self._take(self._programme.solve(model.score(self._states[0]), [], budget))
-        worth = quick if self._programme else budget / 4
+        if wanted == "proof" and self._ilp and not self._is_proved():
+            self._take(self._ilp.solve(model.score(self._states[0]), [], budget))
+        worth = quick if self._ilp else budget / 4
         if wanted != "state" and of_buckets <= worth and not self._is_proved():
             self._bound = min(self._bound, self._bucket_bound())
         is_proved, bound = self._is_proved(), self._bound
@@ -63,17 +63,17 @@ class Search:
 
     def _relax(self) -> None:
         if self._k > 1 or not self._is_proved():
-            self._programme = programme = Programme(self._model)
-            self._take(programme.relax(self._states[0], self._setting.beliefs, self._budget))
+            self._ilp = ilp = ModeILP(self._model)
+            self._take(ilp.relax(self._states[0], self._setting.beliefs, self._budget))
 
     def _prove_the_rest(self) -> bool:
         """Each further state is the best one that differs from those before it."""
         for rank in range(1, self._k):
-            if not self._programme:
+            if not self._ilp:
                 return False
             least = max(map(self._model.score, self._states[rank:]), default=-math.inf)
             self._bound = math.inf
-            self._take(self._programme.solve(least, self._states[:rank], self._budget))
+            self._take(self._ilp.solve(least, self._states[:rank], self._budget))
             if rank == len(self._states):
                 return self._bound == -math.inf  # there are no more
             if not self._is_proved(rank):
@@ -91,8 +91,9 @@ class Search:
             return
         state: Integers | None = model.best(chances)
         if model.score(model.best(chances)) == -math.inf:
-            wishes = np.where(model.logits > -np.inf, np.log(np.maximum(chances, 1e-6)), -np.inf)
-            state = self._setting.starts.near(wishes, self._setting.rng)
+            logs = np.log(np.maximum(chances, 1e-6))
+            preferences = np.where(model.logits > -np.inf, logs, -np.inf)
+            state = self._setting.starts.near(preferences, self._setting.rng)
         if state is not None:
             self._states = best_of(model, [*self._states, state], self._k)
 
@@ -100,7 +101,7 @@ class Search:
         """Any tilts leave the score as it is, and the log Z of a high power bounds its maximum."""
         model, slopes = self._model, self._setting.tilts.slopes
         cold = model.powered(_COLD)
-        logits = cold.logits + _COLD * with_slopes(model, slopes)
+        logits = cold.logits + _COLD * logits_added_by(model, slopes)
         buckets = MiniBuckets(cold, logits, self._setting.order, _BUCKET)
         bound = (buckets.bound + model.maxima(buckets.logits).sum()) / _COLD
         for (_, values), slope in zip(model.potentials(), slopes, strict=True):

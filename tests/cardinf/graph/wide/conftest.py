@@ -17,7 +17,7 @@ def all_wide(monkeypatch, no_minimum):
     """No contraction, and buckets of a few cells."""
     monkeypatch.setattr(whole, "_ENOUGH", ())
     monkeypatch.setattr(
-        hard, "stages_for", lambda c, _: [stages.Stage(None, "", c.share.variables)]
+        hard, "stages_for", lambda c, _: [stages.Stage(None, "", c.subgraph.variables)]
     )
     monkeypatch.setattr(importance, "_LARGEST_BUCKET", 4)
 

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 import cardinf as ci
 from cardinf.graph import IntractableError, SearchError
 from cardinf.graph._wide.sampling import starts
-from cardinf.graph._wide.search import highs, modes, programme
+from cardinf.graph._wide.search import highs, ilp, modes
 from tests.cardinf.graph.models import assignment, grid
 from tests.cardinf.graph.wide.loops import DIFFER, Mixed, approximating, random_mixed
 from tests.cardinf.graph.wide.test_loopy import ONE, TWO, normal
@@ -94,8 +94,8 @@ def test_annealing_lists_the_k_best():
 @pytest.mark.parametrize("n", [25, 120])
 def test_an_assignment_is_proved_by_its_relaxation(n, monkeypatch):
     """The larger starts from too few of its unknowns."""
-    monkeypatch.delattr(programme.Programme, "solve")
-    monkeypatch.setattr(programme, "_FIRST_COLUMNS", 1)
+    monkeypatch.delattr(ilp.ModeILP, "solve")
+    monkeypatch.setattr(ilp, "_FIRST_COLUMNS", 1)
     logits = normal(0, 1, (n, 2)) @ normal(0, 1, (2, n), 1)
     found = assignment(logits, ONE, ONE).graph().modes()
     assert found.exact
@@ -152,7 +152,7 @@ def test_impossible_quotas_are_proved_so_or_reported_as_not_found(monkeypatch):
     g = approximating(assignment(np.zeros((4, 4)), ONE, TWO))
     with pytest.raises(ci.InfeasibleError):
         g.mode()
-    monkeypatch.setattr(programme, "relaxation_work", lambda _: np.inf)
+    monkeypatch.setattr(ilp, "relaxation_work", lambda _: np.inf)
     with pytest.raises(SearchError, match="found no state"):
         g.mode()
 

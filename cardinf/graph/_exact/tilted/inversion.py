@@ -14,7 +14,7 @@ from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime import simd
 from ...._runtime.memory import allocate
 from ...._runtime.simd import WIDTH
-from ..._progress import progress
+from ..._progress import progress_bar
 from . import bounds, spectrum
 from .cover import DEPTH, TiltedRange, UnsureError
 from .spectrum import ENTRY
@@ -26,7 +26,7 @@ _REMAINDER = 1e-12  # the share that the frequencies left out may have
 _BLOCK_WORK = 16  # of a term, for WIDTH frequencies
 
 
-class Mixed(NamedTuple):
+class PieceSums(NamedTuple):
     """Each number is a multiple of exp(piece.bound)."""
 
     total: float
@@ -43,53 +43,49 @@ def _lanes_for(tilter: Tilter) -> Floats:
     return block[-block.ctypes.data % simd.LINE // block.itemsize :][:size]
 
 
-def mix(
-    tilter: Tilter,
-    piece: TiltedRange,
-    reach: list[float],
-    strides: Integers,
-    most_work: float,
-) -> Mixed:
+def invert(
+    tilter: Tilter, piece: TiltedRange, reach: list[float], strides: Integers, most_work: float
+) -> PieceSums:
     """`strides` are each variable's in the count."""
     circuit, tilt, transforms = tilter.circuit, piece.tilt, _lanes_for(tilter)
     depth = DEPTH + 2 + math.log1p(math.sqrt(tilt.variance))
-    low, high = bounds.window(tilter, tilt, depth, transforms)
+    low, high = bounds.chernoff_interval(tilter, tilt, depth, transforms)
     low, high = math.floor(max(low, reach[0])), math.ceil(min(high, reach[1]))
     own, masses = piece.potential.within(low, high), np.zeros(circuit.base + 1)
     if own.low > own.high:
-        return Mixed(0.0, 2 * math.exp(-depth), masses, 0, np.zeros(0))
+        return PieceSums(0.0, 2 * math.exp(-depth), masses, 0, np.zeros(0))
     period = _round_up(1 + max(high - own.low, own.high - low))
     if period > _MOST_PERIOD:
         raise UnsureError
-    heights, circle = np.exp(own.gaps(tilt.field, piece.peak)), np.zeros(period)
+    heights, circle = np.exp(own.gaps(tilt.lam, piece.peak)), np.zeros(period)
     circle[places := np.arange(own.low, own.high + 1) % period] = heights
     repeats = np.full(period // 2 + 1, 2 / period)
     repeats[[0, -1]] /= 2
     coefficients = repeats * np.fft.rfft(circle)
     # The belief of a single total needs Φ itself, however smooth h is.
-    stakes = np.maximum(np.abs(coefficients), repeats)
-    if stakes.size > _FEW_FREQUENCIES:
-        stakes *= bounds.transform_bound(tilter, strides, period, transforms)
-    ranked = np.flatnonzero(stakes > 1e-40)
-    ranked = ranked[np.argsort(-stakes[ranked], kind="stable")]
-    remainders = np.append(np.cumsum(stakes[ranked][::-1])[::-1], 0.0)
+    errors_at = np.maximum(np.abs(coefficients), repeats)
+    if errors_at.size > _FEW_FREQUENCIES:
+        errors_at *= bounds.transform_bound(tilter, strides, period, transforms)
+    ranked = np.flatnonzero(errors_at > 1e-40)
+    ranked = ranked[np.argsort(-errors_at[ranked], kind="stable")]
+    remainders = np.append(np.cumsum(errors_at[ranked][::-1])[::-1], 0.0)
     block_cost = _BLOCK_WORK * tilter.shares.size
     cost = block_cost * np.count_nonzero(remainders > _REMAINDER / period) / WIDTH
     if cost > most_work:
         raise UnsureError
 
-    gradients, turns = _lanes_for(tilter), np.empty(circuit.weights.size * ENTRY)
+    gradients, phases = _lanes_for(tilter), np.empty(circuit.weights.size * ENTRY)
     gradients[:], (*_, own_places, cuts, _) = spectrum.FLOOR, tilter.flattened
-    arrays = spectrum.Spectrum(circuit, own_places, tilter.shares, turns, transforms, gradients)
+    arrays = spectrum.Spectrum(circuit, own_places, tilter.shares, phases, transforms, gradients)
     segments, root = [*itertools.pairwise(cuts)], ENTRY * int(own_places[circuit.root])
     found, total, size, done = np.zeros(repeats.size, complex), 0.0, 0.0, 0
     rounding = 1e-15 + 4e-16 * math.sqrt(tilter.n_steps)
-    with progress(cost) as advance:
+    with progress_bar(cost) as advance:
         while remainders[done] > max(_REMAINDER * total, 0.1 * rounding * size):
             block, lanes = ranked[done : done + WIDTH], np.zeros((3, WIDTH))
             weights = coefficients[block]
             lanes[:, : block.size] = weights.real, weights.imag, block
-            spectrum.find_turns(circuit.weights, lanes[2], period, turns)
+            spectrum.find_phases(circuit.weights, lanes[2], period, phases)
             spectrum.collect(arrays, 1, cuts[-1])
             real, imaginary = transforms[root : root + ENTRY].reshape(2, WIDTH).copy()
             gradients[root : root + ENTRY] = lanes[:2].ravel()
@@ -103,9 +99,8 @@ def mix(
             done += block.size
             advance(block_cost)
     error = remainders[done] + rounding * size + 2 * math.exp(-depth)
-    return Mixed(
-        total, error, masses, own.low, heights * np.fft.irfft(found.conj(), period)[places]
-    )
+    counts = heights * np.fft.irfft(found.conj(), period)[places]
+    return PieceSums(total, error, masses, own.low, counts)
 
 
 def _round_up(period: int) -> int:

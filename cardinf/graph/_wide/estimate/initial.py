@@ -9,7 +9,7 @@ from ..sampling.chains import Chains
 from ..sampling.sites import sites_of
 from ..sampling.starts import Starts
 from ..search.annealing import anneal
-from ..search.programme import any_state
+from ..search.ilp import any_state
 from ..setting import Setting
 from .tallies import N_RUNS
 
@@ -17,7 +17,7 @@ _ANNEALING_SWEEPS, _ANNEALING_SHARE, _EXTREME = 600, 1e-3, 20.0
 _N_BEST, _N_PARTICLES, _N_PEAKS, _N_LIKELY = 2, 6, 3, 4  # runs; the rest start at random
 
 
-class Launch:
+class DispersedStarts:
     """Raises if it finds no allowed state.
 
     Attributes
@@ -56,8 +56,9 @@ class Launch:
             values = model.values.copy()
             values[origin : origin + own.size][own < own.max()] = -np.inf
             yield Starts(model._replace(values=values)).near(setting.cavities, rng)
-        blind = setting.starts.blind
-        ramp = _EXTREME * (np.arange(blind.size) - np.repeat(model.state_starts[:-1], model.sizes))
-        wishes = [blind + ramp, blind - ramp, *[setting.beliefs] * _N_LIKELY]
-        for wish in wishes + [blind] * (N_RUNS - _N_BEST - len(wishes)):
-            yield setting.starts.near(wish + rng.gumbel(size=wish.size), rng)
+        neutral = setting.starts.neutral
+        indices = np.arange(neutral.size) - np.repeat(model.state_starts[:-1], model.sizes)
+        ramp = _EXTREME * indices
+        preferences = [neutral + ramp, neutral - ramp, *[setting.beliefs] * _N_LIKELY]
+        for preferred in preferences + [neutral] * (N_RUNS - _N_BEST - len(preferences)):
+            yield setting.starts.near(preferred + rng.gumbel(size=preferred.size), rng)

@@ -22,7 +22,7 @@ class Graph(NamedTuple):
     links: Incidence
 
 
-class Piece(NamedTuple):
+class BucketTree(NamedTuple):
     """A piece's variables are known by their place in `variables`, and so is each one's *bucket*.
 
     That is a table over the variable and its neighbours when its turn comes.
@@ -40,13 +40,13 @@ class Piece(NamedTuple):
     parents: Integers  # the bucket that takes each one's message, or NONE
 
 
-def new_piece(n_variables: int, n_factors: int) -> Piece:
+def new_tree(n_variables: int, n_factors: int) -> BucketTree:
     """Room for any piece."""
     variables, neighbours, order, parents = np.zeros((4, MOST_VARIABLES), np.int64)
     factors, scopes, homes = np.zeros((3, n_factors), np.int64)
     marks = np.zeros(n_variables, np.int64), np.zeros(n_factors, np.bool_)
     sizes = np.zeros(MOST_VARIABLES)
-    return Piece(variables, factors, *marks, scopes, homes, neighbours, sizes, order, parents)
+    return BucketTree(variables, factors, *marks, scopes, homes, neighbours, sizes, order, parents)
 
 
 @inline
@@ -56,64 +56,64 @@ def holds(members: int, place: int) -> bool:
 
 
 @routine
-def find(graph: Graph, fixed: Integers, seed: int, piece: Piece) -> tuple[int, int]:
+def find(graph: Graph, fixed: Integers, seed: int, tree: BucketTree) -> tuple[int, int]:
     """Return how many variables and factors are joined to a variable, or NONE if too many."""
     factors, links, n, m = graph.factors, graph.links, 1, 0
-    piece.variables[0], piece.places[seed] = seed, 0
+    tree.variables[0], tree.places[seed] = seed, 0
     for place in range(MOST_VARIABLES):
         if place == n:
             break
-        v = piece.variables[place]
+        v = tree.variables[place]
         for a in links.factors[links.starts[v] : links.starts[v + 1]]:
-            if piece.is_reached[a]:
+            if tree.is_reached[a]:
                 continue
             scope = 0
             for u in factors.members[factors.starts[a] : factors.starts[a + 1]]:
-                if fixed[u] == FREE and piece.places[u] == NONE:
+                if fixed[u] == FREE and tree.places[u] == NONE:
                     if n == MOST_VARIABLES:
                         return NONE, NONE
-                    piece.variables[n], piece.places[u], n = u, n, n + 1
+                    tree.variables[n], tree.places[u], n = u, n, n + 1
                 if fixed[u] == FREE:
-                    scope |= 1 << piece.places[u]
-            piece.is_reached[a], piece.factors[m], piece.scopes[m], m = True, a, scope, m + 1
+                    scope |= 1 << tree.places[u]
+            tree.is_reached[a], tree.factors[m], tree.scopes[m], m = True, a, scope, m + 1
     return n, m
 
 
 @inline
-def _size(states: States, piece: Piece, n: int, members: int) -> float:
+def _size(states: States, tree: BucketTree, n: int, members: int) -> float:
     size = 1.0
     for place in range(n):
-        size *= states.sizes[piece.variables[place]] if holds(members, place) else 1
+        size *= states.sizes[tree.variables[place]] if holds(members, place) else 1
     return size
 
 
 @routine
-def arrange(states: States, piece: Piece, n: int, m: int) -> tuple[float, float]:
+def arrange(states: States, tree: BucketTree, n: int, m: int) -> tuple[float, float]:
     """Take the smallest bucket each time. Return the work, and the cells of all the buckets."""
-    neighbours, sizes, left = piece.neighbours, piece.sizes, (1 << n) - 1
+    neighbours, sizes, left = tree.neighbours, tree.sizes, (1 << n) - 1
     for place in range(n):
-        neighbours[place], piece.parents[place] = 1 << place, NONE
+        neighbours[place], tree.parents[place] = 1 << place, NONE
         for i in range(m):
-            neighbours[place] |= piece.scopes[i] if holds(piece.scopes[i], place) else 0
-        sizes[place] = _size(states, piece, n, neighbours[place])
-    piece.homes[:m] = NONE
+            neighbours[place] |= tree.scopes[i] if holds(tree.scopes[i], place) else 0
+        sizes[place] = _size(states, tree, n, neighbours[place])
+    tree.homes[:m] = NONE
     work, n_cells = 0.0, 0.0
     for turn in range(n):
         own, least, n_terms = 0, math.inf, 0
         for place in range(n):
             if holds(left, place) and sizes[place] <= least:
                 own, least = place, sizes[place]
-        piece.order[turn], left = own, left - (1 << own)
+        tree.order[turn], left = own, left - (1 << own)
         for i in range(m):
-            if piece.homes[i] == NONE and holds(piece.scopes[i], own):
-                piece.homes[i], n_terms = own, n_terms + 1
+            if tree.homes[i] == NONE and holds(tree.scopes[i], own):
+                tree.homes[i], n_terms = own, n_terms + 1
         for place in range(n):
             if place == own or not holds(neighbours[place], own):
                 continue
             if holds(left, place):
                 neighbours[place] = (neighbours[place] | neighbours[own]) & left
-                sizes[place] = _size(states, piece, n, neighbours[place])
-            elif piece.parents[place] == NONE:
-                piece.parents[place], n_terms = own, n_terms + 1
+                sizes[place] = _size(states, tree, n, neighbours[place])
+            elif tree.parents[place] == NONE:
+                tree.parents[place], n_terms = own, n_terms + 1
         work, n_cells = work + least * (_CELL_WORK + _TERM_WORK * n_terms), n_cells + least
     return work, n_cells

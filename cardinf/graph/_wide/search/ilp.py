@@ -14,7 +14,7 @@ import numpy as np
 from ...._checks import InfeasibleError
 from ...._kernels.numerics.arrays import Flags, Floats, Integers
 from ..._errors import SearchError
-from ..._model.arrays import running_starts, stretches
+from ..._model.arrays import aranges, running_starts
 from ..model import Model, is_concave
 from .highs import highs
 
@@ -34,7 +34,7 @@ class Answer(NamedTuple):
     chances: Floats | None
 
 
-class Programme:
+class ModeILP:
     """Maximises `constant + gains @ x`, subject to `matrix @ x == targets`."""
 
     def __init__(self, model: Model) -> None:
@@ -48,10 +48,8 @@ class Programme:
         columns[off] += 1
         self._picks = sparse.csr_array((1 - 2 * self._is_off, columns, np.arange(n + 1)))
         equations = [*_table_equations(model), *_count_equations(model)]
-        choices = (
-            np.repeat(np.arange(many.size), sizes[many]),
-            stretches(model.state_starts[many], sizes[many]),
-        )
+        choosers = np.repeat(np.arange(many.size), sizes[many])
+        choices = choosers, aranges(model.state_starts[many], sizes[many])
         of_states = sparse.vstack(
             [sparse.coo_array((np.ones(choices[0].size), choices), (many.size, n))]
             + [sparse.coo_array(each.of_states, (each.targets.size, n)) for each in equations]
@@ -167,9 +165,8 @@ def relaxation_work(model: Model) -> float:
         return math.inf
     n_rows = first + (sizes - 1).sum() + 2 * (model.origins.size - first)
     crowding = len(model.scopes) / model.sizes.size * (1 + n_rows / _MANY_ROWS)
-    return float(
-        _EQUATION_WORK * n_rows * crowding + _TERM_WORK * (n_terms + len(model.scopes) / 10)
-    )
+    of_terms = _TERM_WORK * (n_terms + len(model.scopes) / 10)
+    return float(_EQUATION_WORK * n_rows * crowding + of_terms)
 
 
 def any_state(model: Model, work: float) -> Integers:
@@ -177,7 +174,7 @@ def any_state(model: Model, work: float) -> Integers:
     is_hard = np.minimum.reduceat(model.values, model.table_starts[:-1])[model.tables] == -np.inf
     hard = model.powered(0.0).with_factors(is_hard)
     if relaxation_work(hard) <= work:
-        bound, chances = Programme(hard).solve(-math.inf, [], work)
+        bound, chances = ModeILP(hard).solve(-math.inf, [], work)
         if bound == -math.inf:
             raise InfeasibleError(
                 "no state satisfies the evidence and the hard constraints together, though "
@@ -217,12 +214,10 @@ def _table_equations(model: Model) -> Iterator[_Equations]:
             tables, entries = np.nonzero(values > -np.inf)
             axes, columns = np.nonzero(states[:, entries])
             rows = tables[columns] * firsts[-1] + firsts[axes] + states[axes, entries[columns]] - 1
-            places = (
-                np.append(tables * firsts[-1], rows),
-                np.append(np.arange(tables.size), columns),
-            )
+            rows = np.append(tables * firsts[-1], rows)
+            places = rows, np.append(np.arange(tables.size), columns)
             targets = np.tile(np.arange(firsts[-1]) == 0, m).astype(np.float64)
-            later = stretches(model.state_starts[variables].ravel() + 1, np.tile(shape - 1, m))
+            later = aranges(model.state_starts[variables].ravel() + 1, np.tile(shape - 1, m))
             yield _Equations(
                 (-np.ones(later.size), (np.flatnonzero(targets == 0), later)),
                 (np.ones(places[0].size), places),
