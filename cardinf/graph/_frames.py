@@ -23,7 +23,7 @@ _CELL_BYTES = 32
 def frame_of_states(
     names: Variables, variables: Integers, states: Integers, axes: Sequence[Any]
 ) -> "DataFrame":
-    """A column of labels for each variable. `axes` label the leading axes of the indices."""
+    """A table of states, with a column of labels for each variable. `axes` label the rows."""
     pandas, n_rows = _pandas(), math.prod(states.shape[:-1])
     require_memory(_CELL_BYTES * states.size, "the table")
     states, blocks = states.reshape(n_rows, variables.size), [pandas.DataFrame(index=range(n_rows))]
@@ -68,7 +68,7 @@ def axes_of(shape: Shape, cases: Axis) -> list[Sequence[Hashable]]:
 
 
 def _index_of(labels: list[Hashable]) -> Any:
-    """Labels of mixed types stay as they are, and so do tuples."""
+    """A pandas index that leaves tuples and labels of mixed types as they are."""
     is_mixed = len({*map(type, labels)}) > 1
     return _pandas().Index(labels, dtype=object if is_mixed else None, tupleize_cols=False)
 
@@ -84,4 +84,4 @@ def _pandas() -> Any:
     try:
         return importlib.import_module("pandas")
     except ImportError as error:
-        raise ImportError("to_frame needs pandas; pip install pandas") from error
+        raise ImportError("to_frame needs pandas; run: pip install pandas") from error

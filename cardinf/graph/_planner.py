@@ -214,7 +214,7 @@ class Planner:
         effort: float,
         is_maximised: Flags | None = None,
     ) -> Iterator[tuple[Integers, Problem, Request]]:
-        """The rows that share a plan, with their own problem. That is the given one if all do."""
+        """Each group of rows that shares a plan, with its problem and its request."""
 
         def request_for(part: Problem) -> Request:
             return Request(method, query, effort, part.n_rows > 1, windows_of(part), is_maximised)
@@ -233,7 +233,7 @@ class Planner:
     def _run(
         self, problem: Problem, request: Request, run: Callable[[Problem, _Plan], _Answer]
     ) -> _Answer:
-        """If a large count proves too hard for its linear method, plan again without that."""
+        """Run a plan. If a tilted count fails all its fallbacks, plan again without tilting."""
         plan = self._plan(problem, request)
         try:
             return run(problem, plan)
@@ -260,7 +260,7 @@ class Planner:
         return plan
 
     def _infer(self, problem: Problem, plan: _Plan, options: Options, doubts: list[str]) -> Beliefs:
-        """The doubts about other rows spare an estimate's work on a query that will be refused."""
+        """Run a plan's solvers. With `doubts` the query will be refused, so estimates are cut."""
         beliefs = Beliefs(problem.n_rows, problem.parameters, may_wait=bool(plan.request.stage))
         beliefs.doubts += doubts
         for solver in plan.solvers:
@@ -287,7 +287,7 @@ class Planner:
 
 
 class _LumpedBeliefs:
-    """A `Deferred` for the counts whose highest totals shared a cell. They are asked for singly."""
+    """A `Deferred` that solves again for the counts whose highest totals shared a cell."""
 
     def __init__(
         self, lumped: Integers, solve: Callable[[Integers], Beliefs | None], problem: Problem
@@ -310,7 +310,7 @@ class _LumpedBeliefs:
 def _blaming_masks(
     run: Callable[[Problem], _Found], reading: masks.Reading, given: Problem
 ) -> _Found:
-    """Run a query. A row that has states, but none that avoids the masks, is refused."""
+    """Run a query, and tell a row with no allowed state from one whose states all have masks."""
     found = run(reading.problem)
     if found.infeasible and (reading.has_masks or given.layout.has_repeated_pairs):
         infeasible = run(given.support()).infeasible

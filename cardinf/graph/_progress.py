@@ -1,4 +1,4 @@
-"""A bar for long runs."""
+"""The progress bar for long queries."""
 
 import contextlib
 from collections.abc import Callable, Iterator

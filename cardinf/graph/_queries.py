@@ -395,7 +395,7 @@ def _options(atol: Any = 1.0, effort: Any = 1.0, **checked: Any) -> Options:
 
 
 def warn_unless_converged(progress: Progress, consequence: str) -> None:
-    """Of belief propagation, from the line that called the query."""
+    """Warn if belief propagation did not converge, at the line that called the query."""
     if not progress.converged:
         warnings.warn(
             f"belief propagation did not converge in {progress.n_iter} iterations (a message still "

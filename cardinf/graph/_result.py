@@ -159,7 +159,7 @@ class Inference(Displayed):
         ndarray
             A new array of the parameters' shape. For variables it holds their marginals; for
             edges, P(both ends are on); for tables, the probability of each entry, summed over the
-            factors that share it; and for a count factor, that of each total from 0 up.
+            factors that share it; and for a count factor, that of each total, from 0 or any below.
         """
         block = self._layout.block_of(handle, ", and call infer() again after adding factors")
         belief = block.belief(self._beliefs, self._layout.places[handle])
@@ -169,7 +169,7 @@ class Inference(Displayed):
     @lazy
     @ignoring_float_errors
     def entropy(self) -> Any:
-        """Of the distribution given the evidence, in nats.
+        """The entropy of the distribution given the evidence, in nats.
 
         An estimate is within 8·atol, plus atol of its size. Under "approximate" it is Bethe's.
         """
@@ -209,7 +209,7 @@ class Inference(Displayed):
         return self._joint(problem, own).reshape((*self._shape, *shape))
 
     def _joint(self, problem: Problem, variables: Integers) -> Floats:
-        """By the chain rule, with each row and the states so far as a batch of evidence."""
+        """The joint law by the chain rule, with the states so far as a batch of evidence."""
         law = np.where(self._beliefs.log_partition > -np.inf, 1.0, np.nan)
         step = 1 + _ENTRIES_AT_ONCE // max(1, sum(x[0].size for x in problem.parameters))
         for n, v in enumerate(variables):
@@ -277,7 +277,7 @@ class Inference(Displayed):
         return Table(shown, ">".rjust(len(shown[0]), "<"), n_more, self._summary())
 
     def _summary(self) -> str:
-        """It leaves out an estimated log Z, which may take long or be refused."""
+        """The last line of the table. It omits an estimated log Z, which may be slow or refused."""
         beliefs, size = self._beliefs, f"{self._layout.n_variables:,} variables"
         if self._shape:
             size += f" in {math.prod(self._shape):,} cases"

@@ -1,4 +1,4 @@
-"""One component that a quick order does not settle, and the search for its tree."""
+"""A component that is planned on its own: its budget, and the search for a contraction tree."""
 
 import dataclasses
 import math
@@ -17,7 +17,7 @@ from .._plan.search import Candidate, Limits, best_order, search
 from .._simplify.components import Components, Subgraph
 from .stages import Request, Stage, contracting
 
-# For one component and one row. A large model earns more for each number that it holds.
+# For one component and one row. The limits grow with the entries of the component's factors.
 BUDGET, _QUICK_BUDGET, _MOST_WORK, _WORK_PER_ENTRY = 1e10, 2e9, 1e14, 500
 _BYTES, _BYTES_PER_ENTRY, _MEMORY_SHARE, _ALWAYS_FITS = 1.8e9, 1024, 0.75, 1e8
 _PLANNING, _QUICK_PLANNING, _PATIENT_PLANNING = 3e9, 5e8, 3e10
@@ -36,7 +36,7 @@ def limits_for(request: Request, n_entries: float) -> Limits:
 
 
 def refusal(layout: Layout, stage: Stage, method: Method) -> IntractableError:
-    """The error for a stage without a solver."""
+    """The error for a stage that no exact solver can afford, with the cause and the cure."""
     cure = (
         'observe some of them, or remove factors that close loops; or pass method="auto" for an '
         "estimate that is checked"
@@ -60,7 +60,7 @@ def refusal(layout: Layout, stage: Stage, method: Method) -> IntractableError:
 
 @dataclasses.dataclass(frozen=True)
 class Component:
-    """What it holds, what is asked of it, and what that may cost."""
+    """A connected component, with the query that is asked of it and the limits on its cost."""
 
     components: Components
     subgraph: Subgraph
@@ -69,7 +69,7 @@ class Component:
 
     @property
     def layout(self) -> Layout:
-        """Of the whole graph."""
+        """The flat arrays of the whole graph."""
         return self.components.layout
 
     @property
@@ -78,7 +78,7 @@ class Component:
         return self.subgraph.factors[self.subgraph.factors >= self.layout.factors.first_count]
 
     def without(self, variables: ArrayLike, factors: ArrayLike) -> Self:
-        """The rest of it."""
+        """The component less some variables and factors."""
         pairs = zip(self.subgraph, (variables, factors), strict=True)
         rest = Subgraph(*(own[~np.isin(own, x)] for own, x in pairs))
         return dataclasses.replace(self, subgraph=rest)
@@ -88,18 +88,18 @@ class Component:
         return dataclasses.replace(self, limits=self.limits._replace(**limits))
 
     def network(self, **options: Any) -> Network:
-        """With the options of `Network`."""
+        """The component as a network of tables, built with these options of `Network`."""
         is_free, windows = self.components.is_free, self.request.windows
         return Network(self.layout, is_free, self.subgraph, windows, **options)
 
     def fits(self, work: float, n_bytes: float) -> bool:
-        """Conditioning keeps within the usual bytes if it can. Only "exact" may take more."""
+        """Whether a plan is affordable. Only "exact" may pass the usual limit on memory."""
         most = math.inf if self.request.method == "exact" else self.limits.n_bytes
         has_room = n_bytes < _ALWAYS_FITS or n_bytes <= min(most, _MEMORY_SHARE * memory_limit())
         return work <= self.limits.work and has_room
 
     def with_tables(self, network: Network, work: float) -> Network | None:
-        """One of its networks with all but the largest counts as tables, if that may save work."""
+        """The network with its smaller counts written out as tables, if that may save work."""
         bits = network.count_bits()
         if not (bits := bits[bits <= _LARGE_COUNT_BITS]).size or work <= 4 * np.exp2(bits).sum():
             return None
@@ -107,14 +107,14 @@ class Component:
         return self.network(largest_table=2**_LARGE_COUNT_BITS, **options)
 
     def ordered(self, network: Network) -> Candidate:
-        """The best elimination of one of its networks, or of that `with_tables`."""
+        """The best elimination order, with counts as axes or as tables, whichever is cheaper."""
         best = best_order(network, self.limits.work)
         other = self.with_tables(network, best.work)
         found = best_order(other, min(best.work, self.limits.work)) if other else best
         return found if found.work < best.work else best
 
     def searched(self, network: Network, first: Candidate | None = None) -> Stage:
-        """The best tree likewise, perhaps from an elimination that is known."""
+        """The stage for the best tree that a full search finds, from an order if one is known."""
         is_maximised = self.request.is_maximised
         is_map = None if is_maximised is None else is_maximised[network.variables]
         found = [search(_unmixed(network, is_map), self.limits, is_map, first)]
@@ -128,7 +128,7 @@ class Component:
 
 
 def _unmixed(network: Network, is_map: Flags | None) -> Network:
-    """Condition on the late members of counts with early ones, whose sums must be whole first."""
+    """For marginal MAP, condition on the MAP variables of counts that also have summed ones."""
     if is_map is None:
         return network
     is_mixed = np.zeros(is_map.size, np.bool_)

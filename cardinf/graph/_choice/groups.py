@@ -18,8 +18,8 @@ from .._model.problem import Problem
 from .component import BUDGET
 from .stages import Request, Stage
 
-_PLAN_WORK, _PLAN_LINK_WORK = 1.5e6, 500.0  # of making and starting one more plan
-_MOST_CASE_WORK, _CASE_CELL_BYTES = 1e8, 24  # without a plan; the first bounds the memory too
+_PLAN_WORK, _PLAN_LINK_WORK = 1.5e6, 500.0  # the overhead of one more plan
+_MOST_CASE_WORK, _CASE_CELL_BYTES = 1e8, 24  # for a case that is solved without a plan
 
 
 def groups_of(

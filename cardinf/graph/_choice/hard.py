@@ -1,4 +1,4 @@
-"""The stages for a hard component: simplify it as far as that may pay, and then search."""
+"""Planning a costly component: simplify it as far as that may pay, and then search for a tree."""
 
 import functools
 import math
@@ -19,14 +19,15 @@ from .pruning import pruned
 from .stages import Facts, Stage, contracting, lumped_in
 from .tilting import tilted
 
-_WORTH_SIMPLIFYING, _WORTH_REPLANNING = 1e7, 1e8  # the latter for each query's evidence
-_ANNEALING_GAIN = 8  # what another method has to save over the best order, to spare the search
+_WORTH_SIMPLIFYING = 1e7  # a cheaper order is run as it is
+_WORTH_REPLANNING = 1e8  # a costlier one is planned anew for the values of each query's evidence
+_ANNEALING_GAIN = 8  # the factor by which a method must beat the best order, to skip annealing
 _QUICK_PRUNING = 3e8  # barren variables are tried first if they leave no more work
-_MANY_VARIABLES, _TIGHT = 5000, 100  # among so many, only a count with less room leaves few states
+_MANY_VARIABLES, _TIGHT = 5000, 100  # on so many variables, only so tight a bound suits a trellis
 
 
 def stages_for(component: Component, facts: Facts) -> list[Stage]:
-    """The first has no solver if the component is out of reach."""
+    """The stages that solve a component. The first has no solver if it is out of reach."""
     find = functools.partial(implied_counts, factors=component.subgraph.factors)
     implied = facts.read(find) if component.counts.size > 1 and facts.peek(find) else ()
     if implied:
@@ -77,7 +78,7 @@ def _has_hard_counts(component: Component) -> bool:
 
 
 def _listed(component: Component, facts: Facts, zeros: Flags, most_work: float) -> Stage | None:
-    """A trellis of the reachable states, if they are few."""
+    """The stage that lists the reachable states in a trellis, if they are few enough."""
     network, limits = component.network(largest_table=1, nests=False), component.limits
     if not facts.read(_has_plain_edges):
         return None

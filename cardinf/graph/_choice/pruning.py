@@ -1,4 +1,4 @@
-"""The stages for a component without its barren variables, and for those."""
+"""Pruning barren variables: the rest is solved without them, and each with only its ancestors."""
 
 import functools
 from collections.abc import Iterator
@@ -11,11 +11,11 @@ from .._simplify.barren import Barren, barren_variables
 from .component import Component
 from .stages import Facts, Stage, contracting
 
-_GROUP_WORK = 1e6  # of planning and starting one more tree
+_GROUP_WORK = 1e6  # the overhead of one more tree
 
 
 def pruned(component: Component, facts: Facts) -> list[Stage]:
-    """No stages, unless there are barren variables and all the work keeps the limit."""
+    """The stages after pruning, or none if nothing is barren or the work would pass the limit."""
     query, most_work = component.request.query, component.limits.work
     find = functools.partial(barren_variables, subgraph=component.subgraph, is_max=query == "mode")
     if query == "ranking" or not (barren := facts.peek(find)):
@@ -43,7 +43,7 @@ def pruned(component: Component, facts: Facts) -> list[Stage]:
 def _groups(
     component: Component, barren: tuple[Barren, ...], wanted: tuple[Barren, ...], base: float
 ) -> Iterator[Stage]:
-    """Trees for the beliefs of some barren variables, which are halved until they are cheap."""
+    """Stages for the beliefs of some barren variables. A group that costs too much is halved."""
     needed, others = {each.variable for each in wanted}, []
     for each in barren:
         if each.variable in needed:

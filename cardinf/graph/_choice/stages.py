@@ -1,4 +1,4 @@
-"""What a plan is asked for, what it may assume, and what it consists of."""
+"""The parts of a plan: the request that it serves, the facts that it assumes, and its stages."""
 
 import math
 from collections.abc import Callable
@@ -30,29 +30,29 @@ class Request(NamedTuple):
     effort: float
     is_batch: bool
     windows: Integers
-    is_maximised: Flags | None = None  # in a ranking that sums the other variables out
+    is_maximised: Flags | None = None  # for marginal MAP; the other variables are summed out
     may_tilt: bool = True
     counts: Integers | None = None  # if given, only the components that hold them are wanted
     stage: "Stage | None" = None  # if given, it is the whole plan
 
 
 class Facts:
-    """What a plan has read from a problem's numbers. It serves any problem that agrees on that."""
+    """What a plan assumes about a problem's numbers. It is reused wherever those still hold."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._found = problem, list[tuple[Callable[[Problem], Any], Any]]()
 
     def read(self, fact: Callable[[Problem], _Fact]) -> _Fact:
-        """Work out a fact, which is an array or a plain value."""
+        """Compute a fact, such as where the zeros are, and record that the plan relies on it."""
         self._found.append((fact, value := fact(self._problem)))
         return value
 
     def peek(self, fact: Callable[[Problem], _Fact]) -> _Fact:
-        """The same, without relying on it."""
+        """Compute a fact that only guides a choice, so that the plan is valid without it."""
         return fact(self._problem)
 
     def as_test(self) -> Callable[[Problem], bool]:
-        """Whether another problem agrees. The test does not keep this one alive."""
+        """A test of whether the facts hold for another problem. It keeps no reference to this."""
         found = self._found
         return lambda problem: all(_equal(fact(problem), value) for fact, value in found)
 
@@ -75,17 +75,17 @@ class Stage(NamedTuple):
     n_bytes: float = 0.0
     n_components: int = 1
     lumped: Integers = _NO_COUNTS  # the counts whose beliefs it leaves out
-    may_fall_back: bool = False  # to a method whose cost is not known yet
+    may_fall_back: bool = False  # if it fails its own check, to a method of unknown cost
     is_exact: bool = True
 
 
 def lumped_in(network: Network) -> Integers:
-    """The counts whose highest totals share a cell."""
+    """The counts whose highest totals share a cell, so that their beliefs take another pass."""
     return network.counts[are_lumped(network.structure.counts)]
 
 
 def contracting(candidate: Candidate, is_map: Flags | None = None) -> Stage:
-    """The stage that runs a tree. Late variables are maximised, after the others are summed."""
+    """The stage that runs a tree. For marginal MAP, `is_map` marks the maximised variables."""
     network, shapes, work, n_bytes = candidate
     schedule = Schedule.of(network, shapes, KEPT_CELLS if is_map is None else math.inf)
     n_summed, method = 0, "contraction"

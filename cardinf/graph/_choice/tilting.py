@@ -1,4 +1,4 @@
-"""The stage for a component with one large count, and what it falls back on."""
+"""Planning a component with one large count: exponential tilting, and its fallbacks in order."""
 
 import dataclasses
 import functools
@@ -32,13 +32,14 @@ _TILT_WORK, _TERM_WORK, _TERM_BYTES = 1.5e6, 150.0, 200.0
 _AXIS_TERM_WORK, _AXIS_CELL_WORK = 0.5, 3.0  # for each partial sum, without a tilt
 _SMOOTH = 256  # variables; the sum of fewer has a rough law, which takes more frequencies
 _SOON = 10  # times the usual work, after which a balanced tree is tried
-_MOST_GROWTH = 8  # of that tree
+_MOST_GROWTH = 8  # times the work of the plain tree, that a balanced one may take
 _PATIENCE = 4  # times the budget, for a component that seemed linear and proves harder
-_LEAST_HUB, _HUB_SHARE, _MOST_CLASSES = 32, 1 / 16, 256  # a hub's tables; the joint states of all
+_LEAST_HUB, _HUB_SHARE = 32, 1 / 16  # a hub's degree: at least, and as a share of the variables
+_MOST_CLASSES = 256  # joint states of the hubs that are conditioned on
 
 
 def wide_counts(components: Components, counts: Integers, windows: Integers) -> Integers:
-    """Those that may repay a tilt, the widest first."""
+    """The counts with enough totals that a tilt may pay, the widest first."""
     own = counts - components.layout.factors.first_count
     widths = widths_of(windows[own], components.layout.totals[own])
     is_wide = (widths >= _LEAST_WIDTH) & (widths * components.sizes[counts] >= _LEAST_AREA)
@@ -46,7 +47,7 @@ def wide_counts(components: Components, counts: Integers, windows: Integers) -> 
 
 
 def tilted(component: Component, facts: Facts) -> Stage | None:
-    """For the widest count, if a tilt is likely to be cheaper than an axis."""
+    """The stage that tilts the widest count, if that should beat an axis for its partial sums."""
     windows, layout = component.request.windows, component.layout
     if not (wide := wide_counts(component.components, component.counts, windows)).size:
         return None
@@ -119,7 +120,7 @@ def _unconditioned(network: Network, factor: int, most: float) -> Tilted:
 
 
 def _as_axis(component: Component, count: Integers) -> Ranker:
-    """For a tilt that has failed its check. Its count's belief is expected, so is not lumped."""
+    """The last fallback: the count as an axis. Its belief is expected, so it is not lumped."""
     request, layout = component.request, component.layout
     request = request._replace(windows=unlumped(request.windows, layout.totals, count))
     component = dataclasses.replace(component, request=request)

@@ -1,4 +1,4 @@
-"""The stages for a whole graph."""
+"""Planning a whole graph: the easy components share stages, and each hard one gets its own."""
 
 import math
 from collections.abc import Iterator
@@ -21,8 +21,8 @@ from .component import Component, limits_for
 from .stages import Facts, Request, Stage, contracting
 from .tilting import wide_counts
 
-# An order is good enough if it costs no more than this, and so much for each link. The second
-# attempt takes more, since the search that would follow is slow to start.
+# The work at which a quick order is accepted, as a constant and a rate for each link. The second
+# attempt accepts more, since the search that would follow is slow to start.
 _ENOUGH = (3e4, 300.0), (1e6, 2000.0)
 _MANY_LINKS, _FEW_COMPONENTS = 10_000, 3
 _FOREST_ROW_WORK = 3e5  # a forest takes the rows of a batch one by one, in Python
@@ -31,7 +31,7 @@ _ESTIMATE_BYTES = 300.0  # for each number in the factors
 
 
 def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Stage]:
-    """In the order in which they are to run."""
+    """The stages that answer a request, in the order in which they are to run."""
     components = Components(problem.layout, problem.is_free)
     own = np.flatnonzero(components.of_factor == NO_COMPONENT)
     if (fixed := Subgraph(np.flatnonzero(~problem.is_free), own)).variables.size or own.size:

@@ -1,6 +1,6 @@
-"""Exact answers.
+"""The exact solvers.
 
-The `engine` runs a planned tree. `conditioning` adds up its answers for each state of a few
-variables, `tilted` spares a large count its axis, and `forest` solves trees of counts. The others
-solve what is fixed, barren or listed state by state.
+The `engine` runs a contraction tree or a `trellis`, and `conditioning` repeats it for each state of
+a few variables. `tilted` solves one large count, `forest` trees of counts, and `cases` the rows of
+a batch one by one. `constants` and `ancestral` solve the fixed and the barren variables.
 """

@@ -1,4 +1,4 @@
-"""Barren variables, once the rest is solved."""
+"""Solving the barren variables, once the rest is solved."""
 
 import copy
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from .solver import Solver
 
 
 class Ancestral:
-    """Each is drawn given its parents. Its beliefs come from a solver with only its ancestors."""
+    """Draws each given its parents (ancestral sampling). Beliefs need only its ancestors."""
 
     def __init__(self, barren: Sequence[Barren], for_beliefs: Sequence[Solver]) -> None:
         self._barren, self._for_beliefs = barren, for_beliefs
@@ -29,7 +29,7 @@ class Ancestral:
             solver.infer(problem, others, options)
 
     def decode(self, problem: Problem, decoding: Decoding, options: Options) -> None:
-        """The rest has its states by now."""
+        """Draw by the Gumbel-max trick, or choose the best. The parents have their states."""
         states, sizes = decoding.states, problem.layout.states.sizes
         for barren in reversed(self._barren):
             scores, parents = conditional(problem, *barren)

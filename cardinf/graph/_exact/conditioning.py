@@ -1,7 +1,7 @@
-"""Conditioning: solving a component for each joint state of a few variables, and adding up.
+"""Cutset conditioning: solving a component for each joint state of a few variables.
 
 That bounds the memory of a wide component, and makes a count easy whose members all depend on one
-hidden variable. The joint states go to the solver as a batch of evidence.
+hidden variable. The joint states go to the inner solver as a batch of evidence.
 """
 
 import math
@@ -88,7 +88,7 @@ class Conditioning:
     def _solve(
         self, problem: Problem, row: int, findings: Findings, options: Options
     ) -> Iterator[Beliefs]:
-        """For batches of the joint states. The row is noted if none of them is allowed."""
+        """Yield beliefs for batches of the joint states. If none is allowed, note the row."""
         one, is_feasible = problem.only(row), False
         step = max(1, _ENTRIES_AT_ONCE // sum(array.size for array in one.parameters))
         for first in range(0, self._n_states, step):

@@ -1,4 +1,4 @@
-"""The fixed variables, and the factors that have no others."""
+"""Solving the fixed variables, and the factors over only those."""
 
 import math
 

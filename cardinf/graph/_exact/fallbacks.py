@@ -15,20 +15,20 @@ _Answer = TypeVar("_Answer")
 
 
 class Fallbacks:
-    """Gives each row to one solver after another, until one is sure. Each is made when needed."""
+    """Tries solvers in turn on each row, until one raises no `UnsureError`. Each is made lazily."""
 
     def __init__(self, makers: Sequence[Callable[[], Ranker]]) -> None:
         self._makers = [*map(functools.cache, makers)]
 
     def infer(self, problem: Problem, beliefs: Beliefs, options: Options) -> None:
-        """Write into views of each row."""
+        """Add log Z and write the beliefs, row by row."""
         for row in range(problem.n_rows):
             arguments = problem.only(row), (one := beliefs.only(row)), options
             self._ask(lambda solver: solver.infer(*arguments))  # noqa: B023
             beliefs.take_in([row], one)
 
     def decode(self, problem: Problem, decoding: Decoding, options: Options) -> None:
-        """Write into views of each row."""
+        """Draw states or choose the best, row by row."""
         for row in range(problem.n_rows):
             one = Decoding(decoding.states[row : row + 1])
             arguments = problem.only(row), one, options
@@ -36,7 +36,7 @@ class Fallbacks:
             decoding.take_in([row], one)
 
     def rank(self, problem: Problem, k: int) -> Ranking:
-        """Likewise."""
+        """The best states of one row."""
         return self._ask(lambda solver: solver.rank(problem, k))
 
     def _ask(self, query: Callable[[Ranker], _Answer]) -> _Answer:

@@ -1,4 +1,4 @@
-"""What a solver is."""
+"""The interface that every solver implements."""
 
 from typing import Protocol
 

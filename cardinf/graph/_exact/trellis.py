@@ -1,4 +1,4 @@
-"""A trellis as a schedule. Each step has a form with a run for each term, and a leaf of weights."""
+"""Turning a trellis into a schedule, so that the engine runs it like any other tree."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _TERM_WORK = 15.0
 
 
 def schedule_of(network: Network, trellis: Trellis) -> Schedule:
-    """The weights are sums of the network's own leaves, which no step reads."""
+    """Each transition is a run of one term. Its weight is a sum of the model's own entries."""
     from scipy import sparse  # slow to import
 
     steps, (own, starts) = trellis.steps, leaves_of(network, trellis.leaf_sizes)

@@ -49,7 +49,7 @@ class Numbers:
         self.values = self._parse()
 
     def error(self, index: int, problem: str) -> ValueError:
-        """About a word, or about the end of the file if there are not so many."""
+        """An error that names the line of a word, or the last line if the file is too short."""
         return ValueError(f"{self._path}, line {self.line_of(index)}: {problem}")
 
     def line_of(self, index: int) -> int:
@@ -78,7 +78,7 @@ class Numbers:
         return np.array([not place for words in lines for place in range(len(words))], np.bool_)
 
     def require(self, is_valid: Flags, places: Integers, problem: Callable[[int], str]) -> None:
-        """Raise for the first of some words that is not sound."""
+        """Raise for the first of some words that is not valid."""
         if not is_valid.all():
             first = int(np.argmin(is_valid))
             raise self.error(int(places[first]), problem(first))
@@ -97,7 +97,7 @@ class Numbers:
             raise self.error(length, f"the file has {extra:,} more numbers after {what}; {cure}")
 
     def whole(self, places: Integers, low: int, high: int, what: Callable[[int], str]) -> Integers:
-        """Some words, which must be whole numbers within limits."""
+        """The words at some places, which must be whole numbers within limits."""
         values = self.values[places]
         self.require(
             (values >= low) & (values <= high) & (values == np.floor(values)),
@@ -115,7 +115,7 @@ class Numbers:
         return int(self.whole(np.array([index]), 0, high, lambda _: what)[0])
 
     def _read(self, opener: Callable[..., Any]) -> str:
-        """In pieces, since a small compressed file can unpack to any size."""
+        """Read the text in chunks, since a small compressed file can unpack to any size."""
         chunks: list[str] = []
         # Bytes that are not text end up in a word that is not a number, which has a line.
         with opener(self._path, "rt", encoding="utf-8-sig", errors="replace") as file:
@@ -164,7 +164,7 @@ class Numbers:
 
 
 def _log_of(word: str) -> float:
-    """NaN if there is none."""
+    """The logarithm of a decimal of any size, or NaN if it has none."""
     try:
         return float(_DECIMALS.create_decimal(word).ln(_DECIMALS))
     except decimal.DecimalException:

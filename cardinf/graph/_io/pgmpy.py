@@ -10,7 +10,9 @@ try:
     from pgmpy.factors.discrete import TabularCPD
     from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
 except ImportError as error:
-    raise ImportError("from_pgmpy needs pgmpy 1.1 or later; pip install 'pgmpy>=1.1'") from error
+    raise ImportError(
+        'from_pgmpy needs pgmpy 1.1 or later; run: pip install "pgmpy>=1.1"'
+    ) from error
 
 from ..._checks import as_real_array
 from ..._kernels.numerics.arrays import Floats

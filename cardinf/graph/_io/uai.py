@@ -25,7 +25,7 @@ _SUM_TOLERANCE = 0.0101  # what pgmpy lets through, before it rounds
 
 
 class _Scopes(NamedTuple):
-    """Those of all the factors, end to end."""
+    """The scopes of all the factors, end to end."""
 
     starts: Integers
     members: Integers
@@ -183,7 +183,7 @@ def _require_few_idle_states(file: Numbers, sizes: Integers, scopes: _Scopes) ->
 
 
 def _by_shape(values: Floats, heads: Integers, sizes: Integers, scopes: _Scopes) -> list[_Group]:
-    """The factors, in the order in which their shapes first appear."""
+    """Group the factors by the shape of their tables, in order of first appearance."""
     groups, n_links = [], np.diff(scopes.starts)
     for k in np.unique(n_links):
         factors = np.flatnonzero(n_links == k)
@@ -222,7 +222,7 @@ def _refuse_transposed(file: Numbers, heads: Integers, groups: list[_Group]) -> 
 
 
 def _rounding_of(entries: Floats) -> float:
-    """The most that rounding to the decimals that they show can have moved each."""
+    """The largest rounding error of the entries, judged by the decimals that they show."""
     for decimals in range(1, 8):
         if np.allclose(entries, entries.round(decimals), rtol=0, atol=1e-12):
             return 0.5 / 10.0**decimals

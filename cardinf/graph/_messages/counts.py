@@ -19,7 +19,7 @@ from .vectors import Vectors, absorb_vectors, counted_state, gather_vectors, wei
 
 @routine
 def _normaliser(cavities: Floats, table: Floats, anchor: Anchor, sweep: Sweep) -> float:
-    """log Z less the sum of the positive cavities, which is never formed. Pads the cavities."""
+    """The factor's log Z under cavities scaled as in `log_weights`. It pads the cavities."""
     if anchor.units == INFEASIBLE:
         return -math.inf
     if not sweep.record:
@@ -74,7 +74,7 @@ def send_maxima(
 def gather_odds(
     factors: Factors, a: int, messages: Messages, vectors: Vectors, maximise: bool, buffers: Floats
 ) -> float:
-    """Write the log-odds that each variable is counted in `buffers[2]`; return what they omit."""
+    """Write each variable's log-odds of being counted in `buffers[2]`. Return the log scale."""
     gather_vectors(factors, a, messages, vectors, buffers[0])
     at, omitted = 0, 0.0
     for j, v in enumerate(scope_of(factors, a)):

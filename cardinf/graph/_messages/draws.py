@@ -13,7 +13,7 @@ NO_PARENT = -1
 
 
 class Descent(NamedTuple):
-    """The states being filled in."""
+    """The draws as they are filled in, from the roots down."""
 
     states: Integers  # (variables, draws), bytes
     parents: Integers  # for each factor, the position of the variable nearer to the root

@@ -1,8 +1,8 @@
-"""What every kind of factor does around its own computation: gather cavities, absorb messages.
+"""The steps that all factors share: gather the cavities, and absorb the new messages.
 
-A cavity is what a variable believes without one factor. log Z is the Bethe estimate, which is
-exact on a forest: Σ log Z_factor - Σ log Z_link + Σ log Z_variable, each the normaliser of the
-messages that meet there.
+A *cavity* is a variable's message to a factor: its belief without that factor. log Z is the Bethe
+estimate, which is exact on a forest: Σ log Z_factor - Σ log Z_link + Σ log Z_variable, each the
+normaliser of the messages that meet there.
 """
 
 import math
@@ -12,7 +12,7 @@ from ..._kernels.numerics.arrays import Floats, Integers
 from ..._runtime.compiler import inline, kernel, routine
 from .._model.arrays import Factors, Messages, is_free, log_add, log_weights, size_of
 
-# The entries of a report. Each is a maximum, and starts at -1.
+# The entries of a sweep's report. Each is a maximum, and starts at -1.
 MOVE = 0  # the largest change of a message
 RESIDUAL = 1  # the same, without those that only made a certain variable more so
 CANCELLED = 2  # the largest term that cancels in log Z
@@ -27,11 +27,11 @@ ROUNDING = 1e-12
 
 
 class Sweep(NamedTuple):
-    """How to update."""
+    """The settings of one sweep of updates."""
 
     maximise: bool
     damping: float
-    record: bool  # each factor's term of log Z
+    record: bool  # whether to store each factor's term of log Z
 
 
 @inline
@@ -94,10 +94,10 @@ def absorb(
     cancelled: float,
     report: Floats,
 ) -> bool:
-    """Take in a factor's messages, from `buffers[1]`, and its normaliser under `buffers[0]`.
+    """Take in a factor's messages from `buffers[1]`, and its log Z under the cavities.
 
-    False asks for the factor again. It has fixed a variable, perhaps against a huge cavity that
-    rounded the other terms away. That can happen once for each variable.
+    False asks for the factor to be updated again: it has fixed a variable, perhaps against a huge
+    cavity that rounded the other terms away. That can happen once for each variable.
     """
     if log_z == -math.inf:
         report[CULPRIT] = max(report[CULPRIT], a)
@@ -116,7 +116,7 @@ def absorb(
 
 @kernel
 def refresh(receivers: Integers, logits: Floats, messages: Messages) -> None:
-    """Add the totals up afresh, so that a huge message leaves no rounding error behind."""
+    """Recompute the beliefs from the messages, so that a huge one leaves no rounding behind."""
     beliefs = messages.beliefs
     for v in range(beliefs.size):
         beliefs[v] = logits[v] if is_free(beliefs[v]) else beliefs[v]
@@ -128,7 +128,7 @@ def refresh(receivers: Integers, logits: Floats, messages: Messages) -> None:
 def variable_terms(
     factors: Factors, logits: Floats, messages: Messages, terms: Floats, cancelled: Floats
 ) -> None:
-    """Write each binary variable's term of log Z, and how much of it cancels, over zeros."""
+    """Write each binary variable's term of log Z, and how much cancels in it, into zeros."""
     for link in range(factors.members.size):
         off, on = log_weights(messages.sent[link])
         terms[factors.members[link]] += off

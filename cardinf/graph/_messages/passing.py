@@ -1,4 +1,4 @@
-"""The messages of one row of a query, over some components of the graph."""
+"""Belief propagation on some components, for one row of a query."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class Propagation:
     Attributes
     ----------
     logits : those of the row, with -inf for each state that the evidence rules out
-    receivers : for each entry of `messages.sent`, the total that it adds to
+    receivers : for each entry of `messages.sent`, the belief that it adds to
     """
 
     def __init__(self, layout: Layout, row: Row, subgraph: Subgraph, *, maximise: bool) -> None:
@@ -83,7 +83,7 @@ class Propagation:
         return Vectors(self.layout.states, self._places)
 
     def send(self, group: FactorGroup, sweep: Sweep) -> Floats:
-        """Update a run of factors, and return the report."""
+        """Update a group of factors, and return the report that `links` describes."""
         reports: list[Floats] = [np.full(REPORT_SIZE, -1.0)]
 
         def send(order: Integers) -> None:
@@ -118,11 +118,11 @@ class Propagation:
             weighted.send(*shared, buffers, self.vectors, cells)
 
     def refresh(self) -> None:
-        """Add the totals up afresh."""
+        """Recompute the beliefs from the messages."""
         links.refresh(self.receivers, self.logits, self.messages)
 
     def without_counts(self) -> Floats:
-        """The totals, less the messages from count factors."""
+        """The beliefs, less the messages from count factors."""
         factors, sent = self.row.factors, self.messages.sent.copy()
         sent[: (first := factors.starts[factors.first_count])] = 0.0
         if self._places.size:
@@ -130,7 +130,7 @@ class Propagation:
         return self.messages.beliefs - np.bincount(self.receivers, sent, self.logits.size)
 
     def log_odds(self) -> Floats:
-        """The totals, with those of a categorical variable relative to its likeliest state."""
+        """The beliefs, with a categorical variable's relative to its likeliest state."""
         return self._normalised(maximise=True)[0]
 
     def log_partition(self) -> float:
@@ -161,7 +161,7 @@ class Propagation:
     def beliefs_by_row(
         rows: Mapping[int, "Propagation"], n_rows: int, factors: Integers, size: int
     ) -> Floats:
-        """With its first arguments, a `Deferred`."""
+        """Some factors' beliefs in each row. With two arguments bound, this is a `Deferred`."""
         beliefs = np.zeros((n_rows, factors.size, size))
         for row, propagation in rows.items():
             if not (own := factors[is_own := propagation._is_own[factors]]).size:
@@ -174,13 +174,13 @@ class Propagation:
         return beliefs
 
     def table_beliefs(self, factors: Integers, size: int) -> Floats:
-        """The chance of each entry, for tables of one size."""
+        """The probability of each entry, for tables of one size."""
         beliefs, cavities = np.empty((factors.size, size)), self.workspace.scratch()[0][0]
         tables.beliefs(self.row.factors, factors, self.messages, self.vectors, cavities, beliefs)
         return beliefs
 
     def count_belief(self, factor: int) -> Floats:
-        """The chance of each total."""
+        """The probability of each total."""
         factors, (buffers, _, cells) = self.row.factors, self.workspace.scratch()
         low, high, _ = factors.bounds[factor - factors.first_count]
         shared = factors, factor, self.messages, self.vectors
@@ -200,7 +200,7 @@ class Propagation:
         return np.exp(Cardinality(odds, scores).count_log_pmf())
 
     def chunks(self, order: Integers, passes: int) -> list[Integers]:
-        """Cut a run, so that no call of a kernel takes long."""
+        """Cut a group into chunks, so that no call of a kernel takes long."""
         work = passes * int(self.workspace.work[order].sum()) if order.size > 1 else 0
         if work <= _LINKS_PER_CALL:
             return [order] if order.size else []

@@ -1,8 +1,8 @@
-"""Table factors, by eliminating their variables one by one: all messages for two passes' work.
+"""The messages of table factors, all found in two passes that eliminate one variable at a time.
 
-Each level of the pyramid is the table over the first few variables, with the others and their
-cavities summed out. The whole table comes first, and the normaliser last. No cavity is ever
-subtracted, so huge ones cost no accuracy.
+The partial results form a *pyramid*. Each level is the table over the first few variables, with the
+others and their cavities summed out: the whole table first, and the normaliser last. No cavity is
+ever subtracted, so huge ones cost no accuracy.
 """
 
 import math
@@ -20,7 +20,7 @@ from .vectors import Vectors, absorb_vectors, gather_vectors, log_total
 def _build(
     factors: Factors, a: int, sizes: Integers, cavities: Floats, maximise: bool, pyramid: Floats
 ) -> int:
-    """Return where the normaliser lies."""
+    """Fill a table's pyramid, and return where its normaliser lies."""
     scope, width, at, level = scope_of(factors, a), 1, 0, 0
     for v in scope:
         width, at = width * sizes[v], at + sizes[v]

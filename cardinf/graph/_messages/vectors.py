@@ -1,9 +1,8 @@
-"""Gathering and absorbing for variables of either kind, as a log-weight for each state.
+"""Gathering and absorbing messages that have a log-weight for each state, as categorical ones do.
 
-A categorical variable has a total for each state, where its logits lie, and its messages follow
-the links' log-odds in `Messages.sent`. As with binary variables, a state that is ruled out stays
-so: its total is -inf, and no stored message is infinite. A factor's buffers hold the vectors of
-its variables end to end.
+A categorical variable has a belief for each state, where its logits lie, and its messages follow
+the binary ones in `Messages.sent`. A state that is ruled out stays so: its belief is -inf, and no
+stored message is infinite. A factor's buffers hold the vectors of its variables end to end.
 """
 
 import math
@@ -162,9 +161,9 @@ def absorb_vectors(
 
 @kernel
 def normalise(states: States, variables: Integers, beliefs: Floats, maximise: bool) -> float:
-    """Make these categorical variables' totals log-probabilities; return the sum of the shifts.
+    """Normalise some categorical beliefs, and return the sum of their log normalisers.
 
-    To maximise is to give each a largest total of 0.
+    In max-product, each gets a largest entry of 0.
     """
     whole = 0.0
     for v in variables:

@@ -1,4 +1,4 @@
-"""Count factors with any steps: weights, or the values of categorical variables.
+"""The messages of counts with weights or categorical values, by divide and conquer.
 
 Let g(c) be the weight of everything outside a block of variables, given that the block adds up to
 c. For all the variables g is exp(f), and for one it is that variable's message. Summing out half of

@@ -12,7 +12,7 @@ from .._model.arrays import Factors, running_starts
 from .._model.layout import Layout
 from . import tables, weighted
 
-# Plain counts; others to which each variable adds 0 or 1; and the rest.
+# COUNTS count the binary variables that are on. STATE_COUNTS count those in one state.
 EDGES, TABLES, COUNTS, STATE_COUNTS, WEIGHTED = range(5)
 
 MOST_TERMS = 4 * 10**9  # of one weighted count: its variables' steps, times its totals
@@ -32,12 +32,12 @@ def kinds_of(layout: Layout, own: Integers) -> Integers:
 
 
 class Workspace:
-    """For some factors, in one row of a query.
+    """The costs and the scratch of some factors' messages, in one row of a query.
 
     Attributes
     ----------
     lengths : how many links each factor has
-    work : about how many plain links' time each takes
+    work : the time that each takes, in links of a plain count
     """
 
     def __init__(self, layout: Layout, factors: Factors, own: Integers) -> None:
@@ -59,7 +59,7 @@ class Workspace:
             self._fit_weighted(factors, general)
 
     def kind_of(self, count: int) -> int:
-        """Of a count factor."""
+        """The kind of kernel that updates a count factor."""
         if self._layout.is_plain[count]:
             return COUNTS
         return WEIGHTED if count in self._weighted else STATE_COUNTS

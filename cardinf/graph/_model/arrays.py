@@ -1,4 +1,4 @@
-"""How kernels see a graph: flat arrays of factors, and of their links to variables."""
+"""How kernels see a graph: flat arrays of factors, and of their *links* to variables."""
 
 import math
 from typing import Any, NamedTuple
@@ -12,8 +12,9 @@ from ..._runtime.compiler import inline, macro
 
 FREE = -1  # in place of a variable's state
 NO_SLOTS = -1  # for a binary variable
-# In place of a link's target: a state's level is its index; or, from OWN_LEVELS down, the levels of
-# the states are listed in `States.levels`, from that far below on.
+# A state moves a factor's entry by stride · level. If a link's target is a state, the level is 1
+# there and 0 elsewhere. For ANY_STATE it is the state's index, and for a target of OWN_LEVELS - i
+# it is `States.levels[i + state]`.
 ANY_STATE, OWN_LEVELS = -1, -2
 
 
@@ -39,7 +40,7 @@ class States(NamedTuple):
     strides: Integers  # for each link: a table's stride, or a count's weight
     targets: Integers  # for each link: the state that is counted, or ANY_STATE or less
     levels: Integers  # of the states whose values are not evenly spaced
-    totals: Integers  # for each count factor, its last entry
+    totals: Integers  # for each count factor, its largest total, in its own unit
 
 
 class Parameters(NamedTuple):
@@ -54,8 +55,8 @@ class Parameters(NamedTuple):
 class Messages(NamedTuple):
     """The state of belief propagation, in log-odds.
 
-    A variable that the evidence or a hard constraint forces is fixed for good: its total is
-    infinite and its messages are 0. No message is infinite, so none is ever subtracted.
+    A variable that the evidence or a hard constraint forces is fixed for good: its belief is
+    infinite and its messages are 0. No message is infinite, so no infinity is ever subtracted.
     """
 
     sent: Floats  # from the factor to the variable, for each link
@@ -72,7 +73,7 @@ class Incidence(NamedTuple):
 
 
 def running_starts(sizes: Integers | Flags | list[int]) -> Integers:
-    """Where consecutive pieces of these sizes start, and where the last one ends."""
+    """Where consecutive arrays of these sizes start, and where the last one ends."""
     starts = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, dtype=np.int64, out=starts[1:])
     return starts
@@ -96,12 +97,12 @@ def step_of(levels: Integers, stride: int, target: int, state: int) -> int:
 
 @inline
 def step_at(states: States, link: int, state: int) -> int:
-    """The same at a link."""
+    """`step_of` for the variable at a link."""
     return step_of(states.levels, states.strides[link], states.targets[link], state)
 
 
 def steps_of(levels: Integers, strides: Integers, targets: Integers, states: Integers) -> Integers:
-    """The same for arrays."""
+    """`step_of` for arrays."""
     found = np.where(targets < 0, states, states == targets).astype(np.int64)
     is_listed = targets <= OWN_LEVELS
     found[is_listed] = levels[OWN_LEVELS - targets[is_listed] + states[is_listed]]

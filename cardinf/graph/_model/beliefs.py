@@ -1,4 +1,4 @@
-"""What solvers find. Each writes the share of its own components of the graph."""
+"""What solvers write their results into. Each fills in the part for its own components."""
 
 import contextlib
 import copy
@@ -15,8 +15,8 @@ from ..._runtime.lazy import lazy
 from ..._runtime.memory import require_memory
 from .arrays import Parameters, aranges
 
-# From factors with so many entries each to their beliefs, as (rows, factors, entries). A solver
-# gives zeros for the factors that are not its own, or whose beliefs it has written already.
+# Computes beliefs on demand, from factors and their tables' size, as (rows, factors, entries). It
+# gives zeros for the factors that are not its solver's, or whose beliefs are written already.
 Deferred: TypeAlias = Callable[[Integers, int], Floats]
 
 _ENTRIES_AT_ONCE = 1 << 20
@@ -36,11 +36,11 @@ class Ranking(NamedTuple):
     variables: Integers
     scores: Floats
     states: Integers  # (states, variables)
-    gap: float = 0.0  # by which the best may fall short
+    gap: float = 0.0  # by how much the true best may beat the first score
     doubts: tuple[str, ...] = ()  # as in `Findings`
 
     def times(self, other: "Ranking", k: int) -> "Ranking":
-        """The k best pairs of states, for variables that are independent of these."""
+        """Combine with the ranking of independent variables, and keep the k best pairs."""
         n_partners = np.minimum(other.scores.size, k // np.arange(1, self.scores.size + 1))
         own = np.repeat(np.arange(n_partners.size), n_partners)
         theirs = aranges(0 * n_partners, n_partners)
@@ -51,7 +51,7 @@ class Ranking(NamedTuple):
 
 
 class Correction(NamedTuple):
-    """What an estimate adds to one row's log Z, beyond the lower bound that stood in for it."""
+    """An estimate of one row's log Z, as its gain over the lower bound that stood in for it."""
 
     row: int
     gain: float
@@ -60,7 +60,7 @@ class Correction(NamedTuple):
 
 
 class Findings:
-    """What any query finds besides its result.
+    """What any query finds besides its result: infeasible rows, convergence, failed checks.
 
     Attributes
     ----------
@@ -82,7 +82,7 @@ class Findings:
             self.infeasible[row] = str(error)
 
     def take_in(self, rows: Sequence[int] | Integers, part: "Findings") -> None:
-        """Take in what was found about some rows alone."""
+        """Merge in the findings about some rows, which were solved apart."""
         self.note(part.progress)
         self.doubts += [doubt for doubt in part.doubts if doubt not in self.doubts]
         self.infeasible |= {int(rows[row]): reason for row, reason in part.infeasible.items()}
@@ -106,13 +106,13 @@ class Beliefs(Findings):
     fillers : each writes some of `values`, when those are first read
     deferred : for the beliefs of factors that are worked out only if asked for
     parts : the same for those that serve only some rows, with the rows
-    is_exact, is_checked : unless some component was estimated; unless by belief propagation
+    is_exact, is_checked : False if any component was estimated; False if by belief propagation
     score_variances : of the estimates of the expected score
     corrections, pending : those to log Z that are known, and those that wait until it is read
     """
 
     def __init__(self, n_rows: int, parameters: Parameters, *, may_wait: bool = False) -> None:
-        """`values` may wait unless threads or copies will write to it."""
+        """With `may_wait`, `values` is allocated when first read: unsafe for threads or copies."""
         super().__init__()
         n_logits, self._n_values = parameters.logits.shape[1], parameters.values.shape[1]
         require_memory(8 * n_rows * n_logits, "the beliefs")
@@ -129,7 +129,7 @@ class Beliefs(Findings):
 
     @lazy
     def values(self) -> Floats:
-        """With what the fillers write."""
+        """The factors' beliefs, allocated and filled on first use."""
         require_memory(8 * len(self.logits) * self._n_values + self.logits.nbytes, "the beliefs")
         values = np.zeros((len(self.logits), self._n_values))
         for fill in self.fillers:
@@ -138,7 +138,7 @@ class Beliefs(Findings):
 
     @lazy
     def stderr(self) -> Floats:
-        """Of `logits`."""
+        """The standard errors of `logits`."""
         return np.zeros_like(self.logits)
 
     def only(self, row: int) -> "Beliefs":
@@ -165,7 +165,7 @@ class Beliefs(Findings):
         self.pending += [functools.partial(_moved, rows, each) for each in part.pending]
 
     def add_deferred(self, factors: Integers, out: Floats) -> Floats:
-        """Add to `out`, which is (rows, factors, entries), or (rows, 1, entries) for their sum."""
+        """Add deferred beliefs to `out`: (rows, factors, entries), or with 1 for their sum."""
         n_rows, n_tables, size = out.shape
         step = max(1, _ENTRIES_AT_ONCE // max(1, math.prod((n_rows, size))))
         whole: list[tuple[Any, Deferred]] = [(slice(None), each) for each in self.deferred]

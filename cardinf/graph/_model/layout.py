@@ -26,7 +26,7 @@ _BYTES_PER_LINK = 96  # at the peak of propagation; a contraction makes its own 
 
 
 class Layout:
-    """A snapshot of a graph.
+    """A graph as flat arrays. It is a snapshot, which later additions do not change.
 
     Attributes
     ----------
@@ -50,7 +50,7 @@ class Layout:
         starts, members, offsets, n_values = self._place_factors()
         n_counts = len(self.of_kind(Count))
         require_memory(8 * n_values, "the potentials", "round the weights to a coarser unit")
-        # The tables of mere bounds are never written, so their zeros take no memory.
+        # The tables of bounds are never written, so their zeros take no memory.
         self.parameters = parameters = Parameters(
             np.zeros((1, n_logits)),
             np.zeros((1, n_values)),
@@ -85,7 +85,7 @@ class Layout:
         return int(of_counts[0]) if of_counts.size else self.factors.values.size
 
     def has_plain_edges(self, values: Floats) -> bool:
-        """In every row. A huge weight is read as a table that forbids the other three entries."""
+        """Whether every edge is still (0, 0, 0, weight). Reading masks can change that."""
         return not values[..., : edges.ENTRIES * self.n_edges : edges.ENTRIES].any()
 
     def no_state_for(self, factor: int = 0, *, variable: int | None = None) -> str:
@@ -111,7 +111,7 @@ class Layout:
 
     @lazy
     def slots(self) -> Integers:
-        """As in `States`."""
+        """Where each categorical variable's logits start, or NO_SLOTS for a binary one."""
         slots = np.full(self.n_variables, NO_SLOTS, np.int64)
         for handle, block in self.of_kind(Categorical).items():
             steps = block.shape[-1] * np.arange(block.members.size)
@@ -139,7 +139,7 @@ class Layout:
 
     @lazy
     def totals(self) -> Integers:
-        """As in `States`."""
+        """The largest total of each count, in its own unit."""
         return np.array([count.total for count in self.of_kind(Count).values()], np.int64)
 
     @lazy
@@ -154,7 +154,7 @@ class Layout:
 
     @lazy
     def colours(self) -> Integers:
-        """Of each factor. Factors of one kind and colour share no variable, unless CROWDED."""
+        """Each factor's colour. Those of one kind and colour are disjoint, unless CROWDED."""
         starts, members, first_count = *self.factors[:2], self.factors.first_count
         others = starts[self.n_edges : first_count + 1], starts[first_count:]
         colours = [colour(each, members, self.n_variables) for each in others]

@@ -1,8 +1,8 @@
 """The one rule for huge terms, such as masks of -1e30, which would round the others away.
 
-A term that lies far below zero, or far below a huge best entry of its table, is read as -inf before
-any solver sees it. The answer stands if no state that pays such a mask could rival it. Otherwise
-the masks that leave the other terms enough digits are read as they are, and the rest are refused.
+A term far below zero, or far below a huge best entry of its table, is a *mask*, and is read as -inf
+before any solver sees it. The answer stands if no state that includes a mask could rival it.
+Otherwise masks that leave the other terms enough digits are kept finite, and the rest are refused.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ _NO_CHANCE = 1e3  # beside a state that is better by this much
 
 
 class PaidMaskError(ValueError):
-    """The masks decide the answer."""
+    """The likely states include masks, so those cannot be read as -inf."""
 
     def __str__(self) -> str:
         return (
@@ -48,7 +48,7 @@ class Reading(NamedTuple):
         return bool((self.rivals > -np.inf).any())
 
     def require_unrivalled(self, scores: Floats) -> None:
-        """Given each row's log Z or the score of one of its states, or -inf if it has none."""
+        """Raise if masked states could rival a row's log Z or score. -inf marks no state."""
         if ((scores > -np.inf) & (scores < self.rivals + _NO_CHANCE)).any():
             raise PaidMaskError
 
@@ -61,7 +61,7 @@ def solve(problem: Problem, run: Callable[[Reading], _Answer]) -> _Answer:
 
 
 def read(problem: Problem, huge: float = _LEAST_MASK) -> Reading:
-    """With the terms beyond this size as masks."""
+    """The problem with -inf for each term beyond this size, and huge offsets taken out."""
     layout, (logits, values, bounds, states) = problem.layout, problem.parameters
     factors, slots = layout.factors, layout.slots
     if not (problem.n_rows and _has_huge_terms(factors, problem.parameters, huge)):
@@ -98,7 +98,7 @@ def read(problem: Problem, huge: float = _LEAST_MASK) -> Reading:
 def _harden(
     terms: Floats, starts: Integers, sizes: Integers, uses: Integers | int, huge: float
 ) -> tuple[Floats, Floats, Floats]:
-    """Change tables in place. Return what was taken out, their best, and their mildest mask."""
+    """Turn masks to -inf in place. Return the offsets, the best score, and the mildest mask."""
     if not starts.size:
         return np.zeros(1), np.zeros(1), np.full(1, -np.inf)
     own = terms[:, places := aranges(starts, sizes)]
@@ -114,7 +114,7 @@ def _harden(
 
 @kernel
 def _has_huge_terms(factors: Factors, parameters: Parameters, huge: float) -> bool:
-    """Mere bounds have a long table of zeros, of which one entry is enough."""
+    """Scan all the terms. Bounds have a long table of zeros, of which one entry is enough."""
     offsets, n_huge = factors.offsets[factors.first_count :], 0
     for row in range(len(parameters.logits)):
         for i in range(parameters.logits.shape[1]):

@@ -11,7 +11,7 @@ _ENTRIES_AT_ONCE = 1 << 20
 
 
 class Solution:
-    """The problem and its beliefs are as they were solved, without the offsets."""
+    """A problem as it was solved, its beliefs, and the offsets to add back to its log Z."""
 
     def __init__(self, problem: Problem, beliefs: Beliefs, offsets: Floats) -> None:
         self.problem, self.beliefs, self.offsets = problem, beliefs, offsets

@@ -1,4 +1,4 @@
-"""Evidence as part of the logits, and the variables to which the logits leave one state."""
+"""Folding soft evidence into the logits, and finding the variables that the logits fix."""
 
 import math
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Weighed(NamedTuple):
     """Logits that include the evidence. The arrays have a row for each row, or one for all."""
 
     logits: Floats
-    offsets: Floats  # what every score has besides, since a binary variable has only its odds
+    offsets: Floats  # added to every score, since a binary variable stores only its log-odds
     conflicts: dict[int, str]  # the rows that leave a binary variable no state, and the message
 
 

@@ -34,9 +34,9 @@ class _Nodes(NamedTuple):
 
 
 def without_unaries(tree: Integers, structure: Structure, n_frozen: int) -> tuple[Integers, int]:
-    """Take in the logits at the leaves, so that the later steps are plain products of two.
+    """Move each variable's logits to a leaf, so that later steps can be rotated freely.
 
-    The first `n_frozen` steps stay. Return the tree, and where those products start.
+    The first `n_frozen` steps stay. Return the tree, and the first step that may be rotated.
     """
     n_leaves, starts = structure.scope_starts.size - 1, structure.scope_starts
     steps, first = tree[:n_frozen].tolist(), n_leaves + n_frozen
@@ -103,7 +103,7 @@ def _mark(nodes: _Nodes, node: int, marks: Integers, bit: int) -> None:
 def _sweep(
     nodes: _Nodes, first: int, sizes: Floats, marks: Integers, schedule: Floats, key: np.uint64
 ) -> None:
-    """Nodes before `first` are leaves."""
+    """Try one rotation at each node, at each temperature. Nodes before `first` are leaves."""
     children, scopes, cells, works = nodes.children, nodes.scopes, nodes.cells, nodes.works
     for node in range(first, len(children)):
         x, z = children[node, 0], children[node, 1]
@@ -116,8 +116,8 @@ def _sweep(
     for sweep, inverse_temperature in enumerate(schedule):
         stream = random.stream_of(key, 0, sweep)
         for top in range(first, len(children)):
-            chance = 4 * random.uniform(stream, top)
-            side, which = int(chance) & 1, int(chance) >> 1
+            variate = 4 * random.uniform(stream, top)
+            side, which = int(variate) & 1, int(variate) >> 1
             side = side if children[top, side] >= first else 1 - side
             middle, z = children[top, side], children[top, 1 - side]
             if middle < first:
@@ -142,7 +142,7 @@ def _sweep(
             upper = _TERM_WORK * above + _CELL_WORK * cells[top]
             ratio = (lower + upper) / (works[middle] + works[top])
             if length <= MOST_AXES and (
-                ratio <= 1 or math.log(chance % 1) < -inverse_temperature * math.log(ratio)
+                ratio <= 1 or math.log(variate % 1) < -inverse_temperature * math.log(ratio)
             ):
                 nodes.lengths[middle], length = length, 0
                 for is_z in range(2):

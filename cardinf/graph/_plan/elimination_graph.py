@@ -59,7 +59,7 @@ def _find(edges: Integers, x: int, y: int) -> tuple[int, int]:
 
 @inline
 def change_fill(graph: EliminationGraph, v: int, change: int) -> None:
-    """That makes it stale."""
+    """Change a variable's fill, and mark its score as stale."""
     node, usage = graph.nodes[v], graph.usage[0]
     node.fill += change
     if not node.is_stale:
@@ -69,7 +69,7 @@ def change_fill(graph: EliminationGraph, v: int, change: int) -> None:
 
 @inline
 def is_spent(graph: EliminationGraph) -> bool:
-    """Whether it has run out of room or time, and takes no more edges."""
+    """Whether the graph has used up its memory or its work, and takes no more edges."""
     is_full = graph.usage[0].n_links + 2 > graph.links.size
     return bool(is_full or graph.usage[0].n_visits > _VISITS_PER_VARIABLE * graph.nodes.size)
 
@@ -113,7 +113,7 @@ def join(graph: EliminationGraph, x: int, y: int) -> None:
 
 @inline
 def eliminate(graph: EliminationGraph, v: int, clique: Integers) -> None:
-    """Join its neighbours, which `clique` has room for, and part them from it."""
+    """Remove a variable, and join its neighbours to each other. `clique` is scratch."""
     nodes, link, size = graph.nodes, graph.nodes[v].first_link, 0
     while link:
         if not nodes[graph.links[link].neighbour].is_gone:

@@ -1,7 +1,7 @@
-"""Where the tables of a tree lie, with checkpoints if they are too many to keep.
+"""Allocating the tables of a tree, with checkpointing if they are too many to keep.
 
-The steps then go in *segments* that each fill the same room. Only the tables that a later segment
-needs are kept, and each segment is computed again on the way back.
+The steps then go in *segments* that reuse one buffer. Only the tables that a later segment needs
+are kept, and each segment is recomputed on the way back.
 """
 
 import math
@@ -14,7 +14,7 @@ from .._model.arrays import running_starts
 
 
 class Placement(NamedTuple):
-    """For the results of the steps, counted from 0."""
+    """Where the result of each step lies, counted in cells from 0."""
 
     starts: Integers
     cuts: list[int]  # the first step of each segment, and the end of the last
@@ -23,9 +23,9 @@ class Placement(NamedTuple):
 
 
 def place(tree: Integers, sizes: Integers, most_cells: float, unit: int = 1 << 12) -> Placement:
-    """Up to `most_cells`, all are kept. `sizes` has an entry for each table, the leaves too.
+    """Place the tables, with checkpoints past `most_cells`. `sizes` includes the leaves.
 
-    Segments are as long as if no table were smaller than `unit`.
+    A segment is about √(all cells · largest table), where no table counts as less than `unit`.
     """
     n_leaves, own = sizes.size - len(tree), sizes[sizes.size - len(tree) :]
     starts = running_starts(own)

@@ -1,4 +1,4 @@
-"""The greedy order that joins the fewest unjoined neighbours at each step."""
+"""The min-fill heuristic: eliminate next the variable that adds the fewest edges."""
 
 import math
 from typing import Any
@@ -57,7 +57,7 @@ def _connect(
 
 @inline
 def _score(node: Any, seed: int, noise: float) -> float:
-    """The least goes next. Odd seeds only break ties; even ones also weigh the table's size."""
+    """A variable's priority, least first. Odd seeds only break ties; even ones weigh size too."""
     if node.is_gone or node.degree >= MOST_AXES:
         return math.inf
     if seed % 2:
@@ -68,7 +68,7 @@ def _score(node: Any, seed: int, noise: float) -> float:
 
 @inline
 def _enter(tournament: Floats, v: int, score: float) -> None:
-    """In a tournament each node holds the less of its two children, and the leaves the scores."""
+    """Set a score in the tournament tree, each of whose nodes holds the least below it."""
     at = tournament.size // 2 + v
     while at and tournament[at] != score:
         tournament[at], score, at = score, min(score, tournament[at ^ 1]), at >> 1
@@ -93,7 +93,7 @@ def _order(
     order: Integers,
     clique: Integers,
 ) -> int:
-    """Return how many variables were ordered."""
+    """Eliminate greedily, and return how many variables were ordered."""
     nodes, usage, stream = graph.nodes, graph.usage[0], random.stream_of(np.uint64(0), seed, 0)
     for turn in range(nodes.size):
         for v in graph.stale[: usage.n_stale]:

@@ -1,8 +1,8 @@
-"""Some components of a graph as a network of tables, with variables numbered from 0.
+"""Some components as a tensor network, with their variables numbered from 0.
 
-A large count is no table. Its total becomes one more variable, whose logits are the potential, and
-each of its members has a *link* that adds to that total. A count that lies inside another passes
-its total on by one link, so a nest costs no more axes than one count.
+A large count never becomes a table. Its total is one more variable, whose logits are the potential,
+and each of its members has a *link* that adds to that total. A count that lies inside another
+passes its total on by one link, so a nest costs no more axes than one count.
 
 The *leaves* of a contraction are numbered: the constant `ONE`, each variable's logits, the tables.
 """
@@ -214,7 +214,7 @@ def first_totals(counts: Records) -> Integers:
 
 
 def last_totals(counts: Records) -> Integers:
-    """The same for its last state."""
+    """The total that each count's last state stands for, without its fixed members."""
     lasts: Integers = np.minimum(counts["high"], counts["reach"])
     return lasts
 
@@ -237,7 +237,7 @@ def _nest(
     counts: Records,
     sizes: Integers,
 ) -> None:
-    """A count lies inside another if that was the last to link each of its members, and alike."""
+    """Find the counts that lie inside another with the same weights, and link their totals."""
     n = latest.size
     for c in largest_first:
         count, first = counts[c], latest[members[starts[c]]] if starts[c] < starts[c + 1] else NONE

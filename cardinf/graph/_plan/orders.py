@@ -1,4 +1,4 @@
-"""Quick orders of elimination, which suit trees and strips. They leave out the totals."""
+"""Quick elimination orders, which suit trees and strips. They leave out the counts' totals."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Neighbours(NamedTuple):
 
 
 def neighbours(network: Network) -> Neighbours:
-    """Of a network's own variables."""
+    """The adjacency of a network's variables and tables."""
     structure, n = network.structure, network.variables.size
     starts = running_starts(structure.degrees[:n] - 1)
     graph = Neighbours(*structure[2:4], starts, np.empty(starts[-1], np.int32))
@@ -30,13 +30,13 @@ def neighbours(network: Network) -> Neighbours:
 
 @macro
 def variables_of(graph: Neighbours, leaf: int) -> Integers:
-    """A leaf's."""
+    """The variables of a leaf."""
     return graph.scopes[graph.scope_starts[leaf] : graph.scope_starts[leaf + 1]]
 
 
 @macro
 def tables_of(graph: Neighbours, v: int) -> Integers:
-    """A variable's."""
+    """The tables that hold a variable."""
     return graph.tables[graph.starts[v] : graph.starts[v + 1]]
 
 
@@ -82,7 +82,7 @@ def _peel(
 
 
 def sweep(graph: Neighbours, seeds: Integers) -> Integers:
-    """Breadth first from each seed in turn, and again from where that ended: a strip's end."""
+    """A breadth-first order from a peripheral variable, as in Cuthill-McKee. It suits strips."""
     order = np.empty_like(seeds)
     _sweep(graph, seeds, np.zeros(seeds.size, np.int8), order)
     return order
@@ -116,6 +116,6 @@ def by_count(network: Network) -> Integers:
 
 
 def halving(order: Integers) -> Integers:
-    """Every other variable, then every other of the rest, and so on: a chain's balanced tree."""
+    """Cyclic reduction: every other variable, and so on. On a chain it gives a balanced tree."""
     places = np.arange(1, order.size + 1)
     return order[np.argsort(places & -places, kind="stable")]

@@ -1,4 +1,4 @@
-"""The search for a cheap tree that fits in memory. Tries go on while they may repay their work."""
+"""The search for a cheap contraction tree that fits in memory. It goes on while it may pay."""
 
 import itertools
 import math
@@ -22,7 +22,7 @@ KEPT_CELLS = 1 << 24  # a tree with more has checkpoints
 _ORDERING_WORK, _TRY_WORK = 700.0, 200_000.0  # of min-fill for each link, and of any try
 _MOST_RESTARTS, _MOST_ROUNDS, _MOST_CONDITIONED, _MOST_ANNEALED = 8, 24, 64, 5000
 _PLANNING_SHARE = 0.3  # of the best tree's work
-_HOPELESS = 1e6  # times the budget; no annealing mends a tree that is worse
+_HOPELESS = 1e6  # times the budget; annealing cannot rescue a tree that costs more
 _SLICE_WORK, _FRESH_WORK = 20_000.0, 4.0  # for each joint state; for each cell's first use
 _CACHED_CELLS = 1 << 20
 
@@ -45,7 +45,7 @@ class Limits(NamedTuple):
 
 
 class Orders:
-    """The orders to try on a network, as trees.
+    """Makes elimination orders for a network, and measures their trees.
 
     Attributes
     ----------
@@ -61,7 +61,7 @@ class Orders:
         self.peeled, self.n_peeled = peel(self.graph, np.arange(network.variables.size))
 
     def measured(self, order: Integers, limits: Floats, totals_wait: bool = False) -> Shapes:
-        """The tree of an order, in which any late variables go last."""
+        """The tree of an order, with its costs. Any MAP variables are moved to the end."""
         if self._is_map is not None:
             is_map = self._is_map[order] & ~np.isin(order, self._network.conditioned)
             order = order[np.argsort(is_map, kind="stable")]
@@ -70,7 +70,7 @@ class Orders:
         return measure(structure, tree, self._components, limits)
 
     def has_hanging_members(self) -> bool:
-        """Whether a count has a member that hangs from one table, as a child does."""
+        """Whether some counted variable lies in just one table, as a childless node does."""
         structure, own = self._network.structure, self.peeled[: self.n_peeled]
         is_member = np.diff(structure.link_starts)[own] > 0
         return bool((is_member & (structure.degrees[own] == 2)).any())
@@ -83,7 +83,7 @@ class Orders:
                 yield order
 
     def by_fill(self, limits: Floats, seed: int = 0) -> tuple[Integers, Floats]:
-        """As `min_fill` gives it for the loops, after the peeled variables."""
+        """The peeled variables, then the rest by `min_fill`; and its estimate of the terms."""
         sizes = self._network.structure.sizes
         peeled, core = np.split(self.peeled, [self.n_peeled])
         core, n_terms = min_fill(self.graph, sizes, core, self._components, limits, seed)
@@ -136,7 +136,7 @@ def search(
 
 
 def n_joint_states(network: Network) -> float:
-    """Of the conditioned variables."""
+    """How many joint states the conditioned variables have."""
     sizes = network.layout.states.sizes[network.variables[network.conditioned]]
     own = sizes if network.allowed is None else network.allowed[network.conditioned].sum(axis=1)
     return float(np.prod(own, dtype=np.float64))
@@ -149,7 +149,7 @@ def _measured(network: Network, tree: Integers) -> Candidate:
 
 
 class _Annealer:
-    """Anneals the loops of one tree, for longer and longer."""
+    """Anneals the steps of a tree that lie in loops, in ever longer rounds."""
 
     def __init__(self, start: Candidate, limits: Limits) -> None:
         self._start, self._limits, self._seeds = start, limits, itertools.count()
@@ -179,7 +179,7 @@ class _Annealer:
         return best
 
     def again(self, start: Candidate, share: float) -> Candidate:
-        """Anneal once more, for a share of the latest round, if the tree is one of ours."""
+        """Anneal for a share of the latest round's sweeps, and keep the better tree."""
         n_sweeps, seed = int(share * self._n_sweeps), next(self._seeds)
         if not n_sweeps or start.shapes.tree[self.n_fixed :, UNARY].any():
             return start
@@ -189,7 +189,7 @@ class _Annealer:
 
 
 def with_memory(candidate: Candidate, most_cells: float = KEPT_CELLS) -> Candidate:
-    """Fill in its bytes, and add the work of first touching them or of computing them twice."""
+    """The candidate with its bytes, and with the work of page faults and of any recomputing."""
     network, shapes, work, _ = candidate
     n_leaves, largest = shapes.sizes.size - len(shapes.tree), shapes.sizes.max()
     if largest >= 2**31:
@@ -206,7 +206,7 @@ def with_memory(candidate: Candidate, most_cells: float = KEPT_CELLS) -> Candida
 def _fitted(
     start: Candidate, limits: Limits, annealer: _Annealer | None, is_map: Flags | None
 ) -> Candidate:
-    """Condition on one variable after another, until the tree fits and that saves no more work."""
+    """Slice: condition on variables until the tree fits, and for as long as that saves work."""
     most_cells = KEPT_CELLS if is_map is None else math.inf
     best = first = with_memory(raw := start, most_cells)
     for _ in range(_MOST_CONDITIONED):

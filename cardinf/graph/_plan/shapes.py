@@ -1,7 +1,7 @@
-"""The axes of each table of a tree, the loops of each step, and what they would cost.
+"""The cost model: the axes of each table of a tree, the loops of each step, and their work.
 
-A step's *form* is a list of loops, which a chain repeats. Work is counted in operations of about a
-nanosecond, for a pass each way.
+A step's *form* is its list of loops, which all the steps of a chain share. Work is counted in
+operations of about a nanosecond, for both passes together.
 """
 
 import math
@@ -37,7 +37,7 @@ _AXES, _LOOPS, _FORMS = range(3)
 
 
 class Shapes(NamedTuple):
-    """A tree, measured. It is whole unless some component has passed its limit of work."""
+    """A tree with its shapes and costs. It is incomplete for a component past its work limit."""
 
     tree: Integers  # with the operand along which vectors run as `a`
     form_of: Integers  # each step
@@ -62,7 +62,7 @@ class _Scratch(NamedTuple):
 
 
 def measure(structure: Structure, tree: Integers, components: Integers, limits: Floats) -> Shapes:
-    """`components` numbers each variable's, totals included, and `limits` bounds their work."""
+    """Measure a tree. `components` has each variable's and total's, `limits` their most work."""
     n_leaves, n = structure.scope_starts.size - 1, structure.sizes.size
     n_tables, room = n_leaves + len(tree), 4 * MOST_AXES
     shapes = Shapes(
@@ -103,7 +103,7 @@ def _grown(array: Records) -> Records:
 
 @kernel
 def _measure(structure: Structure, shapes: Shapes, scratch: _Scratch, first: int) -> int:
-    """Return the step at which the room ran out."""
+    """Measure the steps from `first` on. Return the step at which an array has to grow."""
     tree, used, owners = shapes.tree, scratch.used, scratch.owners
     n_leaves = structure.scope_starts.size - 1
     for leaf in range(0 if first else n_leaves):
@@ -130,7 +130,7 @@ def _measure(structure: Structure, shapes: Shapes, scratch: _Scratch, first: int
 
 @inline
 def _priority(structure: Structure, shapes: Shapes, table: int, unary: int) -> float:
-    """Vectors run along the longer unfinished sums, or else along the larger table."""
+    """The operand with the higher one becomes `a`: longer partial sums, or else more cells."""
     first_total, priority = structure.sizes.size - structure.counts.size, shapes.sizes[table]
     for i in range(shapes.axis_starts[table], shapes.axis_starts[table + 1]):
         if first_total <= shapes.axes[i].variable != unary - 1:
@@ -279,7 +279,7 @@ def _form_for(structure: Structure, shapes: Shapes, scratch: _Scratch, step: int
 
 @inline
 def _price(form: Any, loops: Records, density: float, n_read: float) -> None:
-    """Choose the loop that runs go along, and between runs and matrix products."""
+    """Estimate a form's work. That chooses its innermost loop, and whether it goes to BLAS."""
     n_terms, n_matrices, is_linked, is_plain = 1.0, 1.0, False, True
     for i in range(form.first, form.end):
         loop = loops[i]

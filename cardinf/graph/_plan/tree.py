@@ -30,10 +30,10 @@ class _Forest(NamedTuple):
 def tree_of(
     structure: Structure, graph: Neighbours, order: Integers, totals_wait: bool = False
 ) -> Integers:
-    """Multiply each variable's tables in turn.
+    """The tree of variable elimination in this order.
 
-    A count's total follows its last member, which joins all that its members touch. If the totals
-    wait, they follow the whole order.
+    A count's total is eliminated right after its last member, which joins all that its members
+    touch. With `totals_wait`, the totals follow the whole order.
     """
     n_leaves, n, links = structure.scope_starts.size - 1, order.size, structure.links["total"]
     members = np.repeat(np.arange(structure.sizes.size), np.diff(structure.link_starts))
@@ -97,7 +97,7 @@ def _eliminate(
     forest: _Forest,
     totals_wait: bool,
 ) -> None:
-    """`stack` holds the order after some room, into which totals go as they become complete."""
+    """Write the steps. `stack` has the order, with space in front for totals once complete."""
     n, at, one = graph.starts.size - 1, missing.size, int64(ONE)
     while at < stack.size:
         v, at, a, b = stack[at], at + 1, one, one

@@ -1,8 +1,8 @@
-"""The reachable states alone, for hard counts and zeros that leave few.
+"""A trellis of only the reachable states, for hard counts and zeros that leave few.
 
-The variables are taken one at a time. A *layer* lists the joint states of all that still matters:
-the variables that a later table holds, and the partial sums of the unfinished counts. Each step
-extends every state by every value, drops what is forbidden, and merges what has become equal.
+The variables are taken one at a time. A *layer* lists the joint states of the frontier: the
+variables that a later table holds, and the partial sums of the unfinished counts. Each step extends
+every state by every value, drops what is forbidden, and merges what has become equal.
 """
 
 import collections
@@ -45,7 +45,7 @@ class Trellis(NamedTuple):
 def find_trellis(
     network: Network, zeros: Flags, most_work: float, most_bytes: float
 ) -> Trellis | None:
-    """For a network without nests, unless it would take more. `zeros` marks the values."""
+    """The trellis of a network without nests, or None if it would pass the limits."""
     for order in _orders(network) if _STEP_WORK * network.variables.size < most_work else ():
         layer, steps, work, n_bytes = _Layer(network, zeros, order), [], 0.0, 0.0
         for left, v in zip(range(order.size, 0, -1), order.tolist(), strict=True):
@@ -78,7 +78,7 @@ def _orders(network: Network) -> list[Integers]:
 
 
 class _Layer:
-    """`states` has a row for each variable or total that still matters, and a column each."""
+    """The latest layer. `states` has a row for each frontier variable, a column for each state."""
 
     def __init__(self, network: Network, zeros: Flags, order: Integers) -> None:
         self._network, structure, factors = network, network.structure, network.layout.factors
@@ -164,7 +164,7 @@ class _Layer:
     def _entries(
         self, v: int, states: Integers, rows: list[int], totals: list[int]
     ) -> list[tuple[Integers, Integers | int, Integers | int]]:
-        """An edge adds only if both its ends are on, which in a sparse state few are."""
+        """The entries that the new terms complete. An edge is listed only if both ends are on."""
         edges = [leaf for leaf in self._completed[v] if leaf in self._edges]
         others = [leaf for leaf in self._completed[v] if leaf not in self._edges]
         others += [1 + t for t in totals]

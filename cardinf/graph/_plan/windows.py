@@ -14,7 +14,7 @@ LOW, HIGH, IS_OPEN = range(3)
 
 
 def windows_of(problem: Problem) -> Integers:
-    """For each count. Those of a query's own potentials are rounded, so that plans are shared."""
+    """Each count's window. A query's own potentials get rounded ones, to share plans."""
     layout, totals = problem.layout, problem.layout.totals
     usual, own = np.empty((2, totals.size, 3), np.int64)
     if totals.size:
@@ -43,7 +43,7 @@ def widths_of(windows: Integers, totals: Integers) -> Integers:
 
 
 def _round_up(numbers: Integers) -> Integers:
-    """To one less than a power of two."""
+    """Round up to one less than a power of two."""
     rounded: Integers = (1 << np.frexp(numbers)[1].astype(np.int64)) - 1
     return rounded
 

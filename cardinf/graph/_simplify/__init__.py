@@ -1,1 +1,1 @@
-"""Before planning: `components`, `domains`, `barren` variables, `implied` counts."""
+"""Simplifying before planning: `components`, `domains`, `barren` variables, `implied` counts."""

@@ -43,13 +43,13 @@ def _logits_of(problem: Problem, variable: int) -> Floats:
 
 
 def totals_of(scores: Floats, *, is_max: bool) -> Floats:
-    """Over the last axis."""
+    """The log-sum-exp over the last axis, or the maximum."""
     totals: Floats = (np.maximum if is_max else np.logaddexp).reduce(scores, axis=-1)
     return totals
 
 
 def barren_variables(problem: Problem, subgraph: Subgraph, *, is_max: bool) -> tuple[Barren, ...]:
-    """Children first. For the mode, it is the best score that has to be constant."""
+    """The barren variables, children first. For the mode, a table's maxima must be constant."""
     layout, is_free = problem.layout, problem.parameters.states[0] == FREE
     starts, members, *_ = layout.factors
     in_tables = np.bincount(members[: starts[layout.factors.first_count]], minlength=is_free.size)

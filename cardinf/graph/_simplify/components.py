@@ -66,7 +66,7 @@ class Components:
         return is_held[:NO_COMPONENT]
 
     def shares(self, is_chosen: Flags) -> Iterator[tuple[int, Subgraph]]:
-        """What each of the chosen components holds, with its number."""
+        """The number and the subgraph of each chosen component."""
         numbers, parts = np.flatnonzero(is_chosen), []
         for own, owners in zip(
             self.subgraph(is_chosen), (self.of_variable, self.of_factor), strict=True
@@ -76,7 +76,7 @@ class Components:
         return zip(numbers.tolist(), map(Subgraph, *parts), strict=False)
 
     def subgraph(self, is_chosen: Flags) -> Subgraph:
-        """What the chosen components hold."""
+        """The chosen components as one subgraph."""
         is_chosen = np.append(is_chosen, False)  # for NO_COMPONENT
         variables = np.flatnonzero(is_chosen.take(self.of_variable))
         return Subgraph(variables, np.flatnonzero(is_chosen.take(self.of_factor)))
@@ -117,7 +117,7 @@ def _leader(leaders: Integers, v: int) -> int:
 def _find_components(
     factors: Factors, is_free: Flags, roots: Integers
 ) -> tuple[Integers, Integers, Flags]:
-    """By union-find. Components are numbered in the order of their first variables."""
+    """Label the components by union-find, in the order of their first variables; find loops."""
     n = is_free.size
     leaders, has_loop = np.arange(n, dtype=np.int32), np.zeros(n, np.bool_)
     of_variable = np.full(n, NO_COMPONENT, np.int32)

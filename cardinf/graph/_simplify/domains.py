@@ -5,6 +5,7 @@ import numpy as np
 from ..._kernels.numerics.arrays import Flags, Integers
 from ..._runtime.compiler import kernel
 from .._model.arrays import FREE, NO_SLOTS, Factors, aranges, scope_of
+from .._model.blocks.tables import MOST_VARIABLES
 from .._model.problem import Problem
 from .components import Subgraph
 
@@ -20,7 +21,7 @@ def zeros_of(problem: Problem) -> Flags:
 
 
 def allowed_states(problem: Problem, subgraph: Subgraph, *, heeds_evidence: bool) -> Flags | None:
-    """For each variable of a share, the states that some row may allow. None if all are.
+    """For each variable of a subgraph, the states that some row may allow. None if all are.
 
     The members of counts keep all theirs. So does every variable if one would be left with none.
     """
@@ -38,7 +39,7 @@ def allowed_states(problem: Problem, subgraph: Subgraph, *, heeds_evidence: bool
     if heeds_evidence:
         is_fixed = fixed[0] != FREE
         allowed[is_fixed] = (fixed[:, is_fixed, None] == states).any(axis=0)
-    zeros, scratch = zeros_of(problem), np.zeros((26, states.size), np.bool_)
+    zeros, scratch = zeros_of(problem), np.zeros((MOST_VARIABLES, states.size), np.bool_)
     _prune(factors, sizes, tables, entries, zeros, scratch, allowed)
     for a in counts:
         allowed[layout.scope(a)] = states < sizes[layout.scope(a), None]

@@ -24,7 +24,7 @@ class Implied(NamedTuple):
         beliefs.values[np.arange(problem.n_rows), entries] = 1.0
 
     def decode(self, problem: Problem, decoding: Decoding, _: Options) -> None:
-        """It has no variables of its own."""
+        """Only check that its total is allowed, since it has no variables of its own."""
         self._look_up(problem, decoding)
 
     def rank(self, problem: Problem, _: int) -> Ranking:

@@ -1,5 +1,5 @@
 """Components that are too wide for exact inference.
 
-`solver` hands each row on as a flat `model`. `propagation` is quick and unchecked, and gives the
-others their first guess. `estimate` checks what `sampling` draws, and `search` finds modes.
+`solver` takes one row at a time. Loopy belief `propagation` gives a first guess, which `setting`
+keeps beside a flat `model`. `estimate` checks what `sampling` draws, and `search` finds modes.
 """

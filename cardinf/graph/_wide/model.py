@@ -47,16 +47,16 @@ class Model(NamedTuple):
 
     @property
     def cell_starts(self) -> Integers:
-        """For each variable, and then each table."""
+        """The first cell of each variable, and then of each table."""
         return np.append(self.state_starts[:-1], self.logits.size + self.table_starts)
 
     def powered(self, power: float) -> Self:
-        """The distribution to a power. What is forbidden stays so, even at 0."""
+        """The distribution to a power β. What is forbidden stays so, even at 0."""
         logits, values = (np.where(x > -np.inf, power * x, x) for x in (self.logits, self.values))
         return self._replace(logits=logits, values=values)
 
     def with_factors(self, is_kept: Flags) -> Self:
-        """The model without the others."""
+        """The model with only the factors that are kept."""
         lengths = np.diff(self.scope_starts)
         return self._replace(
             scope_starts=running_starts(lengths[is_kept]),
@@ -67,7 +67,7 @@ class Model(NamedTuple):
         ).linked()
 
     def linked(self) -> Self:
-        """With the links that its scopes imply."""
+        """The model with `links` rebuilt from its `scopes`."""
         variables, links = self.scopes[:, 0], self.scopes.copy()
         links[:, 0] = np.repeat(np.arange(self.origins.size), np.diff(self.scope_starts))
         starts = running_starts(np.bincount(variables, minlength=self.sizes.size))
@@ -87,7 +87,7 @@ class Model(NamedTuple):
         return [(a, self.values[a:b]) for a, b in zip(origins, ends, strict=True)]
 
     def peaked_potentials(self) -> list[tuple[int, Floats]]:
-        """Those with a gap or a dip, which can give their total several peaks."""
+        """The potentials that are not concave, and so can make their totals multimodal."""
         return [(origin, own) for origin, own in self.potentials() if not is_concave(own)]
 
     def longest_steps(self) -> Integers:
@@ -103,7 +103,7 @@ class Model(NamedTuple):
         return np.asarray(np.add.reduceat(self.logits > -np.inf, self.state_starts[:-1]))
 
     def maxima(self, terms: Floats) -> Floats:
-        """Each variable's largest, of a number for each state."""
+        """Given a number for each state, each variable's largest."""
         return np.asarray(np.maximum.reduceat(terms, self.state_starts[:-1]))
 
     def best(self, preferences: Floats) -> Integers:
@@ -119,7 +119,7 @@ class Model(NamedTuple):
         return entries
 
     def cells(self, state: Integers) -> Integers:
-        """Those of a state: one for each variable, and then each factor."""
+        """The cells that a state picks: one for each variable, and then each factor."""
         return np.append(self.state_starts[:-1] + state, self.logits.size + self.entries(state))
 
     def score(self, state: Integers) -> float:
@@ -144,7 +144,7 @@ class Positions(NamedTuple):
 
 
 def model_of(layout: Layout, row: Row, subgraph: Subgraph) -> tuple[Model, Positions]:
-    """Over the variables of a share that the row leaves free."""
+    """The model over the variables of a subgraph that the row leaves free."""
     variables = subgraph.variables[row.states[subgraph.variables] == FREE]
     sizes, slots = layout.states.sizes[variables], layout.slots[variables]
     state_starts, states = running_starts(sizes), aranges(slots, sizes)
@@ -218,7 +218,7 @@ def n_states(model: Model, v: int) -> int:
 
 @inline
 def step_of(model: Model, links: Integers, link: int, state: int) -> int:
-    """At a row of `links` or `scopes`."""
+    """How far a state moves a factor's entry, at a row of `links` or `scopes`."""
     return int(links[link, 1] * model.levels[np.uint64(links[link, 2] + state)])
 
 

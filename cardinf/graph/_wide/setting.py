@@ -1,4 +1,4 @@
-"""What every method needs before it starts on a row: the model, a first guess, and a start."""
+"""What the samplers and the search start from: the model, a first guess, and an allowed state."""
 
 from collections.abc import Callable
 
@@ -37,18 +37,18 @@ class Setting:
 
     @lazy
     def order(self) -> Integers:
-        """Of elimination, for the model's variables."""
+        """An elimination order for the model's variables."""
         order, own = self._order(), self.positions.variables
         return np.searchsorted(own, order[np.isin(order, own)])
 
     @lazy
     def tilts(self) -> Tilts:
-        """Of the model's counts."""
+        """The tilts of the model's counts."""
         return fit_tilts(self.model, self.cavities)
 
     @lazy
     def starts(self) -> Starts:
-        """Of the model."""
+        """The local search for allowed states."""
         return Starts(self.model)
 
     @lazy

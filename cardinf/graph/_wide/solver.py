@@ -21,7 +21,7 @@ from .search.cut import Cut
 from .search.modes import Search, Wanted
 from .setting import Setting
 
-# For one row, at an effort of 1. A large model earns more for each variable, less in a search.
+# For one row, at an effort of 1. The budget grows with each variable, and by less in a search.
 _WORK, _WORK_PER_VARIABLE, _SEARCH_WORK = 2e10, 1e6, 1e5
 _QUICK_SHARE, _SHARE_AFTER_REFUSAL = 0.2, 0.01
 _GUIDING = Stopping(max_iter=30, tol=1e-2, damping=0.3)  # samplers need only rough messages
@@ -39,7 +39,7 @@ class Found(NamedTuple):
 
 
 class Wide:
-    """Solves any components. Under "auto" it notes a doubt wherever its check or proof fails.
+    """Solves any components. Under "auto", each failed check or proof is noted as a doubt.
 
     Attributes
     ----------
@@ -60,7 +60,7 @@ class Wide:
         self._search_share = effort * (_WORK + _SEARCH_WORK * subgraph.variables.size) / self.budget
 
     def infer(self, problem: Problem, beliefs: Beliefs, options: Options) -> None:
-        """Where log Z needs more work than the probabilities, a lower bound stands in for it."""
+        """Estimate the beliefs. If log Z needs more work, a lower bound stands in until read."""
         beliefs.is_exact = False
         if self._is_quick:
             self._loopy.infer(problem, beliefs, options)
@@ -116,7 +116,7 @@ class Wide:
         return self._doubts(race, "the draws' marginals")
 
     def rank(self, problem: Problem, k: int) -> Ranking:
-        """There are none if none is allowed."""
+        """The k best states of one row, or none if none is allowed."""
         with Findings().solving(0):
             return self._search(problem.row(0), Options(MODE_STOPPING), k, self.budget).ranking
         own = self._subgraph.variables
@@ -132,7 +132,7 @@ class Wide:
         return Race(setting, Goal(aim, options.atol, options.n_estimated), budget)
 
     def _search(self, row: Row, options: Options, k: int, budget: float) -> Found:
-        """The scores are those of the share only if k > 1, since a cut may fix some of it."""
+        """Search for the best states. For k = 1 the score omits what a cut has fixed."""
         row, own = self._cut.fix(row) if k == 1 else row, self._subgraph.variables
         states = np.tile(row.states[own], (k, 1))
         if not (states == FREE).any():

@@ -1,7 +1,7 @@
-"""The passes over a piece's buckets. In each, its own variable's states lie side by side.
+"""Bucket elimination on one component. A bucket's own variable is its innermost axis.
 
-Collecting adds logarithms, so nothing underflows, and leaves in each bucket the law of its variable
-given the others. Beliefs and draws then need only products of those chances.
+The collect pass works in logarithms, so nothing underflows, and leaves in each bucket the law of
+its variable given the others. Beliefs and draws then need only products of those probabilities.
 """
 
 import math
@@ -17,7 +17,7 @@ from .ordering import MOST_VARIABLES, NONE, BucketTree, Graph, holds
 
 
 class Buckets(NamedTuple):
-    """The tables of one piece."""
+    """The tables of one component's buckets, and scratch for indexing them."""
 
     cells: Floats
     messages: Floats  # a bucket's sums over its variable, and later the chances of those cells
@@ -29,7 +29,7 @@ class Buckets(NamedTuple):
 
 
 def new_buckets(n_cells: int) -> Buckets:
-    """Room for a piece with so many cells."""
+    """Empty tables for a component with up to so many cells."""
     starts, strides, targets, picks = np.zeros((4, MOST_VARIABLES), np.int64)
     cells, messages = np.empty((2, n_cells))
     return Buckets(cells, messages, starts, np.empty(n_cells, np.int64), strides, targets, picks)
@@ -44,7 +44,7 @@ def _n_states(graph: Graph, tree: BucketTree, place: int) -> int:
 def _list_entries(
     graph: Graph, tree: BucketTree, n: int, own: int, first: int, out: Buckets
 ) -> None:
-    """From the strides, which are cleared for the next table."""
+    """Map each cell of a bucket to a table's entry, by `out.strides`, which are then cleared."""
     entries, count = out.entries, 1
     entries[0] = first
     for i in range(-1, n):
@@ -108,7 +108,7 @@ def collect(
     buckets: Buckets,
     is_max: bool,
 ) -> float:
-    """Return the piece's log Z, or its best score."""
+    """Eliminate the n variables and m factors. Return their log Z, or their best score."""
     cells, messages, entries, start = buckets.cells, buckets.messages, buckets.entries, 0
     for own in tree.order[:n]:
         size, n_states = int(tree.sizes[own]), _n_states(graph, tree, own)
@@ -145,7 +145,7 @@ def distribute(
     of_logits: Floats,
     of_values: Floats,
 ) -> None:
-    """Write the variables' beliefs, and add to the factors' unless there is no room for them."""
+    """Write the variables' beliefs, and add to the factors' unless `of_values` is empty."""
     cells, messages, entries = buckets.cells, buckets.messages, buckets.entries
     messages[buckets.starts[tree.order[n - 1]]] = 1.0
     for turn in range(n - 1, -1, -1):
@@ -179,7 +179,7 @@ def distribute(
 def draw(
     graph: Graph, tree: BucketTree, n: int, buckets: Buckets, stream: np.uint64, out: Integers
 ) -> None:
-    """Write one state of the piece's variables. After maxima, it is the best."""
+    """Draw the component's variables from the root down. After max-product, that is the mode."""
     for turn in range(n - 1, -1, -1):
         own = tree.order[turn]
         v, first, stride = tree.variables[own], buckets.starts[own], _n_states(graph, tree, own)

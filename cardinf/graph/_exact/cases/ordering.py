@@ -1,4 +1,4 @@
-"""One connected piece of a case's free variables, and a greedy order in which to eliminate them."""
+"""Finding a connected component of a case's free variables, and a greedy elimination order."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from ...._kernels.numerics.arrays import Flags, Floats, Integers
 from ...._runtime.compiler import inline, routine
 from ..._model.arrays import FREE, Factors, Incidence, States
 
-MOST_VARIABLES = 62  # in a piece, so that a set of them is one integer
+MOST_VARIABLES = 62  # in a component, so that a set of them is the bits of one integer
 NONE = -1
 _CELL_WORK, _TERM_WORK = 20.0, 3.0  # for each cell of a bucket; for each table that is added to it
 
@@ -23,25 +23,25 @@ class Graph(NamedTuple):
 
 
 class BucketTree(NamedTuple):
-    """A piece's variables are known by their place in `variables`, and so is each one's *bucket*.
+    """One component and its elimination order. Variables go by their place in `variables`.
 
-    That is a table over the variable and its neighbours when its turn comes.
+    Each has a *bucket*: a table over it and the neighbours that it has when it is eliminated.
     """
 
     variables: Integers
     factors: Integers
-    places: Integers  # of every variable in its piece, or NONE if it has not been reached
+    places: Integers  # of every variable in its component, or NONE if it has not been reached
     is_reached: Flags  # every factor
-    scopes: Integers  # of the piece's factors, as sets
+    scopes: Integers  # of the component's factors, as bit sets
     homes: Integers  # the bucket of each of them, which is the first to hold all of its scope
-    neighbours: Integers  # as sets
+    neighbours: Integers  # as bit sets
     sizes: Floats  # of the buckets
     order: Integers
     parents: Integers  # the bucket that takes each one's message, or NONE
 
 
 def new_tree(n_variables: int, n_factors: int) -> BucketTree:
-    """Room for any piece."""
+    """Empty arrays that fit any component of a graph of this size."""
     variables, neighbours, order, parents = np.zeros((4, MOST_VARIABLES), np.int64)
     factors, scopes, homes = np.zeros((3, n_factors), np.int64)
     marks = np.zeros(n_variables, np.int64), np.zeros(n_factors, np.bool_)
@@ -51,13 +51,13 @@ def new_tree(n_variables: int, n_factors: int) -> BucketTree:
 
 @inline
 def holds(members: int, place: int) -> bool:
-    """Whether a set has a variable."""
+    """Whether a bit set has a variable."""
     return (members >> place) & 1 == 1
 
 
 @routine
 def find(graph: Graph, fixed: Integers, seed: int, tree: BucketTree) -> tuple[int, int]:
-    """Return how many variables and factors are joined to a variable, or NONE if too many."""
+    """List a variable's component. Return its numbers of variables and factors, or NONE twice."""
     factors, links, n, m = graph.factors, graph.links, 1, 0
     tree.variables[0], tree.places[seed] = seed, 0
     for place in range(MOST_VARIABLES):
@@ -89,7 +89,7 @@ def _size(states: States, tree: BucketTree, n: int, members: int) -> float:
 
 @routine
 def arrange(states: States, tree: BucketTree, n: int, m: int) -> tuple[float, float]:
-    """Take the smallest bucket each time. Return the work, and the cells of all the buckets."""
+    """Order greedily, the smallest bucket first. Return the work, and all the buckets' cells."""
     neighbours, sizes, left = tree.neighbours, tree.sizes, (1 << n) - 1
     for place in range(n):
         neighbours[place], tree.parents[place] = 1 << place, NONE

@@ -34,14 +34,14 @@ _WORK_PER_UNIT = 4  # of `run_blocks`
 
 
 class Costs(NamedTuple):
-    """Of each row. They are infinite if a piece has too many variables."""
+    """What solving each row would cost. It is infinite if a component has too many variables."""
 
     work: Floats
-    n_cells: Floats  # of its largest piece
+    n_cells: Floats  # of its largest component
 
 
 class _Outputs(NamedTuple):
-    """For each row. What is not wanted has no entries."""
+    """What the kernel writes for each row. An array that is not wanted is empty."""
 
     scores: Floats
     culprits: Integers  # a variable and a factor that have no allowed state, or NONE
@@ -51,7 +51,7 @@ class _Outputs(NamedTuple):
 
 
 def costs_of(layout: Layout, fixed: Integers) -> Costs:
-    """For rows that fix these states."""
+    """The costs of the rows of a batch, from the states that each fixes."""
     graph, n_links = _graph_of(layout), layout.n_variables + layout.factors.members.size
     costs = Costs(np.full(len(fixed), _LINK_WORK * n_links), np.zeros(len(fixed)))
 
@@ -64,13 +64,13 @@ def costs_of(layout: Layout, fixed: Integers) -> Costs:
 
 
 class Cases:
-    """Solves the whole graph, for rows with this work on average and at most so many cells."""
+    """Solves the whole graph row by row, given the mean work and the most cells of a row."""
 
     def __init__(self, work: float, n_cells: int) -> None:
         self._work, self._n_cells = work, n_cells
 
     def infer(self, problem: Problem, beliefs: Beliefs, _: Options) -> None:
-        """The factors' beliefs take far more room, and wait until they are read."""
+        """Write log Z and the marginals. The factors' beliefs are large, so wait until read."""
         beliefs.log_partition += self._run(problem, beliefs, of_logits=beliefs.logits)
         beliefs.fillers.append(functools.partial(self._fill, problem))
 

@@ -1,6 +1,6 @@
-"""Running a tree of contractions.
+"""Running a contraction tree: variable elimination, with the products taken two at a time.
 
-A tree becomes a `program` over `leaves`, with a `schedule`. `cells` holds its tables in one of the
-`semirings`. The `passes` collect and distribute them, with `matrices` for the large steps, and
-`trace` follows them back to states. `contraction` answers queries that way.
+A tree becomes a `program` of loops over its `leaves`, and a `schedule` gives each table its memory.
+`cells` holds the tables in one of the `semirings`. The `passes` collect and distribute, with
+`matrices` for the large steps, and `trace` backtracks to states. `contraction` is the solver.
 """

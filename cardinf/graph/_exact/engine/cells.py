@@ -23,7 +23,7 @@ from .semirings import EXTENDED, FLOATS, MAXIMA, MOST_RAISED, Planes
 
 
 class Cells:
-    """Room for up to `n_rows` rows of a problem at a time."""
+    """The memory of all the tables, for up to `n_rows` rows of a problem at a time."""
 
     def __init__(
         self, schedule: Schedule, problem: Problem, n_rows: int = 1, advance: Advance = ignore
@@ -33,7 +33,7 @@ class Cells:
         self._scratch = allocate((schedule.n_scratch,), np.float64, "exact inference")
 
     def collect(self, rows: range, semiring: int, n_summed: int = 0) -> Floats:
-        """Return each row's log Z or best score. Maxima start from the sums of `n_summed` steps."""
+        """Return each row's log Z or best score. Marginal MAP sums the first `n_summed` steps."""
         schedule, self._rows = self._schedule, rows
         self._semiring = EXTENDED if n_summed else semiring
         scores, planes = self._load(), self._planes
@@ -69,7 +69,7 @@ class Cells:
         leaves.gather(own, self._inputs, posteriors, beliefs.logits, beliefs.values)
 
     def follow(self, traceback: trace.Traceback, first_step: int = 0) -> None:
-        """After `collect`, take some draws from the root to the leaves."""
+        """After `collect`, backtrack some draws from the root to the leaves."""
         schedule = self._schedule
         for steps in itertools.chain.from_iterable(map(reversed, self._backwards())):
             arrays = schedule.program, schedule.starts, schedule.leaves, self._planes
@@ -97,14 +97,14 @@ class Cells:
         return trace.new_terms(self._schedule.program)
 
     def _array(self, name: str, is_needed: bool = True) -> Floats:
-        """Each is allocated when it is first needed."""
+        """One of the planes, allocated on first use. It is empty until it is needed."""
         if is_needed and name not in self._arrays:
             shape = self._n_rows, self._schedule.n_cells
             self._arrays[name] = allocate(shape, np.float64, "exact inference")
         return self._arrays.get(name, np.empty((self._n_rows, 0)))[: len(self._rows)]
 
     def _load(self) -> Floats:
-        """Write the leaves, and return what was taken out of them."""
+        """Write the leaves, and return for each row the log scale that was divided out."""
         schedule, layout, semiring = self._schedule, self._problem.layout, self._semiring
         parameters = self._problem.parameters
         self._inputs = Inputs(layout.factors, layout.states, parameters, self._rows.start)
@@ -143,7 +143,7 @@ class Cells:
             self._advance(work * len(self._rows) / 3)
 
     def _backwards(self) -> Iterator[list[StepRange]]:
-        """The segments from the last, each with its tables in place."""
+        """The segments from the last, each recomputed from its checkpoints if it has to be."""
         for number, segment in reversed([*enumerate(self._schedule.segments)]):
             if number != self._resident:
                 self._resident, advance, self._advance = number, self._advance, ignore
@@ -152,7 +152,7 @@ class Cells:
             yield segment
 
     def _distribute(self, is_feasible: Flags) -> bool:
-        """Return whether the numbers were good enough."""
+        """Write the posteriors. Return False if floats were not enough, as in `semirings`."""
         schedule, posteriors, raised = self._schedule, self._array("posteriors"), 0.0
         planes = self._planes = self._planes._replace(posteriors=posteriors)
         posteriors[:, : schedule.n_kept] = 0.0

@@ -59,10 +59,10 @@ class Contraction:
         self._for_rows(problem, run)
 
     def rank(self, problem: Problem, k: int) -> Ranking:
-        """The best states of one row, by Lawler's method.
+        """The k best states of one row (Lawler 1972).
 
-        A state is a choice of a term at each step. Each one that is found has successors that
-        agree with it down to some step, take the next best term there, and the best from then on.
+        A state is a choice of a term at each step. Each one that is found has successors that agree
+        with it down to some step, take the next best term there, and the best from then on.
         """
         cells, own = Cells(self._schedule, problem), self._schedule.leaves
         (best,) = cells.collect(range(1), MAXIMA, self._n_summed)
@@ -91,7 +91,7 @@ class Contraction:
         return Traceback(slots, picks, states, 0, 0, np.uint64(0), np.zeros_like(slots), regrets)
 
     def _for_rows(self, problem: Problem, run: Callable[[Cells, range], None]) -> None:
-        """As many rows at a time as the cache holds, on all threads if each has room for them."""
+        """Run the rows in groups that fit the cache, on all threads if the tables are small."""
         schedule, n_rows, by_thread = self._schedule, problem.n_rows, dict[int, Cells]()
         step = min(n_rows, max(1, _CACHED_CELLS // schedule.n_cells))
 

@@ -1,4 +1,4 @@
-"""Between a query's arrays and the cells: parameters go in, and beliefs come out."""
+"""The leaves of a contraction: loading them from the parameters, and reading off beliefs."""
 
 import math
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Leaves(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """The numbers of the rows from `first_row` on."""
+    """The graph and a query's parameters, for the rows from `first_row` on."""
 
     factors: Factors
     states: States
@@ -54,7 +54,7 @@ class Inputs(NamedTuple):
 
 
 def leaves_of(network: Network, sizes: Integers) -> tuple[Leaves, Integers]:
-    """For leaves of these sizes. Also return the first cell of each, twins included."""
+    """The distinct leaves, and the first cell of every leaf. Equal tables share their cells."""
     layout, structure, n = network.layout, network.structure, network.variables.size
     first_table = 1 + structure.sizes.size
     uses = np.bincount(network.twins, minlength=network.twins.size)
@@ -84,7 +84,7 @@ def leaves_of(network: Network, sizes: Integers) -> tuple[Leaves, Integers]:
 def _list_entries(
     leaves: Leaves, first_table: int, factors: Factors, states: States, unaries: Integers
 ) -> None:
-    """`unaries` has the leaf of each table's each variable, or 0 if that is fixed."""
+    """Fill `entries` for the tables. `unaries` has each link's variable's leaf, or 0 if fixed."""
     starts, entries, end = leaves.starts, leaves.entries, 0
     for leaf in range(first_table, leaves.sources.size):
         a, start, n = leaves.sources[leaf], starts[leaf], 1
@@ -138,7 +138,7 @@ def centre(starts: Integers, uses: Integers, logs: Floats, out: Floats) -> None:
 
 @kernel
 def to_floats(values: Floats, end: int) -> None:
-    """From logarithms up to 0, in place."""
+    """Exponentiate logarithms of at most 0 in place, raising tiny values to `FLOOR`."""
     for place in range(len(values)):
         for at in range(0, end, WIDTH):
             logs = simd.load(values[place], at)
@@ -148,7 +148,7 @@ def to_floats(values: Floats, end: int) -> None:
 
 @kernel
 def to_extended(values: Floats, exponents: Floats, end: int) -> None:
-    """From logarithms, which lie in `exponents`."""
+    """Convert logarithms, which lie in `exponents`, to extended numbers."""
     for place in range(len(values)):
         for at in range(0, end, WIDTH):
             logs = simd.load(exponents[place], at)
@@ -162,7 +162,7 @@ def to_extended(values: Floats, exponents: Floats, end: int) -> None:
 
 @kernel
 def drop_raised(planes: Planes, end: int, raised: float) -> float:
-    """Add the raised leaves' posterior to the steps', and zero any that it could account for."""
+    """Return the posterior of all raised cells, and zero the beliefs that it could explain."""
     for place in range(len(planes.shifts)):
         raised += raised_in(planes_of(planes, place), 0, end)
     for place in range(len(planes.shifts) if raised else 0):

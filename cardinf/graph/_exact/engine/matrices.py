@@ -48,11 +48,11 @@ def _operand(batch: Records, rows: Records, columns: Records, side: str) -> _Ope
 
 
 class Product:
-    """The step of one form: out = b @ a.
+    """One large step as out = b @ a. Steps of the same form share it.
 
     Attributes
     ----------
-    room : the cells of scratch that it needs
+    n_scratch : the cells of scratch that it needs
     """
 
     def __init__(self, loops: Records) -> None:
@@ -67,14 +67,14 @@ class Product:
         self.n_scratch = sum(self._sizes) + max(self._sizes)
 
     def collect(self, planes: Planes, step: int, starts: list[int], scratch: Floats) -> None:
-        """`starts` are the first cells of a, b and the result."""
+        """Multiply and rescale, for each row. `starts` are the first cells of a, b and out."""
         for row, values in enumerate(planes.values):
             (a, b), out = self._read(values, starts, scratch), self._result(values, starts)
             _multiply(b, a, out)
             _normalise(planes, row, step, starts[2], starts[2] + out.size)
 
     def distribute(self, planes: Planes, step: int, starts: list[int], scratch: Floats) -> float:
-        """Return the posterior of the raised cells."""
+        """Pass the posteriors to both operands. Return the posterior of the raised cells."""
         raised, spare = 0.0, scratch[sum(self._sizes) :]
         for row, (values, posteriors) in enumerate(zip(*planes[::2], strict=True)):
             (a, b), out = self._read(values, starts, scratch), self._result(posteriors, starts)

@@ -1,4 +1,4 @@
-"""The two passes: `collect` goes from the leaves to Z, and `distribute` brings posteriors back."""
+"""The two passes: `collect` goes from the leaves to Z, and `distribute` back to the beliefs."""
 
 import math
 from typing import Any
@@ -13,14 +13,14 @@ from .semirings import EXTENDED, FLOATS, MAXIMA, Planes, Span, write
 
 @inline
 def planes_of(planes: Planes, row: int) -> Planes:
-    """Those of one row."""
+    """The planes of one row."""
     values, exponents, posteriors, shifts = planes
     return Planes(values[row], exponents[row], posteriors[row], shifts[row])
 
 
 @inline
 def _n_spans(body: Any, run: Any) -> int:
-    """A run that moves along b or u is a span for each term."""
+    """A span holds b and u fixed, so a run that moves along either has one for each term."""
     return int(run.length) if body.b_stride | body.u_stride else 1
 
 
@@ -87,7 +87,7 @@ def collect(
 def distribute(
     program: Program, starts: Integers, planes: Planes, semiring: int, first: int, end: int
 ) -> float:
-    """Share each cell's posterior among its terms. Return that of the raised cells."""
+    """Split each cell's posterior among its terms. Return the posterior of the raised cells."""
     raised = 0.0
     for row in range(len(planes.shifts)):
         own = planes_of(planes, row)

@@ -1,7 +1,8 @@
-"""A tree's steps as lists of *runs*, which every semiring executes alike.
+"""A tree's steps compiled to strided loops, which every semiring executes alike.
 
-A run adds a·b·u to the result, at evenly spaced cells of each of the four tables. A step repeats
-the runs of its form once for each *block*, which is a turn of its outer loops.
+A step multiplies two tables a and b, and perhaps a variable's logits u. A *run* is its innermost
+loop: it adds a·b·u to the result, at evenly spaced cells of all four. Steps of one form (see
+`shapes`) share a list of runs, which is repeated for each *block*, an iteration of the outer loops.
 """
 
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ _RUNS_IN_BLOCK, _TERMS_IN_BLOCK, _MOST_SPARSE_TERMS = 256, 4096, 1 << 26
 
 
 class Program(NamedTuple):
-    """What the passes execute."""
+    """A tree with the loops of each step, as the passes execute it."""
 
     tree: Integers
     form_of: Integers
@@ -46,7 +47,7 @@ class _Listing(NamedTuple):
 
 
 def program_of(network: Network, shapes: Shapes) -> Program:
-    """List the runs of each form."""
+    """Compile a measured tree: list the runs of each form."""
     forms, supports = shapes.forms, network.supports
     loops, starts = shapes.loops[: forms["end"][-1]], np.full((forms.size, 2), NONE)
     for leaf, start in zip(supports, running_starts([*map(len, supports.values())]), strict=False):
@@ -85,7 +86,7 @@ def offsets_of(program: Program, body: Any, block: int) -> tuple[int, int, int]:
 
 @inline
 def _turns(loop: Any, is_along: bool) -> int:
-    """How many runs a loop makes of each."""
+    """By what factor an inner loop multiplies the number of runs."""
     if loop.a_size:
         return int(loop.b_size * (1 if is_along else loop.a_size))
     return int(1 if is_along else loop.size)
@@ -93,7 +94,7 @@ def _turns(loop: Any, is_along: bool) -> int:
 
 @kernel
 def _arrange(listing: _Listing, bodies: Records) -> None:
-    """Choose the inner loops. `end_run` gets how many runs they are likely to make."""
+    """Split each form's loops into inner and outer. `end_run` gets an estimate of its runs."""
     n_outer = 0
     for number in range(bodies.size):
         form, body, n_runs, length = listing.forms[number], bodies[number], 1, 1
@@ -122,7 +123,7 @@ def _arrange(listing: _Listing, bodies: Records) -> None:
 
 @kernel
 def _list_runs(listing: _Listing, bodies: Records, runs: Records) -> int:
-    """Write as many as there is room for, and return how many there are."""
+    """Write as many runs as fit, and return how many there are in all."""
     n = 0
     for number in range(bodies.size):
         form, body, n_runs = listing.forms[number], bodies[number], 1
@@ -154,7 +155,7 @@ def _list_runs(listing: _Listing, bodies: Records, runs: Records) -> int:
 
 @inline
 def _locate(listing: _Listing, form: Any, index: int) -> tuple[int, int, int, int, int, bool]:
-    """A run's four offsets, the cell of its row that it starts at, and whether it has a row."""
+    """A run's four offsets, its first cell within a row of the result, and whether it is kept."""
     out = a = b = u = least = 0
     is_live = True
     for convolves in range(2):  # a sum moves with the state of u, which has to be known by then
@@ -183,7 +184,7 @@ def _locate(listing: _Listing, form: Any, index: int) -> tuple[int, int, int, in
 def _nonzero_turns(
     listing: _Listing, number: int, body: Any, a: int, b: int, start: int, stop: int
 ) -> tuple[int, int]:
-    """The next turns at which neither table is known to be zero: the first, and how many."""
+    """The next range of a loop in which no sparse table is zero: its start and its length."""
     in_a, in_b = listing.support_starts[number, 0], listing.support_starts[number, 1]
     if in_a == NONE and in_b == NONE:
         return start, stop - start

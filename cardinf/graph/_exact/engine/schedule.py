@@ -1,4 +1,4 @@
-"""A program with a place for each table, cut into stretches for the kernels and for BLAS."""
+"""A program with memory for each table, cut into calls of the kernels and of BLAS."""
 
 import itertools
 import math
@@ -39,9 +39,9 @@ class Schedule:
     Attributes
     ----------
     starts : the first cell of each table
-    segments : as in `memory`, each a list of stretches
+    segments : as in `memory`, each a list of ranges of steps
     n_kept : the cells that no other segment overwrites
-    sums : if given, a matrix that makes the last leaves' logarithms from the others'
+    sums : if given, for a trellis, the matrix that adds up the model's entries to its weights
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class Schedule:
 
     @classmethod
     def of(cls, network: Network, shapes: Shapes, most_cells: float = math.inf) -> "Schedule":
-        """For a measured tree."""
+        """The schedule of a measured tree, with checkpoints if it has more than `most_cells`."""
         forms, form_of, sizes = shapes.forms, shapes.form_of, shapes.sizes.astype(np.int64)
         steps = np.flatnonzero((forms["is_matrix"] > 0)[form_of] & (shapes.tree[:, UNARY] == ONE))
         by_form = {
@@ -94,5 +94,5 @@ class Schedule:
 
     @lazy
     def slots(self) -> Integers:
-        """As in `Traceback`."""
+        """For each step, its place in `Traceback.picks`."""
         return trace.slots_of(self.program.tree, self.starts.size - len(self.program.tree))

@@ -1,13 +1,13 @@
-"""The three kinds of number in which a program runs, and what each does with a run of terms.
+"""The three semirings in which a program runs, and the arithmetic of each on a span of terms.
 
-`FLOATS` are sums, with each table scaled by a power of two so that its largest entry is near 1.
-An entry far below that is raised to `FLOOR`, so nothing underflows and 0 is a true zero. The
-raised entries are harmless if their posterior is negligible, which the distribute pass measures.
+`FLOATS` is sum-product, with each table scaled by a power of two so that its largest entry is near
+1. An entry far below that is *raised* to `FLOOR`, so nothing underflows and 0 is a true zero. That
+is harmless if the raised entries have a negligible posterior, which the distribute pass measures.
 
-`EXTENDED` numbers are sums with an exponent for each entry. They serve where floats do not.
+`EXTENDED` is sum-product with an exponent for each entry, for when they do not.
 
-`MAXIMA` are best scores, with each table less its largest. They lie where the exponents do,
-because an extended sum starts by finding its largest exponent.
+`MAXIMA` is max-sum, with each table less its largest entry. Its scores lie in the plane of the
+exponents, because an extended sum starts by finding its largest exponent in the same way.
 """
 
 import math
@@ -23,17 +23,17 @@ from ...._runtime.simd import WIDTH, Lanes
 
 FLOATS, EXTENDED, MAXIMA = range(3)
 FLOOR = 2.0**-320  # a product of three is a normal float
-_FEWEST_LANES = 5
+_FEWEST_LANES = 5  # fewer terms go faster one by one
 MOST_RAISED = 1e-70  # the posterior that raised entries may have
 
 
 class Planes(NamedTuple):
-    """The cells of one row, or of several. A semiring may leave some of the arrays empty."""
+    """Parallel arrays over the cells, for one row or several. Those not in use are empty."""
 
     values: Floats
     exponents: Floats
     posteriors: Floats
-    shifts: Floats  # what was taken out of each step's table; -inf if it has only zeros
+    shifts: Floats  # the log scale divided out of each step's table; -inf if it has only zeros
 
 
 class Span(NamedTuple):
@@ -50,13 +50,13 @@ class Span(NamedTuple):
 
 @inline
 def read(array: Floats, cell: int) -> float:
-    """Unsigned, which spares the code for negative indices."""
+    """Read a cell. An unsigned index spares numba's code for negative ones."""
     return array[np.uint64(cell)]  # type: ignore[no-any-return]
 
 
 @inline
 def write(array: Floats, cell: int, value: float) -> None:
-    """Likewise."""
+    """Write a cell, by an unsigned index too."""
     array[np.uint64(cell)] = value
 
 
@@ -80,7 +80,7 @@ def _relative(value: Lanes, exponent: Lanes, top: Lanes) -> Lanes:
 
 @inline
 def maximise(logs: Floats, span: Span) -> None:
-    """Raise each cell of the result to its term."""
+    """In max-sum, set each cell of the result to the larger of itself and its term."""
     other, n = read(logs, span.b) + read(logs, span.u), _in_vectors(span)
     if other == -math.inf:
         return
@@ -94,7 +94,7 @@ def maximise(logs: Floats, span: Span) -> None:
 
 @inline
 def add_floats(values: Floats, span: Span) -> None:
-    """Add its term to each cell of the result."""
+    """In floats, add to each cell of the result its term."""
     other, n = read(values, span.b) * read(values, span.u), _in_vectors(span)
     if not other:
         return
@@ -108,7 +108,7 @@ def add_floats(values: Floats, span: Span) -> None:
 
 @inline
 def add_extended(values: Floats, exponents: Floats, span: Span) -> None:
-    """The same, once the result has its exponents."""
+    """In extended numbers, add to each cell its term, once `maximise` has set the exponents."""
     other, n = read(values, span.b) * read(values, span.u), _in_vectors(span)
     power = read(exponents, span.b) + read(exponents, span.u)
     if power == -math.inf:
@@ -160,7 +160,7 @@ def distribute_span(planes: Planes, semiring: int, span: Span) -> None:
 
 @inline
 def largest_of(array: Floats, start: int, end: int) -> float:
-    """Of some cells."""
+    """The largest of a range of cells."""
     top, cut = -math.inf, start + ((end - start) & -WIDTH)
     if cut > start:
         tops = simd.full(top)
@@ -174,7 +174,7 @@ def largest_of(array: Floats, start: int, end: int) -> float:
 
 @inline
 def normalise(planes: Planes, semiring: int, start: int, end: int) -> float:
-    """Bring a finished table to its semiring's form, and return its shift."""
+    """Rescale a finished table as its semiring requires, and return the shift."""
     values, exponents = planes.values, planes.exponents
     top = largest_of(values if semiring == FLOATS else exponents, start, end)
     if semiring == FLOATS:
@@ -209,7 +209,7 @@ def raised_in(planes: Planes, start: int, end: int) -> float:
 
 @inline
 def divide(planes: Planes, start: int, end: int, shift: float) -> float:
-    """Divide each cell's posterior by the sum of its terms. Return that of the raised cells."""
+    """Divide each cell's posterior by its value. Return the posterior of the raised cells."""
     values, posteriors = planes.values, planes.posteriors
     scale, raised = simd.power_of_two(-max(shift, -1022.0)), raised_in(planes, start, end)
     for cell in range(start, end):
@@ -221,7 +221,7 @@ def divide(planes: Planes, start: int, end: int, shift: float) -> float:
 
 @inline
 def collect_short(values: Floats, runs: Any, starts: tuple[int, int, int, int], n: int) -> float:
-    """A whole step in floats, with its n cells in a register. Return its shift."""
+    """Collect a step whose n cells fit one vector, in floats. Return its shift."""
     (out, a, b, u), sums = starts, simd.full(0.0)
     for i in range(np.uint64(runs.size)):
         other = read(values, b + runs[i].b) * read(values, u + runs[i].u)
@@ -238,7 +238,7 @@ def collect_short(values: Floats, runs: Any, starts: tuple[int, int, int, int], 
 def distribute_short(
     planes: Planes, runs: Any, starts: tuple[int, int, int, int], n: int, shift: float
 ) -> float:
-    """Likewise `divide` and `distribute_span`."""
+    """Distribute a step whose n cells fit one vector: `divide` and `distribute_span` in one."""
     (values, _, posteriors, _), (out, a, b, u) = planes, starts
     own = _first(n, simd.load(values, out), 1.0)
     weights = _first(n, simd.load(posteriors, out), 0.0)
@@ -260,7 +260,7 @@ def distribute_short(
 
 @inline
 def weight_of(planes: Planes, semiring: int, out: int, term: tuple[int, int, int]) -> float:
-    """A term beside the others of its cell: their weights for sums, and their scores for maxima."""
+    """A term's weight relative to the others of its cell, or in max-sum its score."""
     (a, b, u), values, exponents = term, planes.values, planes.exponents
     if semiring == FLOATS:
         return read(values, a) * (read(values, b) * read(values, u))

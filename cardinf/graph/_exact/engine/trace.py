@@ -1,4 +1,4 @@
-"""Following the steps back from the root, by one term of each: draws, or the best states."""
+"""Backtracking from the root by one term of each step: backward sampling, or Viterbi decoding."""
 
 import math
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _REMEMBERED = 256  # cells of a step, whose terms serve all the draws that pick 
 
 
 class Traceback(NamedTuple):
-    """Some draws on their way from the root."""
+    """The state of some draws as they are traced back from the root."""
 
     slots: Integers  # for each step, its place in `picks`
     picks: Integers  # (rows, slots, draws): the cell of a step's table that a draw has picked
@@ -27,12 +27,12 @@ class Traceback(NamedTuple):
     first_row: int
     first_draw: int
     key: np.uint64
-    ranks: Integers  # for maxima: how many better terms each step passes over
-    regrets: Floats  # (rows, steps): what passing over one more would lose
+    ranks: Integers  # for the k best: how many better terms each step skips
+    regrets: Floats  # (rows, steps): the score that skipping one more would lose
 
 
 class Terms(NamedTuple):
-    """Room for the terms of some cells."""
+    """A cache of the terms of some cells, so that draws that reach the same cell share them."""
 
     cells: Integers  # offsets into a, b and u
     weights: Floats
@@ -40,7 +40,7 @@ class Terms(NamedTuple):
 
 
 def new_terms(program: Program) -> Terms:
-    """Enough for any two cells of a program."""
+    """An empty cache that can hold the terms of any two cells of a program."""
     bodies, runs = program.bodies, program.runs
     before = running_starts(np.where(runs["out_stride"], 1, runs["length"]))
     most = (before[bodies["end_run"]] - before[bodies["first_run"]]) * bodies["n_summed"]
@@ -50,7 +50,7 @@ def new_terms(program: Program) -> Terms:
 
 
 def slots_of(tree: Integers, n_leaves: int) -> Integers:
-    """For each step, a slot that is its own from its user's turn until its own."""
+    """Allocate `Traceback.picks` like registers: a step's slot is reused once it is traced."""
     slots = np.zeros(len(tree), np.int32)
     _assign_slots(tree, n_leaves, np.empty(len(tree) + 1, np.int32), slots)
     return slots
@@ -145,8 +145,8 @@ def follow(
                 if semiring == MAXIMA:
                     t, traceback.regrets[row, step] = _ranked(weights, n, traceback.ranks[step])
                 else:
-                    chance = random.uniform(stream, traceback.first_draw + draw)
-                    t = _drawn(weights, known[i, 1], known[i, 2], chance)
+                    variate = random.uniform(stream, traceback.first_draw + draw)
+                    t = _drawn(weights, known[i, 1], known[i, 2], variate)
                 term = cells[np.uint32(t)]
                 if a >= n_leaves:
                     in_a[draw] = term[A]
@@ -157,9 +157,9 @@ def follow(
 
 
 @inline
-def _drawn(running_sums: Floats, first: int, end: int, chance: float) -> int:
-    """By bisection without branches, since no processor can foresee a draw."""
-    level, size = chance * read(running_sums, end - 1), end - first
+def _drawn(running_sums: Floats, first: int, end: int, variate: float) -> int:
+    """Draw a term, by bisection without branches, which a processor would mispredict."""
+    level, size = variate * read(running_sums, end - 1), end - first
     while size > 1:
         half = size >> 1
         first += half & -int64(read(running_sums, first + half - 1) <= level)
@@ -169,7 +169,7 @@ def _drawn(running_sums: Floats, first: int, end: int, chance: float) -> int:
 
 @inline
 def _ranked(scores: Floats, n: int, rank: int) -> tuple[int, float]:
-    """The term with so many better ones, and its lead over the next. The scores are used up."""
+    """The term of a given rank, and its lead over the next. The scores are overwritten."""
     chosen, best, second = 0, -math.inf, -math.inf
     for _ in range(rank + 1):
         best = second = -math.inf

@@ -1,8 +1,8 @@
 """Convolving any two sequences of extended numbers, each result to full relative accuracy.
 
-The least concave bounds on the two sequences' exponents give a concave bound on the terms of each
-result. Terms are summed outwards from its peak until it is negligible. That takes O(√n) terms
-where the sequences are close to log-concave, and at worst all of them.
+An FFT would drown the tails in rounding, so terms are summed directly, but only those that matter.
+The concave hulls of the two sequences' exponents bound the terms of each result, which are summed
+outwards from the peak of that bound. That takes O(√n) terms if the sequences are near log-concave.
 """
 
 import math
@@ -37,7 +37,7 @@ class CountRange(NamedTuple):
 def _set_aside(
     cells: Floats, span: CountRange, step: int, scratch: Floats, row: int
 ) -> tuple[int, int]:
-    """Copy the non-zero stretch between margins of zeros; return its first count and its size.
+    """Copy a sequence's support into padded scratch. Return its first count and its size.
 
     A step of -1 mirrors the sequence about count 0.
     """

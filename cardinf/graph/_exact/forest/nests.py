@@ -76,7 +76,7 @@ def _weigh(
 
 @routine
 def _go_up(factors: Factors, a: int, nests: Nests, cavities: Floats, maximise: bool) -> Extended:
-    """Return the weight of the whole nest."""
+    """The upward pass. Return the nest's Z, or its best score."""
     first, stop = nests.ranges[a - factors.first_count]
     for node in range(first, stop):
         left, right, span = nests.nodes[node, LEFT], nests.nodes[node, RIGHT], _up(nests, node)
@@ -129,7 +129,7 @@ def send(
     buffers: Floats,
     nests: Nests,
 ) -> None:
-    """Update nests, given by their outermost factors, one after another."""
+    """Send the messages of some nests in turn. Each is named by its outermost factor."""
     for a in order:
         is_done = False
         while not is_done:
@@ -149,17 +149,17 @@ def _pick(
     other: CountRange,
     count: int,
     whole: Extended,
-    chance: float,
+    variate: float,
     maximise: bool,
 ) -> int:
     """Pick c in proportion to span[c]·other[count - c], or to span[c] if `count` is NONE."""
     low = span.low if count == NONE else max(span.low, count - other.high)
     high = span.high if count == NONE else min(span.high, count - other.low)
-    picked, best, remaining = low, -math.inf, chance * whole[0]
+    picked, best, remaining = low, -math.inf, variate * whole[0]
     for c in range(low, high + 1):
         rest = ONE if count == NONE else _read(nests, other, count - c)
         term = extended.times(_read(nests, span, c), rest)
-        # If rounding leaves a little of the chance over, the heaviest term takes it.
+        # If rounding leaves a little of the mass over, the heaviest term takes it.
         if term[1] > best:
             picked, best = c, term[1]
         if not maximise:
@@ -185,10 +185,10 @@ def _descend(
         elif right == NONE:
             counts[left] = count
         else:
-            both, chance = _read(nests, _up(nests, node), count), uniform(stream, node)
+            both, variate = _read(nests, _up(nests, node), count), uniform(stream, node)
             # Splitting off the right part sends ties to the lower index.
             counts[right] = _pick(
-                nests, _up(nests, right), _up(nests, left), count, both, chance, maximise
+                nests, _up(nests, right), _up(nests, left), count, both, variate, maximise
             )
             counts[left] = count - counts[right]
 

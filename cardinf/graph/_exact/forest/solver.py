@@ -1,4 +1,4 @@
-"""The order of a forest's messages, and its answers."""
+"""Exact belief propagation on a forest: scheduling its messages, and answering queries."""
 
 import functools
 
@@ -32,7 +32,7 @@ _MOST_NEST_TERMS = 10**12
 
 
 class Forest:
-    """Solves components without loops whose factors are all plain."""
+    """Solves components without loops, whose variables are binary and counts unweighted."""
 
     def __init__(self, components: Components, subgraph: Subgraph) -> None:
         self._components = components
@@ -115,7 +115,7 @@ class Forest:
 
 
 class _Passes(Propagation):
-    """Propagation that knows nests too."""
+    """Belief propagation in which a nest is one more kind of factor."""
 
     nests: Nests | None = None
 

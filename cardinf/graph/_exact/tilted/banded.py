@@ -1,4 +1,4 @@
-"""Answers from the bands of partial sums, which widen until they are proved enough."""
+"""Answering queries from `bands` of partial sums, widened until their error bound is met."""
 
 import itertools
 import math
@@ -21,23 +21,23 @@ from .cover import DEPTH, TOLERANCE, Cover, TiltedRange, UnsureError
 from .inversion import PieceSums
 from .tilt import Tilter
 
-# The least chance that is kept, and whether long convolutions go by Fourier transforms.
+# The least probability that is kept, and whether long convolutions go by Fourier transforms.
 _ATTEMPTS = (1e-22, True), (1e-22, False), (1e-60, False), (1e-140, False), (1e-280, False)
-_MOST_ROUNDS, _GROWTH = 20, 8  # of the loss that a mode may have
+_MOST_ROUNDS, _GROWTH = 20, 8  # of widening the bands for a mode, and the factor in each
 _LEAST_CAPACITY, _MOST_RETRIES = 1 << 16, 12
 _PICKS_AT_ONCE, _ENTRIES_AT_ONCE = 1 << 24, 1 << 20
 _ROUNDING = 1e-16
 
 
 class Budget(NamedTuple):
-    """What a solver may spend. A balanced tree's bands are few, so one segment holds them all."""
+    """The work that a solver may spend, and whether its tree is balanced, and so kept whole."""
 
     most_work: float
     is_balanced: bool = False
 
 
 class _Filled:
-    """The bands of a piece.
+    """The bands of one piece, computed on construction.
 
     Attributes
     ----------
@@ -78,7 +78,7 @@ class _Filled:
         raise UnsureError
 
     def _fill(self) -> bool:
-        """Return whether there was room."""
+        """Compute the bands, segment by segment. Return False if they need more capacity."""
         n_steps, kept, first, used, work = self._tilter.n_steps, self._bands.capacity, 0, 1, 0.0
         self._cuts, self.loss = [0], 0.0
         with progress_bar(self._work) as advance:
@@ -114,7 +114,7 @@ class _Filled:
             self.loss += _ROUNDING * (1 + n_long * peak) * spread
 
     def piece_sums(self) -> PieceSums:
-        """Z and the beliefs, from bands that are whole."""
+        """The piece's part of Z and of the beliefs. All the bands must be in memory."""
         gradients, masses = np.zeros(self._bands.capacity), np.zeros(self._tilter.circuit.base + 1)
         gradients[self._start : self._start + self._heights.size] = self._heights
         sizes = self._bands.places[:, SIZE]
@@ -125,7 +125,7 @@ class _Filled:
         return PieceSums(self.entries.sum(), self.loss, masses, self.first, self.entries)
 
     def follow(self, totals: Integers, draws: Integers, key: np.uint64, states: Integers) -> None:
-        """Write some draws, given their totals. The bands are used up."""
+        """Backtrack some draws from their totals to states. The bands are overwritten."""
         _, leaves, steps, *_ = self._tilter.flattened
         slots = slots_of(np.ascontiguousarray(steps[:-1, A_STEP : VARIABLE + 1]), 0)
         picks = allocate((slots.max() + 1, draws.size, 2), np.int64, "the sample")
@@ -143,7 +143,7 @@ class _Filled:
 
 
 def sums_of(tilter: Tilter, piece: TiltedRange, before: float, budget: Budget) -> _Filled:
-    """The first bands whose loss is small, beside their total and that of the pieces before."""
+    """Widen a piece's bands until the trimmed mass is negligible beside Z so far."""
     for attempt in _ATTEMPTS:
         filled = _Filled(tilter, piece, attempt, budget)
         if filled.loss <= 0.5 * TOLERANCE * (before + filled.entries.sum()):
@@ -154,7 +154,7 @@ def sums_of(tilter: Tilter, piece: TiltedRange, before: float, budget: Budget) -
 def draw(
     tilter: Tilter, cover: Cover, rng: np.random.Generator, states: Integers, budget: Budget
 ) -> Fraction | float:
-    """Write draws, and return log Z. Each piece takes over draws by its share of Z so far."""
+    """Write draws, and return log Z. Each piece takes over draws as in reservoir sampling."""
     log_z: Fraction | float = -math.inf
     errors = []
     for piece in cover:

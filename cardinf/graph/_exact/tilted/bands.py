@@ -1,8 +1,8 @@
-"""The recursion over partial sums, kept to a *band* of the likely ones at each node.
+"""The recursion over partial sums, pruned to a *band* of the likely ones at each node.
 
-Under a tilt, a node's entries are chances that add up to 1, or for maxima scores whose best is 0,
-so one threshold trims them all. The steps go in segments that each fill the same room. Only what
-a later segment needs is kept, and each is filled again on the way back.
+Under a tilt, a node's entries are probabilities that add up to 1, or in max-sum scores whose best
+is 0, so one threshold trims them all. To bound the memory, the steps go in segments that reuse one
+buffer. Only checkpoints are kept, and each segment is recomputed on the way back.
 """
 
 import math
@@ -27,7 +27,7 @@ _WORK_AT_ONCE = 5e8  # keeps Ctrl-C prompt
 
 
 class Bands(NamedTuple):
-    """A node's entry for the partial sum LOW + i is at START + i. That of node 0 is at 0."""
+    """Each node's band. The entry for the partial sum LOW + i lies at START + i."""
 
     circuit: Circuit
     steps: Integers
@@ -42,7 +42,7 @@ class Bands(NamedTuple):
 
 
 class BandTraceback(NamedTuple):
-    """Some draws on their way from the root."""
+    """The state of some draws as they are traced back from the root."""
 
     slots: Integers  # for each step, its row of `picks`
     picks: Integers
@@ -79,9 +79,9 @@ def find_limits(
 
 @kernel
 def fill(bands: Bands, first: int, end: int, used: int) -> tuple[int, int, float, float]:
-    """Fill steps from an entry on, for a while. Return where both end, the loss, and the work.
+    """Compute bands until the buffer is full. Return the next step and entry, loss and work.
 
-    For sums the loss bounds the chance of all that was trimmed. For maxima it is 0 if nothing was.
+    The loss bounds the probability of all that was trimmed. In max-sum it is 0 only if nothing was.
     """
     circuit, places, entries, shares = bands.circuit, bands.places, bands.entries, bands.shares
     lost, work, zero = 0.0, 0.0, -math.inf if bands.is_max else 0.0
@@ -128,7 +128,7 @@ def _loss(bands: Bands, entry: float) -> float:
 
 @inline
 def _add_term(bands: Bands, t: int, out: Floats, low: int) -> float:
-    """Return the work that it took."""
+    """Convolve a term's two bands into its node's. Return the work that it took."""
     (a, b), places, share = nodes_of(bands.circuit, t), bands.places, bands.shares[t]
     a, b = (a, b) if places[a, SIZE] >= places[b, SIZE] else (b, a)
     offset = places[a, LOW] + places[b, LOW] + weight_of(bands.circuit, t) - low
@@ -140,7 +140,7 @@ def _add_term(bands: Bands, t: int, out: Floats, low: int) -> float:
 
 @kernel
 def keep(bands: Bands, parents: Integers, first: int, end: int, used: int) -> int:
-    """Move what later steps need out of a segment. Return the end of what is kept, or NONE."""
+    """Checkpoint what later steps need of a segment. Return the end of that, or NONE if full."""
     places, entries = bands.places, bands.entries
     for step in range(first, end):
         if parents[step] >= end:
@@ -157,7 +157,7 @@ def keep(bands: Bands, parents: Integers, first: int, end: int, used: int) -> in
 def distribute(
     bands: Bands, first: int, end: int, gradients: Floats, spare: Floats, masses: Floats
 ) -> None:
-    """Pass some nodes' slopes down, and add to the leaves' masses. One segment holds all."""
+    """Backpropagate through some nodes, and add to the leaves' posterior masses."""
     circuit, places, entries = bands.circuit, bands.places, bands.entries
     for node in range(end - 1, first - 1, -1):
         for t in range(circuit.starts[node], circuit.starts[node + 1] if places[node, SIZE] else 0):
@@ -205,9 +205,9 @@ def follow(bands: Bands, traceback: BandTraceback, first: int, end: int) -> None
 
 @inline
 def _choose(bands: Bands, node: int, count: int, uniform: float) -> tuple[int, int]:
-    """A term of an entry, and the partial sum of its second node.
+    """Draw a term of a node at a partial sum, and the part of that sum from its second node.
 
-    A draw takes the last product that starts at or below its level, so none that is 0.
+    A draw takes the last product that starts at or below its level, so never one that is 0.
     """
     circuit, places, entries = bands.circuit, bands.places, bands.entries
     node = np.uint64(node)  # type: ignore[assignment]

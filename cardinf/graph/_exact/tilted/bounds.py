@@ -1,9 +1,9 @@
-"""Bounds on the law of a tilted count: where it lies, and how fast its transform Φ(t) falls.
+"""Bounds on the tails of a tilted count, and on its characteristic function Φ(t).
 
-|Φ| can revive, as when variables are tied in pairs, so a small value proves nothing about the next.
-But call a counted variable *free-standing* if no other is summed out below it. Given everything
-else, those are independent, and each has |φ(t)| ≤ exp(-v·(1 - cos wt)), where w is its weight and v
-adds up the products of the chances of its successive values.
+|Φ| can rise again, as when variables are tied in pairs, so a small value proves nothing about the
+next. But the counted variables with no other summed out below them in the tree are conditionally
+*independent*, given the rest. Each has |φ(t)| ≤ exp(-v·(1 - cos wt)), where w is its weight and its
+*spread* v adds up the products of the probabilities of its successive values.
 """
 
 import math
@@ -28,7 +28,7 @@ _FLOOR = 1e-100  # keeps a bound clear of the slow subnormal numbers
 def chernoff_interval(
     tilter: Tilter, tilt: TiltedLaw, depth: float, scratch: Floats
 ) -> tuple[float, float]:
-    """The count falls below the first, or above the second, with a chance of at most e^-depth."""
+    """An interval that the count leaves, on each side, with probability at most e^-depth."""
     exponents = _EXPONENTS * math.sqrt(2 * depth / (tilt.variance + 1))
     lanes = np.concatenate([-exponents, exponents])
     places = tilter.flattened.places
@@ -47,7 +47,7 @@ def _generate(
     exponents: Floats,
     out: Floats,
 ) -> None:
-    """E exp(δ·(c - mean)) for each node, or more. An overflow gives inf or NaN."""
+    """Bound each node's moment generating function E exp(δ·(c - mean)). Overflow is inf or NaN."""
     deltas = simd.load(exponents, 0)
     simd.store(out, 0, simd.full(1.0))
     for node in range(1, len(moments)):
@@ -64,7 +64,7 @@ def _generate(
 
 
 def independent_weights(steps: Integers, strides: Integers) -> Integers:
-    """For each step, the weight of its variable if that is free-standing, and otherwise 0."""
+    """For each step, the weight of its variable if that is independent, and otherwise 0."""
     weights = np.append(strides, 0)[steps[:-1, VARIABLE]]
     _keep_lowest(steps, np.zeros(len(steps), np.bool_), weights)
     return weights
@@ -80,9 +80,10 @@ def _keep_lowest(steps: Integers, holds_count: Flags, weights: Integers) -> None
 def spread_out(
     graph: Neighbours, order: Integers, strides: Integers, sizes: Integers, allowance: float
 ) -> Integers:
-    """Move counted variables, no two of them neighbours, to just before their first neighbour.
+    """Reorder the elimination so that more counted variables are independent.
 
-    That costs a table over each one's neighbours. Each variable earns an allowance of terms for it.
+    One is moved to just before its first neighbour, which costs a table over its neighbours. No two
+    neighbours move, and each variable of the order adds `allowance` terms to the budget.
     """
     places = np.empty(order.size)
     places[order] = np.arange(order.size)
@@ -145,7 +146,7 @@ def _find_spreads(
     spreads: Floats,
     least: Floats,
 ) -> None:
-    """Write v for each node of a free-standing variable, and the least of each step."""
+    """Write the spread v for each node of an independent variable, and each step's least."""
     for step, weight in enumerate(weights):
         if not weight:
             continue

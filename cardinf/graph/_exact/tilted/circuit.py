@@ -1,6 +1,6 @@
-"""A program with every term spelled out, since a tilted count goes over them many times.
+"""A contraction as an arithmetic circuit, with every term listed, since it is run many times.
 
-A *node* is a cell of a step. Node 0 stands for all the leaves, which hold no count.
+A *node* is a cell of a step's table: a sum of terms. Node 0 stands for all the leaves.
 """
 
 import math
@@ -39,9 +39,9 @@ class Circuit(NamedTuple):
 
 
 class Flattened(NamedTuple):
-    """A circuit, and what it was made from.
+    """A circuit with the leaves and steps that it was made from.
 
-    Passes with a vector for each node go in segments, as in `memory`, which stay in the cache.
+    Passes that hold a vector for each node go in segments, as in `memory`, to stay in the cache.
     """
 
     circuit: Circuit
@@ -62,7 +62,7 @@ def links_of(network: Network, factor: int) -> Integers:
 
 
 def steps_of_tree(network: Network, shapes: Shapes) -> Integers:
-    """As in `Flattened`, without the nodes and the cells."""
+    """`Flattened.steps` for a tree, with the columns NODE and LOGITS still to be filled."""
     tree, steps = shapes.tree, np.full((len(shapes.tree) + 1, LOGITS + 1), NONE, np.int32)
     n_leaves, unaries = shapes.sizes.size - len(tree), tree[:, trees.UNARY]
     steps[:-1, A_STEP:VARIABLE] = np.maximum(tree[:, : trees.UNARY] - n_leaves, NONE)
@@ -98,7 +98,7 @@ def flatten(network: Network, shapes: Shapes, links: Integers) -> Flattened:
 
 
 def n_terms_of(shapes: Shapes) -> float:
-    """At most."""
+    """An upper bound on the terms of a tree's circuit."""
     return float(shapes.forms["n_terms"][shapes.form_of].sum())
 
 
@@ -120,7 +120,7 @@ def _list_terms(program: Program, starts: Integers, weights: Integers, circuit: 
 
 @inline
 def column(circuit: Circuit, t: int, which: int) -> int:
-    """Unsigned, which spares the code for negative indices."""
+    """One field of a term. It is unsigned, which spares numba's code for negative indices."""
     return np.uint32(circuit.terms[np.uint64(t), which])  # type: ignore[return-value]
 
 

@@ -1,4 +1,4 @@
-"""Convolving two bands: out[offset + i + j] takes in x[i] and y[j]. Each returns its work."""
+"""Convolving two bands: x[i] and y[j] add to out[offset + i + j]. Each call returns its work."""
 
 import math
 from typing import TypeAlias
@@ -34,7 +34,7 @@ def _overlap(x: Floats, out: Floats, shift: int) -> tuple[Floats, Floats]:
 
 @routine
 def maximise(x: Floats, y: Floats, out: Floats, offset: int, score: float) -> float:
-    """Raise `out` to the best sums."""
+    """Max-plus convolution: raise `out` to the best sums, plus a score."""
     n_terms = 0
     for j in range(max(0, 1 - x.size - offset), min(y.size, out.size - offset)):
         if y[j] > -math.inf:  # a heavy weight leaves a long gap
@@ -67,7 +67,7 @@ def convolve(
 def _by_transforms(
     x: Floats, y: Floats, is_reversed: bool, out: Floats, offset: int, scale: float, scratch: Floats
 ) -> float:
-    """Results that are lost in the rounding count as 0, so that no impossible sum gets a chance."""
+    """By FFT. Results below its rounding count as 0, so that no impossible sum gets mass."""
     n, norms = LEAST_TRANSFORMED, 1.0
     while n < x.size + y.size - 1:
         n *= 2

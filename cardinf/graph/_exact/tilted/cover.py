@@ -1,7 +1,7 @@
-"""Covering the totals that matter with pieces, each under the tilt that suits it.
+"""Splitting the totals that matter into pieces, and finding the tilt λ that suits each.
 
-For any λ, a piece adds at most exp(K(λ) + max(f(c) - λc)) to Z. That *bound* is convex in λ, and
-where it is least the tilted mean is a peak of f(c) - λc. The same holds for maxima.
+For any λ, a piece adds at most exp(K(λ) + max(f(c) - λc)) to Z. This Chernoff *bound* is convex in
+λ, and where it is least the tilted mean is a peak of f(c) - λc. The same holds in max-sum.
 """
 
 import heapq
@@ -27,7 +27,7 @@ class UnsureError(Exception):
 
 
 class TiltedRange(NamedTuple):
-    """Some totals under a tilt."""
+    """A piece: a range of totals with its tilt, its peak total, and the log of its bound."""
 
     potential: RangePotential
     tilt: TiltedLaw
@@ -36,12 +36,12 @@ class TiltedRange(NamedTuple):
 
     @property
     def slope(self) -> float:
-        """Of the bound, in λ."""
+        """The derivative of the bound in λ."""
         return self.tilt.mean - self.peak
 
 
 class Cover:
-    """Gives the pieces, the most promising first, and leaves the tilter at each one's tilt.
+    """Yields the pieces by branch and bound, best first, with the tilter set to each one's tilt.
 
     Attributes
     ----------
@@ -75,7 +75,7 @@ class Cover:
         raise UnsureError
 
     def _settle(self, potential: RangePotential, hull: Hull, lam: float) -> TiltedRange:
-        """Newton's method within a bracket. Where it stalls, the bracket's tangents take over."""
+        """Minimise the bound over λ by Newton's method, safeguarded by cutting planes."""
         tilter, heaviest = self._tilter, max(1, int(self._tilter.circuit.weights[-1]))
         n_steps = tilter.n_steps
         # The bands of a maximum grow with what is left here, and those of a sum do not.

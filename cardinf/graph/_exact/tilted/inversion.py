@@ -1,7 +1,7 @@
-"""Z and the beliefs of one piece, as a sum over frequencies.
+"""Z and the beliefs of one piece, by Fourier inversion of the count's characteristic function.
 
 With h(c) = exp(f(c) - λc) scaled to peak at 1, and H its transform over a period N that aliases
-nothing likely, Σ h(c)·p_λ(c) = Σ H_k·Φ(t_k) / N.
+nothing likely, Σ h(c)·p_λ(c) = Σ H_k·Φ(t_k) / N. Frequencies are taken until the rest is bounded.
 """
 
 import itertools
@@ -27,7 +27,7 @@ _BLOCK_WORK = 16  # of a term, for WIDTH frequencies
 
 
 class PieceSums(NamedTuple):
-    """Each number is a multiple of exp(piece.bound)."""
+    """A piece's part of Z and of the beliefs, in units of exp(piece.bound)."""
 
     total: float
     error: float
@@ -37,7 +37,7 @@ class PieceSums(NamedTuple):
 
 
 def _lanes_for(tilter: Tilter) -> Floats:
-    """Room for a complex vector at each node."""
+    """An array, aligned to cache lines, with a complex vector for each node."""
     size = tilter.flattened.n_places * ENTRY
     block = allocate((size + simd.LINE // 8,), np.float64, "exact inference")
     return block[-block.ctypes.data % simd.LINE // block.itemsize :][:size]
@@ -46,7 +46,7 @@ def _lanes_for(tilter: Tilter) -> Floats:
 def invert(
     tilter: Tilter, piece: TiltedRange, reach: list[float], strides: Integers, most_work: float
 ) -> PieceSums:
-    """`strides` are each variable's in the count."""
+    """Sum a piece over its frequencies. `strides` are the variables' weights in the count."""
     circuit, tilt, transforms = tilter.circuit, piece.tilt, _lanes_for(tilter)
     depth = DEPTH + 2 + math.log1p(math.sqrt(tilt.variance))
     low, high = bounds.chernoff_interval(tilter, tilt, depth, transforms)
@@ -104,6 +104,6 @@ def invert(
 
 
 def _round_up(period: int) -> int:
-    """To an even number with small factors."""
+    """Round a period up to an even number with small factors, which suits the FFT."""
     unit = 1 << max(1, period.bit_length() - 4)
     return unit * next(m for m in (1, 2, 3, 4, 5, 6, 8, 9, 10, 12, 15, 16) if m * unit >= period)

@@ -10,7 +10,7 @@ from ...._runtime.compiler import allocating
 
 
 class RangePotential(NamedTuple):
-    """It is -inf outside the range. Mere bounds, whose range may be vast, have no table."""
+    """f from `low` to `high`, and -inf outside. Bounds, which may be vast, have no table."""
 
     table: Floats | None  # from a total of 0
     low: int
@@ -32,7 +32,7 @@ class RangePotential(NamedTuple):
         return np.asarray(self.table[self.low : self.high + 1] - self.table[peak] + tilts)
 
     def hull(self) -> "Hull | None":
-        """None if no total is allowed."""
+        """The concave hull, or None if no total is allowed."""
         if self.low > self.high:
             return None
         if self.table is None:
@@ -56,7 +56,7 @@ class Hull:
         return total, Fraction(self._values[corner]) - Fraction(lam) * total
 
     def newton(self, lam: float, mean: float, variance: float) -> float:
-        """The λ at which a Gaussian count, with these moments under `lam`, has a peak as mean."""
+        """A Newton step: the λ whose mean would be a peak, if the count were Gaussian."""
         lams = lam + (self._totals - mean) / variance
         corner = int(np.argmax(lams >= -self._falls))
         return float(min(lams[corner], -self._falls[corner - 1] if corner else np.inf))

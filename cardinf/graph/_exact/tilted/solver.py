@@ -28,9 +28,9 @@ _ALLOWANCE, _MOST_GROWTH = 2, 12  # of the tree for sums, as multiples of the co
 
 
 class Tilted:
-    """Raises `UnsureError` for a row that it cannot vouch for, before it has written to that row.
+    """Solves one row, or raises `UnsureError` before it has written anything.
 
-    Z and the beliefs come from a mixture of frequencies, or from bands if the tree is balanced.
+    Z and the beliefs come from Fourier inversion, or from bands if the tree is balanced.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Tilted:
         self._network, self._factor, self._budget = network, factor, budget
         self._links, self._steps = links_of(network, factor), steps_of_tree(network, shapes)
         self._work, self._n_terms = shapes.works[0], n_terms_of(shapes)
-        self._unused = [shapes]  # which takes too much memory to keep
+        self._unused = [shapes]  # a list, so that its memory can be freed after one use
 
     def infer(self, problem: Problem, beliefs: Beliefs, _: Options) -> None:
         """Add log Z, and write the beliefs, for a problem of one row."""
@@ -100,7 +100,7 @@ class Tilted:
     def _potential(
         self, problem: Problem, reach: list[float], findings: Findings
     ) -> RangePotential | None:
-        """On the totals within reach. If it allows none of them, that is noted instead."""
+        """The potential on the reachable totals. If it allows none, note the row infeasible."""
         factors, factor, fixed = problem.row(0).factors, self._factor, self._fixed_total(problem)
         if reach[0] > reach[1]:
             first = self._network.variables[0]
@@ -118,7 +118,7 @@ class Tilted:
 
     @property
     def order(self) -> Integers:
-        """In which the variables are summed out."""
+        """The elimination order of the tree."""
         variables = self._steps[:, VARIABLE]
         return np.extract(variables != NONE, variables).astype(np.int64)
 
@@ -130,7 +130,7 @@ class Tilted:
 
     @lazy
     def _for_sums(self) -> Flattened:
-        """The mixture's bound needs many free-standing variables, and a chain's tree has one."""
+        """The circuit for inversion, reordered if too few variables are independent."""
         network, order, strides = self._network, self.order, self._links[0]
         n_independent = np.count_nonzero(bounds.independent_weights(self._steps, strides))
         if self._budget.is_balanced or n_independent >= _ENOUGH_INDEPENDENT * np.count_nonzero(
@@ -147,7 +147,7 @@ class Tilted:
 
 
 class _Sums:
-    """Over the pieces, as multiples of the first one's bound."""
+    """Running sums over the pieces, in units of the first one's bound."""
 
     def __init__(self) -> None:
         self.total = self.error = 0.0
@@ -155,7 +155,7 @@ class _Sums:
         self._counts: list[tuple[int, Floats]] = []
 
     def add(self, bound: Fraction, piece_sums: PieceSums) -> None:
-        """No bound lies far above the first."""
+        """Add a piece. Its bound is never far above the first, so nothing overflows."""
         self._unit: Fraction = self._unit if self._counts else bound
         scale = math.exp(bound - self._unit)
         self.total = self.total + scale * piece_sums.total
@@ -165,9 +165,9 @@ class _Sums:
 
     @property
     def log_z(self) -> Fraction:
-        """Less the leaves' scale."""
+        """log Z so far, without `Tilter.scale`."""
         return self._unit + Fraction(math.log(self.total))
 
     def count_beliefs(self) -> list[tuple[int, Floats]]:
-        """Each piece's first total, and the chances from there on."""
+        """Each piece's first total, and the probabilities from there on."""
         return [(first, np.clip(masses / self.total, 0, 1)) for first, masses in self._counts]

@@ -1,6 +1,6 @@
-"""The transform Φ(t) = E exp(itc) of a tilted count, and its gradient, with a t in each lane.
+"""The characteristic function Φ(t) = E exp(itc) of a tilted count, and its gradient.
 
-An array of complex lanes has, for each entry, WIDTH real parts and then WIDTH imaginary ones.
+Each lane has one frequency t. An entry of an array is WIDTH real parts, then WIDTH imaginary ones.
 """
 
 from typing import NamedTuple, TypeAlias
@@ -73,7 +73,7 @@ def find_phases(weights: Integers, frequencies: Floats, period: int, out: Floats
 
 @kernel
 def collect(spectrum: Spectrum, first: int, end: int) -> None:
-    """Write Φ of some nodes."""
+    """Write Φ for a range of nodes."""
     circuit, places, shares, phases, out, _ = spectrum
     _put(out, 0, (simd.full(1.0), simd.full(0.0)))
     for node in range(first, end):
@@ -91,7 +91,7 @@ def collect(spectrum: Spectrum, first: int, end: int) -> None:
 
 @kernel
 def distribute(spectrum: Spectrum, first: int, end: int, masses: Floats) -> None:
-    """Add to each leaf its part of Re Σ Φ·gradient, and pass the gradients down and away."""
+    """Backpropagate through some nodes, clearing their gradients, and add to the leaves' masses."""
     circuit, places, shares, phases, transforms, gradients = spectrum
     for node in range(end - 1, first - 1, -1):
         gradient = _get(gradients, places[node])

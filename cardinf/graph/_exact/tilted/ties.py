@@ -1,7 +1,7 @@
-"""The mode of a chain whose steps are alike, where so many states tie that bands would be wide.
+"""The mode of a homogeneous chain, on which so many states tie that bands would be wide.
 
-There a node's best score is a piecewise linear function of the partial sum, made of a few *lines*.
-Lines that are joined are rounded upwards, so a state that reaches the root's score is the best.
+There a node's best score is a piecewise linear function of the partial sum, stored as a few
+*lines*. Merged lines are rounded upwards, so a state that reaches the root's score is the best.
 """
 
 import math
@@ -26,7 +26,7 @@ _ROUNDING, _DRIFT, _TOLERANCE = 1e-15, 1e-12, 1e-10  # of a share, of a line, an
 
 
 def best_state(tilter: Tilter, piece: TiltedRange) -> tuple[float, Integers] | None:
-    """Its loss under the piece's bound and its variables' states, unless lines do not suit."""
+    """The mode's loss below the piece's bound, and its states. None if lines are too many."""
     circuit, steps, shares = tilter.circuit, tilter.flattened.steps, tilter.shares
     starts = np.zeros(circuit.root + 2, np.int64)
     lines = np.empty((_USUAL_LINES * circuit.root + 3 * _MOST_LINES, 4))
@@ -94,7 +94,7 @@ def _envelope(
     share: float,
     rounding: float,
 ) -> int:
-    """Write the larger of two ranges of lines after the first. Return its end, or NONE."""
+    """Write the upper envelope of two lists of lines after the first. Return its end, or NONE."""
     (i, i_end), (j, j_end), n, low = own, other, own[1], 0.0
     while i < i_end or j < j_end:
         high = min(_reach(lines, i, i_end, low), _reach(lines, j, j_end, low - shift) + shift)
@@ -119,7 +119,7 @@ def _envelope(
 def _fill(
     circuit: Circuit, shares: Floats, rounding: float, starts: Integers, lines: Floats
 ) -> bool:
-    """Return whether the circuit is a path, and its nodes have few lines."""
+    """Compute every node's lines. Return False unless the circuit is a path and they are few."""
     starts[1] = _append(lines, 0, 0, (0.0, 0.0, 0.0, 0.0), rounding)
     for node in range(1, circuit.root + 1):
         first = end = starts[node]

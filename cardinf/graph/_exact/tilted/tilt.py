@@ -1,4 +1,4 @@
-"""A circuit with λ times the count added to log p: its sum or its best, and each term's part."""
+"""Evaluating a circuit under a tilt λ: its log Z or best score, and the count's moments."""
 
 import math
 from fractions import Fraction
@@ -35,7 +35,7 @@ MEAN, VARIANCE = range(2)
 
 
 class TiltedLaw(NamedTuple):
-    """For maxima, `log_z` is the best score, `mean` its count, and the variance 0."""
+    """A tilt's result. In max-sum, `log_z` is the best score, `mean` its count, the variance 0."""
 
     lam: float  # λ
     log_z: Fraction  # less the leaves' scale. Exact, since λ·c may cancel most of it
@@ -44,12 +44,12 @@ class TiltedLaw(NamedTuple):
 
 
 class Tilter:
-    """A circuit with the numbers of one row.
+    """Evaluates a circuit under any tilt, for one row. It keeps the latest tilt's results.
 
     Attributes
     ----------
-    scale : what was taken out of the leaves' logarithms
-    shares : each term's share of its node; for maxima, its score less the node's
+    scale : the log scale that was divided out of the leaves
+    shares : each term's probability given its node; in max-sum, its score less the node's
     moments : of the count within each node
     """
 
@@ -76,7 +76,7 @@ class Tilter:
         return out
 
     def tilt(self, lam: float) -> TiltedLaw:
-        """The circuit must allow some state."""
+        """Evaluate the circuit under λ. It must allow some state."""
         circuit, planes = self.circuit, self._planes
         if self.is_max:
             log_z = _maximise(circuit, planes, lam, self.shares, self.moments), 0.0

@@ -51,7 +51,7 @@ class Block(ABC):
 
     @property
     def shape(self) -> Shape:
-        """Of the belief, and of the parameters without batch axes."""
+        """The shape of the belief, and of the parameters without batch axes."""
         shape: Shape = self.parameters.shape
         return shape
 
@@ -81,7 +81,7 @@ class Block(ABC):
         """The gradient of log Z, as a new array with a row for each row of the batch."""
 
     def batch_of(self, array: Floats) -> Shape:
-        """The axes that lead the block's own."""
+        """The batch shape of new parameters: the axes that lead the block's own."""
         return array.shape[: array.ndim - len(self.shape)]
 
     def as_rows(self, array: Floats, batch: Shape) -> Floats:

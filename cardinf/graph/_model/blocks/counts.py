@@ -38,7 +38,7 @@ class Count(Block):
     that multiple. They do not see variables that cannot move it.
     """
 
-    largest: int  # total
+    largest: int  # the largest total
     least: int = 0
     unit: int = 1
     weights: Integers | None = None
@@ -141,7 +141,7 @@ class Count(Block):
 
     @property
     def total(self) -> int:
-        """The last entry in the flat arrays."""
+        """The largest total in the flat arrays, which count in units from `least`."""
         return (self.largest - self.least) // self.unit
 
     @property
@@ -161,7 +161,7 @@ class Count(Block):
         return [Axis("totals", [range(self.first, self.largest + 1)])]
 
     def aligned(self, value: Any, names: Variables, cases: Axis) -> Any:
-        """Bounds keep the labels of the Series that they were made from."""
+        """Align a new potential. Bounds keep the labels of the Series that they came from."""
         if isinstance(value, Bounds) and cases.keys:
             return matched_rows(value, (cases.keys[0], None))
         return Block.aligned(self, value, names, cases)
@@ -184,7 +184,7 @@ class Count(Block):
     def write(
         self, value: Bounds | Floats | None, batch: Shape, place: Place, target: Parameters
     ) -> None:
-        """Put the potential in its place. Mere bounds have a table of zeros."""
+        """Put the potential in its place. Bounds have a table of zeros."""
         total, row = self.total, place.row
         table, bounds = target.values[:, place.start : place.start + total + 1], target.bounds
         if isinstance(value, np.ndarray):
@@ -207,7 +207,7 @@ class Count(Block):
             bounds[:, row] = np.stack([np.broadcast_to(end, batch).ravel() for end in ends], axis=1)
 
     def belief(self, beliefs: Beliefs, place: Place) -> Floats:
-        """The chance of each total."""
+        """The probability of each total."""
         n_rows = len(beliefs.values)
         require_memory(16 * n_rows * self.shape[0], "the belief", "use a coarser unit")
         entries = beliefs.values[:, None, place.start : place.start + self.total + 1].copy()

@@ -73,7 +73,7 @@ class Edges(Block):
             raise ValueError("the weights of a repeated pair overflow when added; scale them down")
 
     def belief(self, beliefs: Beliefs, place: Place) -> Floats:
-        """The chance that both ends are on."""
+        """The probability that both ends are on."""
         edges = np.asarray(place.factors)
         tables = beliefs.values[:, ENTRIES * edges[:, None] + np.arange(ENTRIES)]
         return beliefs.add_deferred(edges, tables)[:, :, BOTH_ON].copy()

@@ -82,7 +82,7 @@ class Tables(Block):
 
     @property
     def table_shape(self) -> Shape:
-        """Of one factor's table."""
+        """The shape of one factor's table."""
         return self.shape[len(self.shape) - self.members.shape[1] :]
 
     @property
@@ -96,7 +96,7 @@ class Tables(Block):
         return start + step * np.arange(len(self.members))
 
     def strides(self) -> Integers:
-        """Of each link."""
+        """The stride of each link in its table."""
         shape = self.table_shape
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         return np.tile(np.array(strides, np.int32), len(self.members))
@@ -122,7 +122,7 @@ class Tables(Block):
             target.values[:, place.start : place.start + size] = self.as_rows(value, batch)
 
     def belief(self, beliefs: Beliefs, place: Place) -> Floats:
-        """The chance of each entry, summed over the factors that share it."""
+        """The probability of each entry, summed over the factors that share it."""
         entries = beliefs.values[:, place.start : place.start + self.parameters.size].copy()
         n_tables = 1 if self.is_shared else len(self.members)
         shape = len(entries), n_tables, math.prod(self.table_shape)

@@ -62,7 +62,7 @@ def _order(labels: list[Hashable], axis: Axis) -> Sequence[int] | None:
 
 
 def is_transposed(indexes: Sequence[Any], axes: Sequence[Axis]) -> bool:
-    """A title, as `crosstab` gives, says most. A default index, with its step, says nothing."""
+    """Whether a frame's axes are swapped, by their titles, or else by non-default labels."""
     pairs = list(zip(indexes, axes, axes[::-1], strict=True))
     for index, own, other in pairs:
         title = getattr(index, "name", None)

@@ -34,7 +34,7 @@ _NOTHING = Evidence(np.zeros(0, np.int32), np.zeros(0, np.int32), [], (), Axis()
 
 
 def check_evidence(names: Variables, evidence: Any, likelihoods: Any = None) -> Evidence:
-    """A data frame, or else the first Series among the values, sets the order of the cases."""
+    """Check evidence and likelihoods. A frame, or else the first Series, orders the cases."""
     if evidence is None and likelihoods is None:
         return _NOTHING
     frame = None if evidence is None else columns_of(evidence)
@@ -102,7 +102,7 @@ def check_likelihood(names: Variables, name: Hashable, value: Any, cases: Axis) 
 
 
 def items_of(mapping: Any, name: str, keys: str = "names") -> list[tuple[Any, Any]]:
-    """Of a mapping that may be None."""
+    """The items of a mapping that may be None."""
     if mapping is not None and not hasattr(mapping, "items"):
         frame = "; for a table of cases, pass a DataFrame" * (name == "evidence")
         raise ValueError(

@@ -167,7 +167,7 @@ class Names:
         return self.look_up(listed(flat)).reshape(shape)
 
     def refuse_repeats(self, repeated: Integers, where: str) -> None:
-        """Raise if there are any."""
+        """Raise if any variables are repeated, and name the first."""
         if repeated.size:
             raise ValueError(f"variable {self.as_tuple()[repeated[0]]!r} is repeated in {where}")
 

@@ -41,7 +41,7 @@ class Variables(Names):
 
     @property
     def most_states(self) -> int:
-        """That any variable has, and at least 2."""
+        """The most states that any variable has, and at least 2."""
         return int(self._sizes.max())
 
     def extend_categorical(self, names: Listed, domain: Domain) -> None:
@@ -63,7 +63,7 @@ class Variables(Names):
         return self._domain_of.take(variables, mode="clip")  # the last entry is always binary
 
     def domain_of(self, variable: int) -> Domain:
-        """Of one variable."""
+        """The domain of one variable."""
         return self._domains[int(self._domains_of(np.array(variable)))]
 
     def by_domain(self, variables: Integers) -> Iterator[tuple[Domain, Integers]]:
@@ -79,7 +79,7 @@ class Variables(Names):
         return self._sizes[self._domains_of(variables)]
 
     def are_categorical(self, variables: Integers) -> Flags:
-        """Whether each is, even if it has two states."""
+        """Whether each variable is categorical, even if it has two states."""
         return np.asarray(self._domains_of(variables) != _BINARY)
 
     def states_called(self, variables: Integers, values: Iterable[Any]) -> Integers:

@@ -1,7 +1,8 @@
-"""Pooling independent runs, and judging whether they support a tolerance.
+"""The convergence check: pooling independent runs, and judging whether they meet a tolerance.
 
-A standard error means little while runs are still far apart, since the mass may then lie where
-few of them went. So the runs must first agree roughly, however loose the tolerance is.
+A standard error means little while runs are far apart, since the mass may then lie where few of
+them went. So, as in Gelman and Rubin's diagnostic, the variance between the runs must first be
+small beside that of single draws, however loose the tolerance is.
 """
 
 import math
@@ -20,10 +21,10 @@ Aim: TypeAlias = Literal["probabilities", "log_partition", "draws", "rough draws
 
 _RISK = 0.01
 _MOST_DISAGREEMENT = 0.25  # the most variance between runs, as a share of that of single draws
-_LOG_Z_SPREAD = 0.5  # the most that runs' estimates of log Z may deviate, to weigh the runs
-_LOG_Z_CAUTION = 1.25  # since its errors are skewed, and the work stops when they look small
-_PEAKED_CAUTION = 2.0  # with a peaked count, whose rare crossings give the errors long tails
-_ROUGH_DRAWS = 3  # independent ones that each run should be worth, for a typical variable
+_LOG_Z_SPREAD = 0.5  # the largest standard deviation of the runs' estimates of log Z
+_LOG_Z_CAUTION = 1.25  # widens log Z's error: it is skewed, and the work stops when it is small
+_PEAKED_CAUTION = 2.0  # the same with a multimodal count, whose rare crossings give long tails
+_ROUGH_DRAWS = 3  # the effective sample size that each run needs for unchecked draws
 _ISOTROPIC = 1.6  # the largest eigenvalue of mere noise, over the median
 
 
@@ -36,24 +37,24 @@ class Goal(NamedTuple):
 
     @property
     def risk(self) -> float:
-        """Of missing the tolerance."""
+        """The accepted probability of missing the tolerance, for this component."""
         return _RISK / self.n_components
 
     @property
     def n_errors(self) -> float:
-        """The standard errors that one number's tolerance must span."""
+        """How many standard errors one number's tolerance must span: a quantile of Student's t."""
         return float(special.stdtrit(N_RUNS - 1, 1 - self.risk / 2))
 
 
 class Estimate:
-    """What the runs say together.
+    """The pooled estimate of all the runs, and its diagnostics.
 
     Attributes
     ----------
     means, stderr : for each cell. Those of a shared table are sums over its factors
     disagreement : the largest variance between the runs, as a share of that of single draws
-    n_effective : about how many independent draws would be as good, for a typical variable
-    time_apart : for chains that were once apart, the share of their length for which they stayed so
+    n_effective : the effective sample size of a typical variable
+    time_apart : the share of their length that the chains took to meet
     log_partition, log_partition_stderr : NaN unless the runs estimated it
     """
 
@@ -77,7 +78,7 @@ class Estimate:
             self.disagreement = max(1, self.disagreement)
         typical = (of_draws[:n].sum() + 1e-9) / (variances[:n].sum() + 1e-9 / tallies.n_draws)
         self.n_effective = float(min(typical, tallies.n_draws))
-        # A state that no run has seen may still have about the chance of one effective draw.
+        # A state that no run has seen may still have about the probability of one effective draw.
         is_open = (model.logits > -np.inf) & np.repeat(model.n_allowed() > 1, model.sizes)
         variances[:n] = is_open * (variances[:n] + self.n_effective**-2)
         self.stderr, self._spread, self._are_unbiased = np.sqrt(variances), 0.0, are_unbiased
@@ -91,7 +92,7 @@ class Estimate:
 
     @property
     def mixing_gap(self) -> float:
-        """About how many times the work the runs need to agree roughly."""
+        """About how many times the work the runs need to agree roughly. Up to 1, they do."""
         of_log_z = min(self._spread / _LOG_Z_SPREAD, 10) ** 2
         return max(self.disagreement / _MOST_DISAGREEMENT, of_log_z)
 
@@ -102,7 +103,7 @@ class Estimate:
             caution = _PEAKED_CAUTION if self._peaked else _LOG_Z_CAUTION
             span = caution * goal.n_errors * self.log_partition_stderr * goal.n_components**0.5
             # Early variables may have few ancestors, at no cost to log Z. But with a peaked count
-            # discord can also mean that few particles have reached a peak.
+            # disagreement can also mean that few particles have reached a peak.
             if self._are_unbiased and not self._peaked:
                 rough = min(self._spread / _LOG_Z_SPREAD, 10) ** 2
             return max(rough, (span / (4 * goal.atol)) ** 2) if span >= 0 else math.inf
@@ -122,7 +123,7 @@ class Estimate:
         return bool(gaps.max() > atol / 4 or of_log_z > atol)
 
     def count_gap(self, other: "Estimate") -> float:
-        """The most that the two differ in the chance of a range of some peaked count's totals."""
+        """The most that two estimates differ on any interval of a multimodal count's totals."""
         gaps = (np.cumsum(self.means[cells] - other.means[cells]) for cells in self._peaked)
         return max((float(np.ptp(own)) for own in gaps), default=0.0)
 
@@ -148,7 +149,7 @@ class Estimate:
         return [slice(n + at, n + at + own.size) for at, own in self._model.peaked_potentials()]
 
     def margin(self, goal: Goal) -> float:
-        """Within which all the probabilities lie together, by the union bound."""
+        """The half-width within which all the probabilities lie at once, by the union bound."""
         largest = self.stderr.max()
         counts, ends = np.histogram(self.stderr, 200, (0, largest + 1e-300))
         margins = largest * np.linspace(goal.n_errors, 9, 200)
@@ -157,9 +158,9 @@ class Estimate:
 
     @lazy
     def most_log_partition(self) -> float:
-        """What log Z cannot exceed, if the runs have seen all the mass.
+        """An upper bound on log Z, if the runs have seen all the mass.
 
-        Without an estimate, that is the expected score plus the entropy of independent variables.
+        Without an estimate of log Z, it is the expected score plus the marginals' entropies.
         """
         if not math.isnan(self.log_partition):
             return float(self.log_partition + 4 * self.log_partition_stderr)
@@ -174,7 +175,7 @@ class Estimate:
 
     @lazy
     def score_stderr(self) -> float:
-        """Of the expected score."""
+        """The standard error of the expected score."""
         scores = np.ravel(np.einsum("gcr,c", self._tallies.sums, self._terms) * self._scales)
         gaps = scores - (self._weights * scores).sum()
         return math.sqrt(((self._weights * gaps) ** 2).sum() * N_RUNS / (N_RUNS - 1))

@@ -1,4 +1,4 @@
-"""Runs of guided particles, with more particles and larger buckets as the work grows."""
+"""Estimating by sequential Monte Carlo, with more particles and a better proposal as work grows."""
 
 import math
 from collections.abc import Callable
@@ -18,11 +18,11 @@ from .tallies import N_RUNS, Tallies
 _FIRST_PARTICLES = 64
 _BATCH_CELLS, _BATCH_WORK = 1 << 24, 3e8  # the most states in one run at a time, and its work
 _FIRST_BUCKET, _LARGEST_BUCKET, _MOST_CELLS = 1 << 11, 1 << 22, 1 << 24
-_OVERDRAW = 3  # times the draws wanted are taken from the batches, before those are weighed
+_OVERDRAW = 3  # candidates for each draw, before the batches are weighed against each other
 
 
 class Importance:
-    """One of the methods in a race.
+    """Independent runs of particles, as one of the samplers in a `Race`.
 
     Attributes
     ----------
@@ -47,17 +47,17 @@ class Importance:
         self._batch = 0
 
     def can_help(self) -> bool:
-        """They estimate everything."""
+        """Always, since particles estimate both the marginals and log Z."""
         return True
 
     def cost(self, growth: float) -> float:
-        """Of `advance`."""
+        """The work that `advance` would take with this growth."""
         n, bucket = self._next(growth)
         of_proposal = N_PASSES * self._n_buckets * (BUCKET_WORK + CELL_WORK * bucket / 2)
         return float(of_proposal * bool(bucket) + N_RUNS * n * self._particle_work)
 
     def _next(self, growth: float) -> tuple[int, float]:
-        """The particles to add to each run, and the bucket size of a new guide or else 0."""
+        """The particles to add to each run, and the bucket size of a new proposal or else 0."""
         n = max(_FIRST_PARTICLES, int(growth * self._n_particles))
         work, n_buckets = N_RUNS * n * self._particle_work, max(1, self._n_buckets)
         bucket = max(_FIRST_BUCKET, 2 * work / N_PASSES / CELL_WORK / n_buckets)
@@ -67,7 +67,7 @@ class Importance:
         return n, bucket
 
     def advance(self, growth: float, report: Advance) -> None:
-        """Multiply the work that the estimate rests on."""
+        """Grow the number of particles by a factor, and update the estimate."""
         (n, bucket), model = self._next(growth), self._model
         if bucket:
             logits = model.logits + logits_added_by(model, self._tilts.slopes)
@@ -89,7 +89,7 @@ class Importance:
 
     @property
     def log_zs(self) -> Floats:
-        """Each run's estimate."""
+        """Each run's estimate of log Z."""
         return self._tallies.log_weights - math.log(self._n_particles)
 
     def _add_runs(self, size: int) -> None:
@@ -109,7 +109,7 @@ class Importance:
         self.survivors = [survivors[r] for r in sorted(survivors)] or self.survivors
 
     def draws(self, n_draws: int, _: int | None) -> Integers:
-        """(variables, draws), from fresh batches, each of which gives fewer than it is worth."""
+        """(variables, draws), resampled from fresh batches, fewer from each than it is worth."""
         proposal, estimate, size = self._proposal, self.estimate, self._batch
         assert proposal
         assert estimate

@@ -1,4 +1,4 @@
-"""Starting chains as far apart as they can be, so that their agreement means something."""
+"""Overdispersed starts for the chains, so that their agreement means something."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ _N_BEST, _N_PARTICLES, _N_PEAKS, _N_LIKELY = 2, 6, 3, 4  # runs; the rest start 
 
 
 class DispersedStarts:
-    """Raises if it finds no allowed state.
+    """An allowed state for each run. It raises if it finds none.
 
     Attributes
     ----------
@@ -39,7 +39,7 @@ class DispersedStarts:
         self._sites = sites_of(model, setting.tilts, states[0])
 
     def chains(self, n_rungs: int) -> Chains:
-        """Plain ones, or a first ladder that reaches from no weights at all to the model's."""
+        """Chains from these starts: plain, or with a geometric ladder from β = 0 to 1."""
         model = self._setting.model
         chains = Chains(model, self._sites, self.states, self._setting.rng)
         if n_rungs > 1:
@@ -49,7 +49,7 @@ class DispersedStarts:
         return chains
 
     def _scattered(self) -> Iterator[Integers | None]:
-        """At the highest totals of counts with several peaks; at both extremes; and the rest."""
+        """Starts at multimodal counts' peaks, at both extremes, near the beliefs, at random."""
         setting, model, rng = self._setting, self._setting.model, self._setting.rng
         peaked = model.peaked_potentials()
         for origin, own in sorted(peaked, key=lambda each: -each[1].size)[:_N_PEAKS]:

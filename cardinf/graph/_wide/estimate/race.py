@@ -1,8 +1,8 @@
-"""Sharing the work among the methods, until one passes the check or the work runs out.
+"""Dividing the work among the samplers, until one passes the check or the budget runs out.
 
-Guided particles suit sparse tables and hard constraints, plain chains suit images, and tempered
-chains suit dense models with several peaks. The one that promises to finish cheapest goes next.
-They are blind in different ways, so each that is cheap gets a turn, and may refute the others.
+Particles suit sparse tables and hard constraints, plain chains suit images, and tempered chains
+suit dense models with several peaks. The one that promises to finish cheapest goes next. They fail
+in different ways, so each that is cheap gets a turn, and may refute the others.
 """
 
 import collections
@@ -25,10 +25,10 @@ from .tempering import Tempering
 
 Sampler: TypeAlias = Importance | Tempering
 
-_LEAST_WORK, _LEAST_SHARE = 1e8, 0.02  # what each method gets, unless that is over this share
-_EARLY = 4  # times that; particles whose first step takes no more go first, to suggest starts
+_LEAST_WORK, _LEAST_SHARE = 1e8, 0.02  # each sampler's least work, capped at this share of all
+_EARLY = 4  # times the least work; particles that cost no more go first, to suggest starts
 _LEAST_GROWTH, _MOST_GROWTH, _SURPLUS = 1.25, 4.0, 1.2
-_REFUTED = 100.0  # as a shortfall
+_REFUTED = 100.0  # the shortfall given to an estimate that another sampler contradicts
 _SLACK = 0.05  # by which noisy bounds on log Z may cross
 _MISSED_MASS = 1.5  # times atol; log Z has four times that, and the chains are noisy
 _PATIENCE = 0.05  # of the work, after which a method whose runs get no closer is given up
@@ -36,7 +36,7 @@ _FIRST_RUNGS, _DRAW_BYTES = 8, 24
 
 
 class Outcome(NamedTuple):
-    """A method and its estimate, or that of the starts if no method has any."""
+    """The sampler that came nearest to the goal, and its estimate or else that of the starts."""
 
     method: Sampler
     estimate: Estimate
@@ -45,11 +45,11 @@ class Outcome(NamedTuple):
 
 
 class Race:
-    """For one row. It is run as it is made, and raises only if it finds no allowed state.
+    """Runs the samplers on one row, on construction. It raises only if it finds no allowed state.
 
     Attributes
     ----------
-    launch : where the chains started
+    initial : where the chains started
     outcome : what came nearest to the goal
     """
 
@@ -71,7 +71,7 @@ class Race:
         self.outcome = self._best()
 
     def draws(self, n_draws: int, sweeps: int | None) -> Integers:
-        """(variables, draws). If the method gives too few it has failed, and starts fill in."""
+        """(variables, draws). If the sampler gives too few it has failed, and starts fill in."""
         method, starts = self.outcome.method, self.initial.states
         require_memory(_DRAW_BYTES * n_draws * starts[0].size, "the sample", "draw fewer at a time")
         found = method.draws(n_draws, sweeps) if method.estimate else starts[0][:, None]
@@ -81,7 +81,7 @@ class Race:
         return np.hstack([found, *spare])
 
     def _chains(self, report: Advance) -> list[Tempering]:
-        """The plain ones take a first step, by which the cost of a ladder is judged."""
+        """Plain and tempered chains. The former take a step, to predict the latter's cost."""
         setting, goal, initial, base = self.setting, self.goal, self.initial, None
         plain = Tempering(model := setting.model, functools.partial(initial.chains, 1), goal, None)
         plain.advance(1, report)
@@ -96,7 +96,7 @@ class Race:
         return [plain, Tempering(model, ladder, goal, base, cost)]
 
     def _next(self) -> tuple[Sampler, float] | None:
-        """A method, and the factor by which its work is to grow."""
+        """The sampler to advance and the factor by which its work is to grow, or None to stop."""
         for method in self._methods:
             if method.work + method.cost(2) < 2 * self._least and method.work < self._least:
                 return method, _MOST_GROWTH if method.cost(_MOST_GROWTH) < self._least else 2
@@ -143,7 +143,7 @@ class Race:
             is_trusted = theirs.mixing_gap <= 1 and self._is_independent(other)
             if is_trusted and theirs.contradicts(estimate, self.goal.atol):
                 return False
-            # The particles' guide follows one peak of a count, and log Z would lack the others.
+            # The particles' proposal follows one peak of a count, and log Z would lack the others.
             if method is self._particles and (
                 theirs.is_split or theirs.count_gap(estimate) > _MISSED_MASS * self.goal.atol
             ):

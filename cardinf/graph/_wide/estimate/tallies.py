@@ -12,7 +12,7 @@ N_RUNS = 32
 
 
 class Tallies:
-    """The runs come in groups of some width, whose draws are interleaved.
+    """Weighted histograms of the runs. Runs come in groups, whose draws are interleaved.
 
     Attributes
     ----------
@@ -30,11 +30,11 @@ class Tallies:
 
     @property
     def log_weights(self) -> Floats:
-        """Of each run."""
+        """The total weight of each run, as a log."""
         return np.ravel(np.log(self.totals) + self.log_scales[:, None])
 
     def add(self, group: int, states: Integers, weights: Floats, log_scale: float = 0.0) -> None:
-        """States of shape (variables, draws). Threads may add to different groups at once."""
+        """Add weighted states, (variables, draws). Threads may add to different groups at once."""
         if (gap := log_scale - self.log_scales[group]) > 0:
             for sums in (self.sums, self.totals) if gap < math.inf else ():
                 sums[group] *= math.exp(-gap)

@@ -1,4 +1,4 @@
-"""Runs of Markov chains, plain or tempered. They are tuned, and started over, until they agree."""
+"""Estimating by Markov chains, plain or tempered. Until the runs agree, all counts as burn-in."""
 
 import math
 from collections.abc import Callable
@@ -18,14 +18,14 @@ from .tallies import N_RUNS, Tallies
 
 _FIRST_SWEEPS, _N_TUNINGS, _N_PARTS = 48, 6, 8
 _DRAWS_PER_RUN = 0.6  # over atol², in one step; more would add little
-_NEARLY_MIXED = 2.0  # the roughness from which the runs go on, and no longer start over
+_NEARLY_MIXED = 2.0  # the mixing gap at which burn-in ends
 _APART = 0.1  # the variance between runs, in some probability, above which they have not met
-_STEEP_FALL = 4.0  # of a log-price
+_STEEP_FALL = 4.0  # in a log price, after which the runs start again
 _MOST_ROUNDS = 100  # of drawing again in place of states with a broken factor
 
 
 class Tempering:
-    """One of the methods in a race.
+    """Independent runs of chains, as one of the samplers in a `Race`.
 
     Attributes
     ----------
@@ -54,7 +54,7 @@ class Tempering:
 
     @property
     def name(self) -> str:
-        """For messages."""
+        """What error messages call this sampler."""
         return "tempered chains" if self._chains.betas.size > 1 else "Markov chains"
 
     def can_help(self) -> bool:
@@ -64,14 +64,14 @@ class Tempering:
         return self._chains.betas.size > 1 or self.estimate.is_split
 
     def cost(self, growth: float) -> float:
-        """Of `advance`."""
+        """The work that `advance` would take with this growth."""
         if not self.work:
             return self._first_cost * max(1, growth / 4)
         n_sweeps = (growth - 1 if self._has_mixed else 1.5 * growth) * self._n_sweeps
         return 1.3 * n_sweeps * self._chains.sweep_work
 
     def advance(self, growth: float, report: Advance) -> None:
-        """Multiply the sweeps that the estimate rests on."""
+        """Grow the number of sweeps by a factor, and update the estimate."""
         chains, n_sweeps = self._chains, max(_FIRST_SWEEPS, int(growth * self._n_sweeps))
         if self.estimate:
             chains.focus(self._model.maxima(self.estimate.stderr[: self._model.logits.size]) ** 2)
@@ -130,7 +130,7 @@ class Tempering:
         self._n_offered += weights.size
 
     def _log_zs(self, report: Advance) -> Floats | None:
-        """Each run's, from the ladder and from an independent run of the base."""
+        """Each run's log Z: the ladder's ratios, plus log Z at β = 0. None if not yet known."""
         if self._chains.betas.size == 1 or self._goal.aim != "log_partition":
             return None
         if (ratios := self._chains.log_ratios()) is None:
@@ -149,7 +149,7 @@ class Tempering:
         return np.asarray(ratios + base.estimate.log_partition + errors)
 
     def draws(self, n_draws: int, sweeps: int | None) -> Integers:
-        """(variables, draws), far enough apart to be nearly independent. There may be too few."""
+        """(variables, draws), thinned to be nearly independent. There may be too few."""
         assert self.estimate
         of_slowest = min(self.estimate.disagreement, 0.25) / 4
         correlation = max(N_RUNS / self.estimate.n_effective, of_slowest)

@@ -1,9 +1,9 @@
-"""Adapting loopy propagation: damp its steps if they swing, and lengthen them if they creep.
+"""Adaptive damping for loopy propagation: damp messages that oscillate, speed up those that creep.
 
 Neither changes the fixed points. Strong couplings make messages creep for thousands of sweeps, as
-domain walls move. Momentum then only hastens the path that they are on, whereas a secant method
-could settle on an unstable fixed point. A slow spiral looks like creeping from close by, and
-momentum widens it, so swinging is judged over a longer epoch and ends the momentum for good.
+domain walls move. Momentum only hastens them along that path, whereas a secant method could settle
+on an unstable fixed point. Creeping is judged every *period* of a few sweeps. A slow spiral looks
+the same at that scale, so oscillation is judged every *epoch* of several, and ends the momentum.
 """
 
 import math
@@ -15,9 +15,9 @@ from ..._messages.links import CERTAIN
 from ..._messages.passing import Propagation
 
 _PERIOD = 5  # sweeps between jumps
-_SLOW = 0.3  # a period leaves more than this share of the residual
-_PROGRESS = 0.5  # an epoch cuts the least residual to this share
-# A period, or an epoch, ends at least this share of its path's length away from where it began.
+_SLOW = 0.3  # progress is slow if a period leaves more than this share of the residual
+_PROGRESS = 0.5  # it has stalled unless an epoch cuts the least residual to this share
+# Messages move straight, and do not oscillate, if net distance over path length is above this.
 _STRAIGHT_PERIOD, _STRAIGHT_EPOCH = 0.7, 0.5
 _FIRST_MOMENTUM, _MOMENTUM_STEP = 0.7, 0.05  # it grows to 1 with each jump in a row
 # The periods in an epoch, and the damping after so many epochs of swinging. Max-product seldom
@@ -26,7 +26,7 @@ _FOR_SUMS, _FOR_MAXIMA = (6, {1: 0.3, 2: 0.5, 16: 0.75}), (3, {1: 0.5, 2: 0.75})
 
 
 class AdaptiveDamping:
-    """Watches the messages after each sweep, sets `damping`, and may move them on."""
+    """Watches the messages after each sweep, sets `damping`, and may extrapolate them."""
 
     def __init__(self, propagation: Propagation) -> None:
         self.damping = 0.0
@@ -86,7 +86,7 @@ class AdaptiveDamping:
 
 
 def _dot(a: Floats, b: Floats) -> float:
-    """Without BLAS, whose rounding depends on its threads."""
+    """A dot product without BLAS, whose rounding depends on its threads."""
     return float(np.einsum("i,i", a, b))
 
 

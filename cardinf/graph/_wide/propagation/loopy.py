@@ -16,7 +16,7 @@ from ..._options import Options, Stopping
 from ..._simplify.components import Subgraph
 from .damping import AdaptiveDamping
 
-_HARMLESS_MOVE = 100.0  # smaller moves leave no rounding in the totals that matters
+_HARMLESS_MOVE = 100.0  # smaller moves leave no rounding in the beliefs that matters
 _QUIET_SWEEPS = 20  # that only made certain variables more so, before those count as settled
 
 
@@ -55,7 +55,7 @@ class Loopy:
     def propagate(
         self, row: Row, stopping: Stopping, *, maximise: bool
     ) -> tuple["_Sweeps", Progress]:
-        """By sum-product or max-product."""
+        """Run sum-product or max-product on one row, and tell how it ended."""
         sweeps = _Sweeps(self._layout, row, self._subgraph, maximise=maximise)
         return sweeps, sweeps.iterate(self._groups, stopping)
 
@@ -87,4 +87,4 @@ class _Sweeps(Propagation):
         return report
 
     def check_cancellation(self, cancelled: float) -> None:
-        """An estimate is not refused."""
+        """Do nothing, since an approximate result promises no digits."""

@@ -1,6 +1,6 @@
 """Two ways to draw states of a wide model. Both centre the counts by their `tilts`.
 
-`particles` builds states one variable at a time, guided by `minibuckets` and by `lookahead` on the
-counts. `chains` changes whole states by Gibbs `moves` and a `worm` over their `sites`, from
-`starts` that `repair` makes allowed.
+`particles` is sequential Monte Carlo, with a proposal from `minibuckets` and a `lookahead` on the
+counts. `chains` is parallel tempering, in `rounds` of Gibbs `moves` and a `worm`. `sites` relaxes
+their hard constraints at tuned `prices`, and `repair` finds them allowed `starts`.
 """

@@ -25,12 +25,13 @@ from .sites import Sites
 
 _CALL_WORK, _CALL_CELLS = 5e7, 1 << 22  # of one group, to keep Ctrl-C prompt and the draws small
 _STEP_WORK = 70.0  # of the worm
-_UNUSUAL, _MOST_VISITS, _GOLDEN = 3, 64, 0.618  # times the median variance; in one sweep
+_UNUSUAL = 3  # times the median variance, above which a variable is visited more often
+_MOST_VISITS, _GOLDEN = 64, 0.618  # in one sweep; the golden ratio spreads them evenly
 _RUNG_GAP, _MOST_RUNGS = 1.3, 1000  # the former in standard deviations of the log-weights
 
 
 class Chains:
-    """Runs from given states, of which there must be whole vectors.
+    """Independent runs from given states, whose number must be a multiple of the vector width.
 
     Attributes
     ----------
@@ -63,7 +64,7 @@ class Chains:
 
     @property
     def sweep_work(self) -> float:
-        """Of one sweep of all the runs and rungs."""
+        """The work of one sweep of all the runs and rungs."""
         return self._rung_work * len(self._groups) * self.betas.size
 
     def focus(self, variances: Floats) -> None:
@@ -86,7 +87,7 @@ class Chains:
             self._rung_work += WIDTH * (_STEP_WORK * n_steps + 3 * n_factors)
 
     def set_betas(self, betas: Floats) -> None:
-        """Each new rung takes over from the nearest old one at or above it. The sums start anew."""
+        """Set the ladder, and clear the sums. Each rung copies the nearest colder old one."""
         values, k = self._sites.model.values, betas.size
         n_bytes = sum(x.nbytes for x in self._starts[0]) + 24 * values.size
         require_memory(2 * n_bytes * k * len(self._groups), "the Markov chains", "lower effort")
@@ -109,7 +110,7 @@ class Chains:
         ]
 
     def tune(self) -> None:
-        """Adjust the prices by the sweeps since the last call, and let the rungs overlap alike."""
+        """Adapt the prices, and respace the ladder at equal steps of thermodynamic length."""
         sums, betas = np.concatenate([group.sums for group in self._groups], axis=2), self.betas
         n_breaks = np.sum([group.n_breaks for group in self._groups], axis=0)
         self.prices.tune(n_breaks, sums[:, UNBROKEN], self._n_sweeps)
@@ -174,7 +175,7 @@ class Chains:
     def peak_masses(self) -> Floats:
         """For each run, a noisy lower bound on the log Z of the peak that it is in, or else -inf.
 
-        That is the score plus the entropy, and no variable has less than it has given the others.
+        That is the score plus the entropy, which is at least the sum of the conditional entropies.
         """
         (model, edges, *_), masses = self._sites, np.empty((len(self._groups), WIDTH))
         for group, own in zip(self._groups, masses, strict=True):

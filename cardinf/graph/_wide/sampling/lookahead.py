@@ -1,7 +1,7 @@
-"""For each count, how well each partial sum is likely to end, as its members are drawn in turn.
+"""The look-ahead (twisting function) that steers particles towards totals that a count allows.
 
-That is a backward recursion over the members still to come, taken as independent. A large count
-has it only for its last members, and until then relies on its tilt.
+A backward recursion over the members still to be drawn, taken as independent, weighs each partial
+sum. A large count has it only for its last members, and until then relies on its tilt.
 """
 
 import math
@@ -18,7 +18,7 @@ _MOST_CELLS, _CELLS_PER_LINK = 1 << 22, 8
 _FLOOR = -70.0  # a partial sum that can still end well is never given up
 
 # The columns of a link, after those of `Model.links`: where its rows start, before and after the
-# variable is drawn, and the partial sum from which the count is lost.
+# variable is drawn, and the partial sum from which no total is allowed.
 BEFORE, AFTER, LOST = range(3, 6)
 
 
@@ -34,7 +34,7 @@ class Lookahead(NamedTuple):
 def look_ahead(
     model: Model, ranks: Integers, slopes: Floats, log_chances: Floats, pilot: Integers | None
 ) -> Lookahead:
-    """`ranks` has each variable's turn. A pilot's draws show how far members move together."""
+    """Build it, given each variable's turn in `ranks`. Pilot draws widen it for correlation."""
     counts = model.with_factors(np.arange(model.origins.size) >= model.first_count)
     links, sizes = np.zeros((len(counts.links), 6), np.int64), np.diff(counts.scope_starts)
     links[:, :3] = counts.links

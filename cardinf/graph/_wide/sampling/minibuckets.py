@@ -1,8 +1,8 @@
-"""Weighted mini-bucket elimination (Liu and Ihler 2011): a bound on log Z, and a guide for draws.
+"""Weighted mini-bucket elimination (Liu and Ihler 2011): a bound on log Z, and a proposal.
 
 Variables are eliminated in turn. Where the tables that hold one would join into too large a table,
 they are split among several buckets, each summed on its own with a weight. Hölder's inequality
-makes the result an upper bound, which tightens as the buckets' beliefs are made to agree.
+makes the result an upper bound, which moment matching between the buckets tightens.
 """
 
 import dataclasses
@@ -35,7 +35,7 @@ class Bucket:
     outside: Floats | float = 0.0  # what the rest of the model adds, over the message's scope
 
     def conditional(self) -> Floats:
-        """Its factor in the chance of its first variable, given the others."""
+        """Its factor in the probability of its first variable, given the others."""
         return np.exp(_less(self.joined, self.message))
 
     def spread(self, table: Floats, scope: Scope) -> Floats:
@@ -50,7 +50,7 @@ class Bucket:
 
 
 class MiniBuckets:
-    """Of a model's tables, with logits of the caller's choice. Counts are left out.
+    """Eliminates a model's tables, with logits of the caller's choice. Counts are left out.
 
     Attributes
     ----------
@@ -87,7 +87,7 @@ class MiniBuckets:
         return sum(BUCKET_WORK + CELL_WORK * bucket.own.size for bucket in buckets)
 
     def _tables(self, model: Model) -> Iterator[tuple[Scope, Floats]]:
-        """Without the axes of variables that have one state left."""
+        """The model's tables, without the axes of variables that have one state left."""
         n_allowed = model.n_allowed().tolist()
         firsts, starts = model.best(model.logits).tolist(), model.scope_starts.tolist()
         for a, origin in enumerate(model.origins[: model.first_count].tolist()):
@@ -172,7 +172,7 @@ def _less(a: Floats, b: Floats) -> Floats:
 
 
 def _log_sum(terms: Floats, axes: tuple[int, ...]) -> Floats:
-    """Several times quicker than SciPy's on small tables."""
+    """Log-sum-exp over some axes, several times quicker than SciPy's on small tables."""
     if not axes:
         return terms
     # NumPy is slow to reduce short axes that lie among others.

@@ -17,7 +17,7 @@ from ...._runtime.simd import WIDTH, Lanes, full, gather, load, local_array, sto
 from ..model import Model, n_states, step_of
 
 _AT_ONCE = 32  # visits whose random numbers are made together
-_N_CHANCES = _AT_ONCE * WIDTH
+_N_VARIATES = _AT_ONCE * WIDTH
 
 
 class Couplings(NamedTuple):
@@ -41,7 +41,7 @@ class Replicas(NamedTuple):
 def _binary_odds(
     model: Model, edges: Couplings, replicas: Replicas, v: int
 ) -> tuple[float, Lanes, Lanes]:
-    """A variable's logit; what the edges add to that; and its log-odds given all the others."""
+    """A binary variable's logit, its local field from the edges, and its conditional log-odds."""
     (states, entries, beta, values), field, first = replicas, full(0.0), model.state_starts[v]
     for edge in range(np.uint64(edges.starts[v]), np.uint64(edges.starts[v + 1])):
         neighbour = load(states, WIDTH * edges.neighbours[edge])
@@ -94,20 +94,20 @@ def gibbs(
     stream: np.uint64,
 ) -> Lanes:
     """Draw each variable of the scan in turn. Return the gain in the logits and the edges."""
-    (states, entries, _, _), chances, gain = replicas, local_array(_N_CHANCES), full(0.0)
+    (states, entries, _, _), variates, gain = replicas, local_array(_N_VARIATES), full(0.0)
     for turn in range(scan.size):
         for i in range(0 if turn % _AT_ONCE else WIDTH * min(_AT_ONCE, scan.size - turn)):
-            chances[i] = uniform(stream, WIDTH * turn + i)
-        v, chance = scan[turn], load(chances, WIDTH * (turn % _AT_ONCE))
+            variates[i] = uniform(stream, WIDTH * turn + i)
+        v, variate = scan[turn], load(variates, WIDTH * (turn % _AT_ONCE))
         old, size = load(states, WIDTH * v), n_states(model, v)
         if size == 2:
             # Noise on the logit keeps the slow logarithm out of the way from one visit to the next.
             logit, field, log_odds = _binary_odds(model, edges, replicas, v)
-            new = where(log_odds > log(chance / (full(1.0) - chance)), 1.0, 0.0)
+            new = where(log_odds > log(variate / (full(1.0) - variate)), 1.0, 0.0)
             gain += (field + logit) * (new - old)
         else:
             _running_odds(model, replicas, v, odds)
-            new, mark = full(0.0), chance * load(odds, WIDTH * (size - 1))
+            new, mark = full(0.0), variate * load(odds, WIDTH * (size - 1))
             for state in range(size - 1):
                 new += where(load(odds, WIDTH * state) <= mark, 1.0, 0.0)
             first = model.state_starts[v]
@@ -128,7 +128,7 @@ def gibbs(
 def entropy(
     model: Model, edges: Couplings, replicas: Replicas, scan: Integers, odds: Floats
 ) -> Lanes:
-    """The sum of the variables' surprises, each given all the others."""
+    """The sum over the variables of -log p(state | all the others)."""
     total = full(0.0)
     for v in scan:
         old, size = load(replicas.states, WIDTH * v), n_states(model, v)

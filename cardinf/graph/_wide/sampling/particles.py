@@ -1,7 +1,7 @@
 """Sequential Monte Carlo: many weighted states, built together one variable at a time.
 
-Each variable is drawn from a guide, and the weights make up for what the guide got wrong. Once a
-few particles hold most of the weight, they are resampled. The estimate of Z is unbiased.
+Each variable is drawn from a proposal, and importance weights correct for that. Once a few
+particles hold most of the weight, they are resampled. The estimate of Z is unbiased.
 """
 
 import math
@@ -18,7 +18,7 @@ from .lookahead import AFTER, BEFORE, LOST, Lookahead, dispersion, look_ahead
 from .minibuckets import MiniBuckets
 from .tilts import Tilts, fit_tilts, logits_added_by
 
-_UNEVEN = 0.5  # the effective share of the particles at which they are resampled
+_UNEVEN = 0.5  # resample when the effective sample size falls to this share of the particles
 _N_PILOTS, _PILOT_RUNS, _PILOT_PARTICLES = 3, 8, 32
 
 
@@ -49,7 +49,7 @@ class _Population(NamedTuple):
 
 
 class Proposal:
-    """Draws particles.
+    """The proposal distribution, from mini-buckets and a look-ahead, and the runs that it draws.
 
     Attributes
     ----------
@@ -95,14 +95,14 @@ class Proposal:
         self.work += 30.0 * ahead.rows.size
 
     def _aim(self, buckets: MiniBuckets, slopes: Floats, ahead: Lookahead) -> None:
-        """With slopes besides those that the buckets hold."""
+        """Set the proposal, with tilts on top of those that the buckets hold."""
         model, logits = self._model, buckets.logits + logits_added_by(self._model, slopes)
         tops = model.maxima(logits)
         self._odds, self._ahead = np.exp(logits - np.repeat(tops, model.sizes)), ahead
         self._log_scale = buckets.bound + tops.sum() + ahead.log_scale
 
     def draw(self, n: int, rng: np.random.Generator) -> Particles:
-        """A run of so many particles."""
+        """Run sequential Monte Carlo once, with n particles."""
         model, order, key = self._model, self._order, key_from(rng)
         population = _Population(
             np.zeros((order.size, n), np.int32),

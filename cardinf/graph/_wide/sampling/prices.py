@@ -1,7 +1,7 @@
-"""The prices of breaking factors, on each rung of a ladder.
+"""The *prices* of broken factors: the weights (fugacities) of the extended space in `sites`.
 
-Too low, and nothing crosses a hard constraint. Too high, and no state counts. They are tuned so
-that about half of the sweeps end unbroken, and each factor has its share of the others.
+Too low, and no chain crosses a hard constraint. Too high, and no state counts. They are tuned on
+each rung so that about half of the sweeps end unbroken, and each factor has its share of the rest.
 """
 
 import numpy as np
@@ -9,13 +9,13 @@ import numpy as np
 from ...._kernels.numerics.arrays import Floats, Integers
 from .sites import Breaks
 
-_FAULTS, _MOST_BROKEN = 0.9, 4  # at a time, on average; one fault may break several factors
+_FAULTS, _MOST_BROKEN = 0.9, 4  # the aim and the cap; one fault may break several factors at once
 _HIGHEST, _LARGEST_ERROR, _GAINS, _MOST_SPEEDUP = 20.0, 3.0, (0.1, 0.7), 1e6
-_PRIOR = 8  # breaks; a price with fewer follows the sum of all
+_PRIOR = 8  # a pseudo-count of breaks, so that a rarely used price follows the others
 
 
 class Prices:
-    """They start with one rung.
+    """The prices on each rung of a ladder, which starts with one rung.
 
     Attributes
     ----------
@@ -33,16 +33,16 @@ class Prices:
         self._errors, self._speedup = self._errors[rungs], self._speedup[rungs]
 
     def lift(self, values: Floats, betas: Floats) -> tuple[Floats, Floats]:
-        """For each rung, the log-weights with the made-up ones added, and the share of those."""
+        """For each rung, the log-potentials with the auxiliary weights added, and their share."""
         entries, heights, prices, _ = self._breaks
         values, shares = betas[:, None] * values, np.zeros((betas.size, values.size))
-        made_up = betas[:, None] * heights + self.logs[:, prices]
-        values[:, entries] = lifted = np.logaddexp(values[:, entries], made_up)
-        shares[:, entries] = np.exp(made_up - lifted)
+        auxiliary = betas[:, None] * heights + self.logs[:, prices]
+        values[:, entries] = lifted = np.logaddexp(values[:, entries], auxiliary)
+        shares[:, entries] = np.exp(auxiliary - lifted)
         return values, shares
 
     def tune(self, n_breaks: Floats, unbroken: Floats, n_sweeps: int) -> None:
-        """From the breaks as (rungs, entries), and the unbroken sweeps as (rungs, runs)."""
+        """Adapt to the breaks, as (rungs, entries), and the unbroken sweeps, as (rungs, runs)."""
         entries, _, prices, shares = self._breaks
         if not entries.size:
             return

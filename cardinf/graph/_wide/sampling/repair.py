@@ -1,8 +1,8 @@
 """Local search for a state that breaks no hard constraint, near a preferred one.
 
-This is the breakout method: a factor gains weight each time that it is found broken,
-and is mended by the change that does the least weighted harm. Leaving the preferred state counts as
-harm too, at a price that falls as the search goes on.
+This is the breakout method: a factor gains weight each time that it is found broken, and is mended
+by the change that does the least weighted harm. Leaving the preferred state counts as harm too, at
+a rate that falls as the search goes on.
 """
 
 import math
@@ -23,14 +23,14 @@ _RANDOM_CHANGES = 0.02  # their share, once preferences no longer count
 
 
 class FactorSet(NamedTuple):
-    """A set of factors from which one can be picked at random. The user keeps its size."""
+    """A set of factors with O(1) updates and random picks. The caller keeps its size."""
 
     listed: Integers
     places: Integers  # each factor's place in `listed`, or _NONE
 
 
 def empty_factor_set(n_factors: int) -> FactorSet:
-    """With room for all."""
+    """An empty set that can hold all the factors."""
     return FactorSet(np.empty(n_factors, np.int32), np.full(n_factors, _NONE, np.int32))
 
 
@@ -105,7 +105,7 @@ def _sweep(search: LocalSearch, order: Integers) -> None:
 def _best_change(
     search: LocalSearch, a: int, price: float, may_worsen: bool, stream: np.uint64, spent: int
 ) -> tuple[int, int, int]:
-    """A variable of a broken factor, or _NONE; its new state; and the changes looked at so far."""
+    """The best change to mend a factor: a variable or _NONE, its state, and the budget spent."""
     model, distances, preferences, _, state, entries = search
     members, here = members_of(model, a), entries[a]
     is_random = price < 1e-3 and uniform(stream, spent) < _RANDOM_CHANGES

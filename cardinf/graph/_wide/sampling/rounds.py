@@ -37,27 +37,27 @@ class Ladder(NamedTuple):
     """The distribution on each rung."""
 
     betas: Floats
-    values: Floats  # (rungs, entries), with the made-up weights added in
-    shares: Floats  # likewise: the made-up weight's share
+    values: Floats  # (rungs, entries), with the auxiliary weights added in
+    shares: Floats  # likewise: the auxiliary weight's share
 
 
 @kernel
 def write_entropy(
     model: Model, edges: Couplings, replicas: Replicas, scan: Integers, odds: Floats, out: Floats
 ) -> None:
-    """As `entropy` gives it."""
+    """Write what `entropy` returns, for callers in Python."""
     store(out, 0, entropy(model, edges, replicas, scan, odds))
 
 
 @inline
-def _chances(stream: np.uint64, position: int, scratch: Floats) -> Lanes:
+def _variates(stream: np.uint64, position: int, scratch: Floats) -> Lanes:
     for lane in range(WIDTH):
         scratch[lane] = uniform(stream, WIDTH * position + lane)
     return load(scratch, 0)
 
 
 @inline
-def _score(model: Model, ladder: Ladder, group: Group, rung: int, chance: Lanes) -> Lanes:
+def _score(model: Model, ladder: Ladder, group: Group, rung: int, variate: Lanes) -> Lanes:
     """Decide which runs are broken, and note where."""
     score, unbroken, entries = load(group.own_scores[rung], 0), full(1.0), group.entries[rung]
     for a in range(len(entries)):
@@ -67,12 +67,12 @@ def _score(model: Model, ladder: Ladder, group: Group, rung: int, chance: Lanes)
         for lane in range(WIDTH if any_lane(shares > 1e-3) else 0):
             entry = int(entries[a, lane])
             group.n_breaks[rung, entry] += ladder.shares[rung, entry]
-    return where(chance < unbroken, score, -math.inf)
+    return where(variate < unbroken, score, -math.inf)
 
 
 @inline
 def _gain_of_rising(ladder: Ladder, group: Group, source: int, rung: int) -> Lanes:
-    """In log-weight from a rung to the next, for the states that are now on the source rung."""
+    """The change of log-weight from a rung to the next, for the states on the source rung."""
     gain = load(group.own_scores[source], 0) * (ladder.betas[rung + 1] - ladder.betas[rung])
     for at in range(0, group.entries[source].size, WIDTH):
         entries = load(group.entries[source], at)
@@ -102,7 +102,7 @@ def advance(
     states: Integers,
     scores: Floats,
 ) -> None:
-    """Write a draw after every so many sweeps."""
+    """Run a group's sweeps from `start` to `stop`, and write a draw after every `spacing`."""
     (n_before, start, stop, spacing), betas, last = times, ladder.betas, ladder.betas.size - 1
     model, edges, worm, _ = sites
     for sweep in range(start, stop):
@@ -122,13 +122,13 @@ def advance(
         for rung in range((n_before + sweep - start) % 2, last, 2):
             rising = _gain_of_rising(ladder, group, rung, rung)
             gain = rising - _gain_of_rising(ladder, group, rung + 1, rung)
-            is_swapped = _chances(stream, -1 - rung, odds) < exp(gain)
+            is_swapped = _variates(stream, -1 - rung, odds) < exp(gain)
             _swap(group.states, rung, is_swapped)
             _swap(group.entries, rung, is_swapped)
             _swap(group.own_scores, rung, is_swapped)
         for rung in range(betas.size):
-            chances = _chances(stream, rung, odds)
-            store(group.scores[rung], 0, _score(model, ladder, group, rung, chances))
+            variates = _variates(stream, rung, odds)
+            store(group.scores[rung], 0, _score(model, ladder, group, rung, variates))
             up = betas[min(rung + 1, last)] - betas[rung]
             down = betas[max(rung - 1, 0)] - betas[rung]
             for lane in range(WIDTH):

@@ -1,8 +1,8 @@
-"""A model as a Gibbs sweep sees it, with a way across its hard constraints.
+"""Preparing a model for Gibbs sampling, with its hard constraints relaxed.
 
-No single change keeps `exactly(k)`. So at a forbidden or very unlikely entry a factor may be
-*broken*, and then has a made-up weight. A state counts only while nothing is broken, and so has the
-true distribution whatever those weights are. Swaps and cycles of any length arise this way.
+No single change keeps `exactly(k)`. So the chains run on an extended space, in which a factor at a
+forbidden or very unlikely entry may be *broken*, and then has an auxiliary weight. Only states with
+nothing broken count, and they have the true distribution whatever those weights are.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from .moves import Couplings
 from .tilts import Tilts
 from .worm import Worm, worm_of
 
-_TABLE_MARGIN, _COUNT_MARGIN = 10.0, 5.0  # how far below its made-up weight an entry may break
+_TABLE_MARGIN, _COUNT_MARGIN = 10.0, 5.0  # how far below its auxiliary weight an entry may break
 _ROOMY = 6  # steps; single changes move freely in a count whose likely totals span as many
 
 
@@ -24,13 +24,13 @@ class Breaks(NamedTuple):
     """The entries that may break. Those of a table, or of one side of a count, share a price."""
 
     entries: Integers
-    heights: Floats  # their made-up weights before the price, as logs
+    heights: Floats  # their auxiliary weights before the price, as logs
     prices: Integers  # which one each has
     shares: Floats  # for each price, its share of the breaks that is aimed at
 
 
 class Sites(NamedTuple):
-    """The edges are kept apart, since most visits in images and dense models need nothing else."""
+    """The model with its edges apart, since most visits in images and dense models need no more."""
 
     model: Model  # the other factors, with the rest of the edges' tables in its logits
     edges: Couplings
@@ -39,7 +39,7 @@ class Sites(NamedTuple):
 
 
 def sites_of(model: Model, tilts: Tilts, typical: Integers) -> Sites:
-    """`typical` is any allowed state that is not unlikely."""
+    """Relax a model, with weights set by `typical`, any allowed state that is not unlikely."""
     peaks = tilts.peaks - model.origins[model.first_count :]
     model, edges = _without_edges(model)
     of_tables = _table_breaks(model, typical)
@@ -81,7 +81,7 @@ def _without_edges(model: Model) -> tuple[Model, Couplings]:
 
 
 def _table_breaks(model: Model, typical: Integers) -> tuple[Integers, Floats, Integers]:
-    """Entries, their levels, and twice their tables. The level is that of the typical state."""
+    """Tables' breakable entries, their heights (the typical state's), and 2 · their tables."""
     tables, lengths = model.tables[: model.first_count], np.diff(model.table_starts)
     heights = np.full(lengths.size, -np.inf)
     np.maximum.at(heights, tables, model.values[model.entries(typical)[: tables.size]])
@@ -93,14 +93,14 @@ def _table_breaks(model: Model, typical: Integers) -> tuple[Integers, Floats, In
 def _count_breaks(
     model: Model, slopes: Floats, peaks: Integers
 ) -> list[tuple[Integers, Floats, Integers]]:
-    """The same, plus 1 above the peak. The levels lie on a line with the tilt's slope."""
+    """The same for counts, plus 1 above the peak. Heights lie on a line with the tilt's slope."""
     found, first = [], model.first_count
     counts = model.potentials(), model.tables[first:], model.longest_steps(), slopes, peaks
     for (origin, values), table, step, slope, peak in zip(*counts, strict=True):
         heights = values[peak] + slope * (np.arange(values.size) - peak)
         likely = np.flatnonzero(is_likely := values >= heights - _COUNT_MARGIN)
         if likely[-1] - likely[0] < _ROOMY * step or np.diff(likely).max() > 1:
-            # One step beyond the sound totals leads from any allowed state to any other.
+            # One step beyond the likely totals leads from any allowed state to any other.
             near = np.arange(max(0, likely[0] - step), min(values.size, likely[-1] + step + 1))
             weak = near[~is_likely[near]]
             found.append((origin + weak, heights[weak] - np.log(step), 2 * table + (weak > peak)))

@@ -21,7 +21,7 @@ class Starts:
         is_good = [is_likely, is_allowed] if (is_likely != is_allowed).any() else [is_allowed]
         self._distances = [_distances(model, each) for each in is_good]
         tops = np.repeat(model.maxima(model.logits), model.sizes)
-        # Preferences for a start that heeds nothing but masks.
+        # Preferences for a start that only avoids masks.
         self.neutral = np.where(model.logits > tops - _ALL_BUT_FORBIDDEN, 0.0, model.logits - tops)
 
     def near(self, preferences: Floats, rng: np.random.Generator) -> Integers | None:

@@ -1,8 +1,8 @@
-"""A slope for each count that centres its total, if the variables were independent.
+"""A tilt for each count that would centre its total, if the variables were independent.
 
-Adding tilt · total to the logits and taking it from the count's potential leaves the distribution
-as it is. Under row and column quotas this is Sinkhorn's scaling. Unlike belief propagation, it
-leaves a fair chance to every state that matters.
+Adding λ · total to the logits and taking it from the count's potential leaves the distribution as
+it is. Here λ is called the *slope*. Under row and column quotas, fitting it is Sinkhorn's scaling.
+Unlike belief propagation, it leaves a fair probability to every state that matters.
 """
 
 import math
@@ -20,7 +20,7 @@ _MOST_VISITS, _LEAST_SWEEPS, _MOST_SWEEPS = 2e7, 30, 3000
 
 
 class Tilts(NamedTuple):
-    """Of a model's counts."""
+    """The tilts of a model's counts."""
 
     slopes: Floats
     peaks: Integers  # the likeliest entry of each
@@ -28,7 +28,7 @@ class Tilts(NamedTuple):
 
 
 def fit_tilts(model: Model, logits: Floats) -> Tilts:
-    """From logits that stand in for the tables too."""
+    """Fit the tilts by coordinate descent, from logits that stand in for the tables too."""
     longest, first = model.longest_steps(), model.first_count
     tilts = Tilts(np.zeros(longest.size), model.origins[first:].copy(), logits.copy())
     if longest.size:
@@ -41,7 +41,7 @@ def fit_tilts(model: Model, logits: Floats) -> Tilts:
 
 
 def logits_added_by(model: Model, slopes: Floats) -> Floats:
-    """What tilts add to the logits."""
+    """What tilts with these slopes add to the logits."""
     starts = model.scope_starts[model.first_count :]
     states, steps = model.steps(scopes := model.scopes[starts[0] :])
     slopes = np.repeat(np.repeat(slopes, np.diff(starts)), model.sizes[scopes[:, 0]])
@@ -50,7 +50,7 @@ def logits_added_by(model: Model, slopes: Floats) -> Floats:
 
 @inline
 def _of_members(model: Model, members: Integers, logits: Floats) -> tuple[float, float]:
-    """The mean and variance of their steps' sum."""
+    """The mean and variance of a count's total, if its members were independent."""
     mean = variance = 0.0
     for link in range(len(members)):
         own = logits[model.state_starts[members[link, 0]] :]
@@ -71,7 +71,7 @@ def _of_members(model: Model, members: Integers, logits: Floats) -> tuple[float,
 def _of_totals(
     table: Floats, heeds_table: bool, slope: float, mean: float, variance: float
 ) -> tuple[float, float, int]:
-    """The mean, variance and peak of a bell curve, perhaps times the potential without its tilt."""
+    """The mean, variance and peak of a Gaussian, perhaps times the potential less its tilt."""
     top, peak, total, first, second = -math.inf, 0, 0.0, 0.0, 0.0
     for c in range(table.size):
         score = (table[c] - slope * c if heeds_table else 0.0) - (c - mean) ** 2 / (2 * variance)

@@ -1,8 +1,8 @@
-"""Metropolis moves that follow a fault from factor to factor: a worm algorithm.
+"""A worm algorithm: Metropolis moves that pass a broken constraint from factor to factor.
 
-Among many small hard factors, a sweep seldom visits the few variables that could move a fault on or
-mend it. Here most proposals change a variable of a broken factor. Each run goes its own way, so
-they take turns.
+Among many small hard factors, a sweep seldom visits the few variables that could move a break on or
+mend it. Here most proposals change a variable of a broken factor. Runs choose different variables,
+so they cannot share a vector, and take turns.
 """
 
 import math
@@ -34,7 +34,7 @@ class Worm(NamedTuple):
 
 
 def worm_of(model: Model, logits: Floats, can_break: Flags) -> Worm:
-    """From logits that stand in for the factors, and a flag for each of those."""
+    """The worm's proposals, from logits that stand in for the factors, and which can break."""
     weights = np.exp(logits - np.repeat(model.maxima(logits), model.sizes))
     spreads = np.sqrt(1 + 1e-9 - 1 / np.add.reduceat(weights, model.state_starts[:-1]))
     numbers = 1 + np.rint(_EXTRA_LISTINGS * spreads / spreads.mean()).astype(np.int64)
@@ -55,18 +55,18 @@ def _size(worm: Worm, a: int) -> int:
 
 @inline
 def _chance_of_proposal(worm: Worm, n_broken: int, focus: float) -> float:
-    """For each listing of a variable whose broken factors have this sum of 1 / size."""
+    """The probability of one listing of a variable. `focus` is Σ 1/size of its broken factors."""
     if n_broken == 0:
         return 1 / worm.anywhere.size
     return _ANYWHERE / worm.anywhere.size + (1 - _ANYWHERE) * focus / n_broken
 
 
 @inline
-def _propose(worm: Worm, broken: FactorSet, n_broken: int, choice: float, chance: float) -> int:
+def _propose(worm: Worm, broken: FactorSet, n_broken: int, choice: float, variate: float) -> int:
     if n_broken == 0 or choice < _ANYWHERE:
-        return int(worm.anywhere[int(chance * worm.anywhere.size)])
+        return int(worm.anywhere[int(variate * worm.anywhere.size)])
     a = broken.listed[min(int((choice - _ANYWHERE) / (1 - _ANYWHERE) * n_broken), n_broken - 1)]
-    return int(worm.within[worm.starts[a] + int(chance * _size(worm, a))])
+    return int(worm.within[worm.starts[a] + int(variate * _size(worm, a))])
 
 
 @routine
@@ -82,7 +82,7 @@ def worm_moves(
 ) -> float:
     """Move one run. Return the gain in the logits and the edges.
 
-    `shares` tells how much of each entry's weight is made up, and `broken` is empty, then and now.
+    `shares` has the auxiliary share of each entry's weight. `broken` is scratch, and is left empty.
     """
     (states, entries, beta, values), n_broken, total = replicas, 0, 0.0
     for a in range(len(entries)):

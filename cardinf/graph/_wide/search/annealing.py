@@ -65,7 +65,7 @@ def best_of(model: Model, states: list[Integers], k: int) -> list[Integers]:
 
 
 def _fused(model: Model, state: Integers, other: Integers) -> Integers:
-    """Where two allowed states differ in regions that share no factor, take the better in each."""
+    """A fusion move: in each separate region where two allowed states differ, take the better."""
     from scipy import sparse  # slow to import
 
     n, size = state.size, state.size + model.origins.size
@@ -79,7 +79,7 @@ def _fused(model: Model, state: Integers, other: Integers) -> Integers:
 
 
 def _gaps(model: Model) -> Floats:
-    """Between each allowed cell and the best of its variable or table."""
+    """How far each allowed cell lies below the best of its variable or table."""
     starts, terms = model.cell_starts, np.append(model.logits, model.values)
     gaps = np.repeat(np.maximum.reduceat(terms, starts[:-1]), np.diff(starts)) - terms
     return np.where(gaps < np.inf, gaps, 0.0)

@@ -23,7 +23,7 @@ _ROUNDING, _LARGE = 1e-15, 1e4
 
 
 class Cut:
-    """Finds the mode of those of some components that are attractive, which depends on the row."""
+    """Finds which of some components are attractive in a row, and the mode of those."""
 
     def __init__(self, components: Components, subgraph: Subgraph) -> None:
         self._components, self._subgraph = components, subgraph

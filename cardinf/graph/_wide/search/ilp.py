@@ -1,8 +1,8 @@
-"""The mode as an integer programme, whose linear relaxation bounds its score.
+"""The mode as an integer linear programme (ILP), whose relaxation bounds the best score.
 
-An unknown from 0 to 1 picks each state but the first of a binary variable, and each allowed entry
-of a factor. Equations make each factor pick one entry, the one that its variables point at. Under
-row and column quotas the relaxation has a whole solution, which is then the mode.
+An unknown from 0 to 1 picks each state, except a binary variable's first, and each allowed entry of
+a factor. Equations make each factor pick the entry that its variables point at: the local polytope.
+Under row and column quotas the relaxation has an integer solution, which is then the mode.
 """
 
 import math
@@ -28,7 +28,7 @@ _SOLVED, _INFEASIBLE = 0, 2
 
 
 class Answer(NamedTuple):
-    """No state scores more than the bound. The chances of the states are whole, or a guide."""
+    """A bound on the best score, and the states' pseudo-marginals, which may be fractional."""
 
     bound: float
     chances: Floats | None
@@ -41,7 +41,7 @@ class ModeILP:
         from scipy import sparse  # slow to import
 
         self._model, sizes, n = model, model.sizes, model.logits.size
-        # A state's chance is `self._picks @ x + self._is_off`.
+        # A state's probability is `self._picks @ x + self._is_off`.
         self._is_off, many = np.zeros(n), np.flatnonzero(sizes != 2)
         self._is_off[off := model.state_starts[:-1][sizes == 2]] = 1.0
         columns = np.cumsum(1 - self._is_off).astype(np.int64) - 1
@@ -74,7 +74,7 @@ class ModeILP:
         self._reduced, self._bound, self._n_pivots = 0 * self._gains, math.inf, 0
 
     def relax(self, state: Integers, beliefs: Floats, work: float) -> Answer:
-        """From an allowed state. Unlikely picks in no table are added as they prove useful."""
+        """Solve the relaxation by column generation, starting from an allowed state's columns."""
         model, matrix, gains = self._model, self._matrix, self._gains
         in_tables = np.zeros(model.sizes.size, np.bool_)
         in_tables[model.scopes[: model.scope_starts[model.first_count], 0]] = True
@@ -112,13 +112,13 @@ class ModeILP:
         return Answer(self._bound, chances)
 
     def solve(self, least: float, others: list[Integers], work: float) -> Answer:
-        """By branch and bound, for the best state but some others, if it scores so much."""
+        """By branch and bound, find the best state besides `others`, if it scores `least`."""
         from scipy import optimize, sparse
 
         n_nodes = int((work / self._pivot_work - _ROOT_COST * self._n_pivots) / _NODE_PIVOTS)
         if n_nodes < 1:
             return Answer(self._bound, None)
-        # A pick whose reduced gain exceeds the gap is the same in every state that is good enough.
+        # Reduced-cost fixing: such a pick is the same in every state that is good enough.
         gap, reduced = self._bound - least + 1e-6 * self._unit, self._reduced
         low = np.where(reduced > gap, self._high, self._low)
         high = np.where(reduced < -gap, self._low, self._high)
@@ -150,13 +150,13 @@ class ModeILP:
 
 
 def unit_of(model: Model) -> float:
-    """For scores, since the solver's tolerances are absolute: 1, unless every term is smaller."""
+    """The unit of scores, since the solver's tolerances are absolute: 1, or the largest term."""
     terms = np.append(model.logits, model.values)
     return float(min(1, abs(terms[terms > -np.inf]).max())) or 1.0
 
 
 def relaxation_work(model: Model) -> float:
-    """A rough fit to the solver's times. It is infinite if the programme would be too large."""
+    """The relaxation's work, fitted to measured times. Infinite if it would be too large."""
     starts, first = model.scope_starts, model.first_count
     sizes = model.sizes[model.scopes[: starts[first], 0]]
     owners = np.repeat(np.arange(first), arities := np.diff(starts[: first + 1]))
@@ -199,7 +199,7 @@ class _Equations(NamedTuple):
 
 
 def _table_equations(model: Model) -> Iterator[_Equations]:
-    """For the tables of each shape. Each has one for its sum, and one for each later state."""
+    """For each shape of table: each one's picks sum to 1, and marginalise to its variables'."""
     arities = np.diff(model.scope_starts[: model.first_count + 1])
     for k in np.unique(arities):
         alike = np.flatnonzero(arities == k)
@@ -228,7 +228,7 @@ def _table_equations(model: Model) -> Iterator[_Equations]:
 
 
 def _count_equations(model: Model) -> Iterator[_Equations]:
-    """Each count has one for its sum, and one for its total. A concave one may mix its corners."""
+    """Each count picks one total, its members' sum. A concave one may mix its corners."""
     totals, gains, is_whole, first = [], [], [], model.first_count
     for _, values in model.potentials():
         own = np.flatnonzero(values > -np.inf)

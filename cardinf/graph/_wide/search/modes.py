@@ -1,4 +1,4 @@
-"""From a quick search to a proof, for as far as the work allows."""
+"""Searching for the best states, from local search to a proof, as far as the work allows."""
 
 import math
 from typing import Literal, NamedTuple, TypeAlias
@@ -29,7 +29,7 @@ class Best(NamedTuple):
 
 
 class Search:
-    """For the k best states of one row."""
+    """The search for the k best states of one row."""
 
     def __init__(self, setting: Setting, k: int, budget: float) -> None:
         self._setting, self._model, self._k, self._budget = setting, setting.model, k, budget
@@ -85,7 +85,7 @@ class Search:
         return self._bound - score <= _GAP * self._unit + _ROUNDING * abs(score)
 
     def _take(self, answer: Answer) -> None:
-        """Its chances are rounded to an allowed state."""
+        """Take in an answer's bound, and round its pseudo-marginals to an allowed state."""
         model, self._bound, chances = self._model, min(self._bound, answer.bound), answer.chances
         if chances is None:
             return
@@ -98,7 +98,7 @@ class Search:
             self._states = best_of(model, [*self._states, state], self._k)
 
     def _bucket_bound(self) -> float:
-        """Any tilts leave the score as it is, and the log Z of a high power bounds its maximum."""
+        """Bound the best score by the mini-bucket log Z at a low temperature, under the tilts."""
         model, slopes = self._model, self._setting.tilts.slopes
         cold = model.powered(_COLD)
         logits = cold.logits + _COLD * logits_added_by(model, slopes)
