@@ -36,6 +36,8 @@ def test_committed_outputs_come_from_one_clean_run(notebook):
 
 @pytest.mark.slow
 def test_the_quick_setting_draws_as_many_pictures(notebook, tmp_path, monkeypatch):
+    if any("from pgmpy" in cell.source for cell in code_cells(notebook)):
+        pytest.importorskip("pgmpy")
     monkeypatch.setenv("NOTEBOOK_QUICK", "1")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.delenv("MPLBACKEND", raising=False)

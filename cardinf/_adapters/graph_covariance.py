@@ -42,8 +42,8 @@ def marked(graph: FactorGraph) -> Marked:
         pairs = [(name, (tag, v)) for v, name in enumerate(graph.variables)]
         own.add_variables([marker for _, marker in pairs])
         components = Components(planner.layout, np.ones(sizes.size, np.bool_))
-        for _, share in components.shares(np.bincount(components.of_variable) > 1):
-            own.add_cardinality([pairs[v][1] for v in share.variables], at_most(1))
+        for _, subgraph in components.subgraphs(np.bincount(components.of_variable) > 1):
+            own.add_cardinality([pairs[v][1] for v in subgraph.variables], at_most(1))
         for size in np.unique(sizes).tolist():
             alike = np.flatnonzero(sizes == size)
             handle = own.add_tables([pairs[v] for v in alike], np.zeros((alike.size, size, 2)))

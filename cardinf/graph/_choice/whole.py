@@ -76,7 +76,7 @@ def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Sta
         if (is_cut := facts.read(cut.attractive_components)).any():
             yield passing(wide(components.subgraph(is_cut)), "minimum cut", is_cut)
             is_left &= ~is_cut
-    for number, subgraph in components.shares(is_left & ~is_loopy):
+    for number, subgraph in components.subgraphs(is_left & ~is_loopy):
         component = Component(components, subgraph, request, limits_for(request, n_entries[number]))
         stages, is_left[number] = hard.stages_for(component, facts), False
         if stages[0].solver or request.method == "exact" or request.is_maximised is not None:

@@ -65,7 +65,7 @@ class Components:
         is_held[self.of_factor[factors]] = True
         return is_held[:NO_COMPONENT]
 
-    def shares(self, is_chosen: Flags) -> Iterator[tuple[int, Subgraph]]:
+    def subgraphs(self, is_chosen: Flags) -> Iterator[tuple[int, Subgraph]]:
         """The number and the subgraph of each chosen component."""
         numbers, parts = np.flatnonzero(is_chosen), []
         for own, owners in zip(
