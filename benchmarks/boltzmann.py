@@ -65,16 +65,16 @@ def ais() -> list[str]:
     return [table(("With the published log Z", *_BRACKET), rows)]
 
 
+def _density(title: str, name: str, seed: int) -> tuple[str, ...]:
+    data, model = load(name), RBM(500, persistent=True, random_state=seed)
+    seconds = timed(model.fit, data["X_train"].astype(np.float32))[1]
+    return f"{title}, seed {seed}", *_bracket(model, data["X_test"]), f"{seconds:.0f} s"
+
+
 def density() -> list[str]:
     """The likelihood of models trained with one argument."""
-    rows = []
-    for title, name in (
-        ("Silhouettes", "caltech101_silhouettes"),
-        ("Binarised MNIST", "binarized_mnist"),
-    ):
-        data, model = load(name), RBM(500, persistent=True, random_state=0)
-        seconds = timed(model.fit, data["X_train"].astype(np.float32))[1]
-        rows.append((title, *_bracket(model, data["X_test"]), f"{seconds:.0f} s"))
+    rows = [_density("Silhouettes", "caltech101_silhouettes", seed) for seed in _SEEDS]
+    rows.append(_density("Binarised MNIST", "binarized_mnist", 0))
     return [table(("Test log-likelihood", *_BRACKET, "Training"), rows)]
 
 

@@ -70,4 +70,4 @@ class Resampling(NamedTuple):
 
 
 # Units whose variance is learned become narrow, and their false modes grow soonest.
-NARROW_RESAMPLING, RESAMPLING = Resampling(100, 50, 0.3), Resampling(400, 100, 0.1)
+NARROW_RESAMPLING, RESAMPLING = Resampling(100, 50, 0.3), Resampling(160, 100, 0.1)
