@@ -195,7 +195,7 @@ class Rows:
         if self.encode is not None:
             block: Any = self.encode(self.source.block(rows))
         elif isinstance(self.source, np.ndarray) and not isinstance(rows, slice):
-            block = _take(self.source, rows)
+            block = take_rows(self.source, rows)
         else:
             block = self.source[rows]
         if sparse.issparse(block) and (self.threshold is None or self.threshold >= 0):
@@ -287,7 +287,8 @@ def fill_gaps(values: Array, block: Any) -> Any:
     return np.where(np.isnan(block), values.astype(block.dtype), block)
 
 
-def _take(matrix: Array, rows: Indices) -> Array:
+def take_rows(matrix: Array, rows: Indices) -> Array:
+    """``matrix[rows]``, in memory that is used again."""
     if not matrix.flags.c_contiguous:  # `take` would copy it whole
         return matrix[rows]
     return matrix.take(rows, 0, scratch((len(rows), matrix.shape[1]), matrix.dtype), "clip")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.rows import Rows, interleaved_rows
+from .._data.rows import Rows, interleaved_rows, take_rows
 from .._linalg.arrays import Array
 from .._model.machine import Parameters
 from .._training.cd import State, Step, Trainer
@@ -124,7 +124,8 @@ def _train(rows: Rows, start: _Round, piece: _Piece, chains: Array | None, seed:
     weight = len(chosen) if weights is None else float(weights.sum())
     if not weight:
         return _Outcome(start.parameters, start.state.velocity, None, chains, None, {}, 0.0)
-    rows = rows.over(rows.root[chosen]).weighted(weights)
+    own = take_rows(rows.root, chosen) if isinstance(rows.root, np.ndarray) else rows.root[chosen]
+    rows = rows.over(own).weighted(weights)
     parameters = start.parameters.astype(rows.dtype, copy=True)
     state = replace(start.state.copy(rows.dtype), chains=chains, rng=np.random.default_rng(seed))
     averages = start.trainer.run_epoch(parameters, state, rows, start.step)
