@@ -24,8 +24,7 @@ _TIMED_EPOCHS, _TRAINED_EPOCHS = 2, 10
 _N_WORDS = 5000
 # The functions whose own time makes up each part of a step. NumPy's calls count for their caller.
 _PARTS = {
-    "Two dense products, in BLAS": ("products.py:multiply", "products.py:<lambda>"),
-    "Three sparse products": tuple(
+    "Five sparse products": tuple(
         f"kernels.py:{name}"
         for name in ("multiply_strips", "combine_rows", "compress", "_transpose")
     ),
@@ -67,7 +66,7 @@ def _shares(fit: Callable) -> list[float]:
 
 
 def _blas() -> str:
-    """Which kernels BLAS chose, since a third or more of an epoch is theirs."""
+    """Which kernels BLAS chose, since much of the peer's epoch is theirs."""
     libraries = [library for library in threadpool_info() if library["user_api"] == "blas"]
     names = {f"{lib['internal_api']} {lib.get('architecture', '')}".strip() for lib in libraries}
     return f"BLAS: {', '.join(sorted(names)) or 'unknown'}."
