@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from cps_sampling.design import draw_matrix, inclusion_from_matrix
-from fast_poibin import PoiBin
 from scipy.special import expit, gammaln
 from scipy.stats import poisson_binom
 
 import cardinf as ci
+from benchmarks.inputs import require
 from benchmarks.measure import Job, best_times, peak_bytes, run_watching_fallbacks
 
 _N, _K = 1000, 100
@@ -278,7 +277,7 @@ def numpy_sigmoid(x: np.ndarray) -> np.ndarray:
 
 def marginals_race() -> list[Contender]:
     """Marginals of 64 rows of 1,000 under `exactly(100)`."""
-    x, bound = _logits(64, _N), ci.exactly(_K)
+    x, bound, cps = _logits(64, _N), ci.exactly(_K), require("cps_sampling.design")
 
     if _error(numpy_sigmoid(x), expit(x)) > 1e-15:
         raise AssertionError("the two sigmoids differ")
@@ -288,7 +287,7 @@ def marginals_race() -> list[Contender]:
         "cardinf": _query("marginals", x, bound),
         'cardinf, method="chain"': _query("marginals", x, bound, method="chain"),
         "cps-sampling": lambda: np.array(
-            [inclusion_from_matrix(draw_matrix(p, _K)) for p in expit(x)]
+            [cps.inclusion_from_matrix(cps.draw_matrix(p, _K)) for p in expit(x)]
         ),
     }
     return _race(jobs, partial(_error, want=_reference("marginals", x, bound)))
@@ -297,11 +296,11 @@ def marginals_race() -> list[Contender]:
 def counts_race() -> list[Contender]:
     """The log-probability of every count of 10,000 units."""
     x = _logits(10_000)
-    p = expit(x)
+    p, peer = expit(x), require("fast_poibin")
 
     def fast_poibin() -> np.ndarray:
         with np.errstate(divide="ignore"):
-            return np.log(PoiBin(p).pmf)
+            return np.log(peer.PoiBin(p).pmf)
 
     jobs = {
         "fast-poibin": fast_poibin,
