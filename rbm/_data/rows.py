@@ -194,10 +194,8 @@ class Rows:
         """Some rows, which stay sparse if they can."""
         if self.encode is not None:
             block: Any = self.encode(self.source.block(rows))
-        elif isinstance(self.source, np.ndarray) and not isinstance(rows, slice):
-            block = take_rows(self.source, rows)
         else:
-            block = self.source[rows]
+            block = take_rows(self.source, rows)
         if sparse.issparse(block) and (self.threshold is None or self.threshold >= 0):
             block = block.copy()  # the caller's matrix is left as it is
             block.sum_duplicates()
@@ -287,9 +285,11 @@ def fill_gaps(values: Array, block: Any) -> Any:
     return np.where(np.isnan(block), values.astype(block.dtype), block)
 
 
-def take_rows(matrix: Array, rows: Indices) -> Array:
-    """``matrix[rows]``, in memory that is used again."""
-    if not matrix.flags.c_contiguous:  # `take` would copy it whole
+def take_rows(matrix: Any, rows: slice | Indices) -> Any:
+    """``matrix[rows]``. Rows that are copied from an array go to memory that is used again."""
+    # `take` would copy the whole of an array that is not contiguous.
+    is_contiguous = isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous
+    if isinstance(rows, slice) or not is_contiguous:
         return matrix[rows]
     return matrix.take(rows, 0, scratch((len(rows), matrix.shape[1]), matrix.dtype), "clip")
 

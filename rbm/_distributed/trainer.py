@@ -124,8 +124,7 @@ def _train(rows: Rows, start: _Round, piece: _Piece, chains: Array | None, seed:
     weight = len(chosen) if weights is None else float(weights.sum())
     if not weight:
         return _Outcome(start.parameters, start.state.velocity, None, chains, None, {}, 0.0)
-    own = take_rows(rows.root, chosen) if isinstance(rows.root, np.ndarray) else rows.root[chosen]
-    rows = rows.over(own).weighted(weights)
+    rows = rows.over(take_rows(rows.root, chosen)).weighted(weights)
     parameters = start.parameters.astype(rows.dtype, copy=True)
     state = replace(start.state.copy(rows.dtype), chains=chains, rng=np.random.default_rng(seed))
     averages = start.trainer.run_epoch(parameters, state, rows, start.step)
