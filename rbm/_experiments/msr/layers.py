@@ -1,6 +1,5 @@
 """MSR paper, Table 2: MSR in more and more layers, on MNIST."""
 
-from ..runner.data import IMAGE_NOISES
 from ..runner.steps import evaluate_all
 from ..runner.store import Json
 from ..runner.study import Study
@@ -22,7 +21,7 @@ def run(study: Study) -> Json:
         name: mnist.network(study, [penalties["MSR"]] * depth + [protocol.Penalty()] * (3 - depth))
         for depth, name in enumerate(PUBLISHED)
     }
-    return evaluate_all(study, networks, IMAGE_NOISES) | protocol.describe(penalties)
+    return evaluate_all(study, networks, mnist.NOISES) | protocol.describe(penalties)
 
 
 def report(result: Json) -> str:

@@ -18,6 +18,9 @@ PUBLISHED = {
     "MSR": (1.05, 1.13, 2.89, 12.44),
 }
 
+# The last is not the paper's text, but the reading that comes nearest to its figures.
+NOISES = *IMAGE_NOISES, "random 1%"
+
 _WIDTHS = 500, 500, 2000
 
 
@@ -47,7 +50,7 @@ def run(study: Study) -> Json:
     penalties = choose_penalties(study, list(PENALTIES))
     networks = {name: network(study, [penalty] * 3) for name, penalty in penalties.items()}
     networks["None, log-odds biases"] = network(study, [protocol.Penalty()] * 3, "log_odds")
-    return evaluate_all(study, networks, IMAGE_NOISES) | protocol.describe(penalties)
+    return evaluate_all(study, networks, NOISES) | protocol.describe(penalties)
 
 
 def report(result: Json) -> str:

@@ -34,7 +34,7 @@ def regularisers(l1: float, l2: float, alpha: float) -> dict[str, Penalty]:
 
 
 def layer(study: Study, n_units: int, penalty: Penalty) -> Json:
-    """One machine's settings. The explicit rate gives the textbook update, without centring."""
+    """One machine's settings."""
     return {
         "model": "RBM",
         "n_components": study.size(n_units, n_units // 10),

@@ -35,12 +35,15 @@ def testing(data: Json, noise: str) -> Split:
 
 
 def corrupt(X: Any, noise: Any) -> Any:
-    """`noise` is one of `IMAGE_NOISES`, or a share of words such as "10%"."""
+    """`noise` is one of `IMAGE_NOISES`, one with a share as in "random 1%", or for text "10%"."""
     if noise == "clean":
         return X
-    if noise.endswith("%"):
-        return text.replace_words(X, float(noise[:-1]) / 100, np.random.default_rng(_SEED))
-    return datasets.add_noise(X, noise, random_state=_SEED)
+    if not noise.endswith("%"):
+        return datasets.add_noise(X, noise, random_state=_SEED)
+    kind, _, percent = noise.removesuffix("%").rpartition(" ")
+    if not kind:
+        return text.delete_words(X, float(percent) / 100, np.random.default_rng(_SEED))
+    return datasets.add_noise(X, kind, share=float(percent) / 100, random_state=_SEED)
 
 
 def vocabulary(data: Json) -> Any:

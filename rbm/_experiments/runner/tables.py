@@ -41,11 +41,15 @@ def percentage(rates: Sequence[float], n_test: int, published: float | None = No
 
 
 def error_table(title: str, result: Json, published: Mapping[str, Sequence[float]]) -> str:
-    """A result of `evaluate_all`, with a row for each network and a column for each noise."""
+    """A result of `evaluate_all`, with a row for each network and a column for each noise.
+
+    A later column such as "random 1%" is another reading of the paper's column "random".
+    """
     noises = list(next(iter(result["errors"].values())))
+    columns = [noises.index(noise.split()[0]) for noise in noises]
     rows = []
     for name, errors in result["errors"].items():
-        papers = published.get(name, [None] * len(noises))
+        papers = [published[name][column] if name in published else None for column in columns]
         pairs = zip(errors.values(), papers, strict=True)
         rows.append([name, *(percentage(rates, result["n_test"], paper) for rates, paper in pairs)])
     return table([title, *map(str.capitalize, noises)], rows)

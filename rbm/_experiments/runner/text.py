@@ -28,9 +28,8 @@ def information_gain(documents: Any, labels: Indices) -> Array:
     return gains
 
 
-def replace_words(documents: Any, share: float, rng: np.random.Generator) -> Any:
-    """Replace each word of each document, with this chance, by one drawn from all words alike."""
-    entries = documents.tocoo()
-    is_replaced = rng.random(entries.nnz) < share
-    words = np.where(is_replaced, rng.integers(entries.shape[1], size=entries.nnz), entries.col)
-    return presence(sparse.csr_matrix((entries.data, (entries.row, words)), entries.shape))
+def delete_words(documents: Any, share: float, rng: np.random.Generator) -> Any:
+    """Delete each word of each document with this chance."""
+    kept = documents.copy()
+    kept.data[rng.random(kept.nnz) < share] = 0
+    return presence(kept)

@@ -55,3 +55,12 @@ def test_every_form_gets_the_same_noise_and_is_left_alone(form, kind):
 def test_refusals(X, kind, message):
     with pytest.raises(ValueError, match=message):
         add_noise(X, kind)
+
+
+def test_a_share_sets_the_size_of_the_noise():
+    blank = np.zeros((3, 256))
+    assert set(add_noise(blank, "random", share=0.2).sum(axis=1)) == {51}
+    assert set(add_noise(blank, "block", share=0.1).sum(axis=1)) == {25}
+    for kind, share in ("border", 0.1), ("random", 0), ("block", 10):
+        with pytest.raises(ValueError, match="share is"):
+            add_noise(blank, kind, share=share)

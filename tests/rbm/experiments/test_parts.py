@@ -35,12 +35,12 @@ def test_information_gain_against_scikit_learn():
     assert_allclose(text.information_gain(documents, labels), want, atol=1e-12)
 
 
-def test_word_noise_replaces_its_share():
+def test_word_noise_deletes_its_share():
     documents = text.presence(sparse.random(300, 5000, density=0.01, rng=0))
     before = documents.copy()
-    noisy = text.replace_words(documents, 0.3, np.random.default_rng(1))
+    noisy = text.delete_words(documents, 0.3, np.random.default_rng(1))
     assert noisy.multiply(documents).sum() / documents.sum() == pytest.approx(0.7, abs=0.015)
-    assert 0.99 < noisy.sum() / documents.sum() <= 1
+    assert noisy.multiply(documents).sum() == noisy.sum()
     assert set(noisy.data) == {1}
     assert_array_equal(documents.toarray(), before.toarray())
 
