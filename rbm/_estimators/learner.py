@@ -275,8 +275,8 @@ class Learner(FeatureMixin, Saveable):
             return None
         if data.has_gaps:
             data = data.then(partial(fill_gaps, seen.means))
-        spans = scaling.spans if scaling else 1.0
-        return Topology.learn(data, float(self.mask_alpha), spans, weights, earlier)
+        moments, spans = Moments.of(data, seen, earlier), scaling.spans if scaling else 1.0
+        return Topology.learn(moments, float(self.mask_alpha), spans, weights)
 
     def _reset(
         self, settings: Settings, machine: Machine, rng: np.random.Generator, schema: Schema | None

@@ -74,7 +74,7 @@ def unpack(stored: dict[str, Any]) -> tuple[Machine, Reading, Progress]:
     if stored["chains"] is not None:
         state.chains = checked_array(stored, "chains", (None, n_hidden))
     if stored["topology"] is not None:
-        state.topology = _unpack_topology(stored["topology"], shape)
+        state.topology = _unpack_topology(stored["topology"], shape, seen)
     progress = Progress(checked_count(stored, "n_epochs"), checked_history(stored), state)
     hidden = _unpack_hidden(stored["potential"], n_hidden)
     schema = None if stored["table"] is None else _unpack_schema(stored["table"], shape[1])
@@ -139,7 +139,7 @@ def _pack_topology(topology: Topology) -> dict[str, Any]:
     }
 
 
-def _unpack_topology(stored: dict[str, Any], shape: tuple[int, ...]) -> Topology:
+def _unpack_topology(stored: dict[str, Any], shape: tuple[int, ...], seen: Average) -> Topology:
     n_hidden, n_features = shape
     index = checked_array(stored, "index", (n_hidden,), "i")
     if index.min() < 0 or index.max() >= n_features:
@@ -149,5 +149,5 @@ def _unpack_topology(stored: dict[str, Any], shape: tuple[int, ...]) -> Topology
         checked_array(stored, "origin", (n_features,)),
         checked_array(stored, "sums", (n_features,)),
         checked_array(stored, "products", (n_features, n_features)),
-    )
+    ).centred(seen)  # before format 5 the origin was a training row, which must not be saved again
     return Topology(moments, checked_array(stored, "masks", (n_features, n_features), "b"), index)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cardinf._runtime.floats import ignoring_float_errors
 from cardinf._runtime.forks import delaying_forks
 
-from .._data.rows import Rows
+from .._data.rows import Average, Rows
 from .._linalg.arrays import Array, Indices, blocks
 
 MOST_FEATURES = 20_000
@@ -24,8 +24,7 @@ _LEAST_ROWS = 1024
 class Moments:
     """Running sums of v - origin, which give the inputs' correlations.
 
-    The origin is the first row. It keeps an offset from cancelling digits, and makes the sums of
-    binary data exact, however the rows were split.
+    The origin lies near the means, so that an offset cancels no digits.
     """
 
     n_rows: float  # or their total weight
@@ -34,9 +33,9 @@ class Moments:
     products: Array
 
     @classmethod
-    def of(cls, data: Rows, earlier: "Moments | None" = None) -> "Moments":
-        """The moments of the data, together with any earlier ones."""
-        origin = next(data.each(_first_row)) if earlier is None else earlier.origin
+    def of(cls, data: Rows, seen: Average, earlier: "Moments | None") -> "Moments":
+        """The moments of the data together with any earlier ones, whose joint average is `seen`."""
+        origin, earlier = _origin(seen), earlier and earlier.centred(seen)
         parts = data.each(functools.partial(_sums_about, origin))
         n_rows, *arrays = next(parts)
         sums, products = (np.require(part, requirements="W") for part in arrays)
@@ -46,6 +45,16 @@ class Moments:
             sums += more_sums
             products += more_products
         return cls(n_rows, origin, sums, products)
+
+    def centred(self, seen: Average) -> "Moments":
+        """The same rows, about the origin that suits this average."""
+        origin = _origin(seen)
+        if not (shift := origin - self.origin).any():
+            return self
+        sums, products = self.sums - self.n_rows * shift, self.products.copy()
+        for rows in blocks(len(sums), len(sums)):
+            products[rows] -= np.outer(self.sums[rows], shift) + np.outer(shift[rows], sums)
+        return Moments(self.n_rows, origin, sums, products)
 
     def times(self, weight: float) -> "Moments":
         """The same rows, each counted so often."""
@@ -73,9 +82,10 @@ class Moments:
         return masks
 
 
-def _first_row(data: Rows) -> Array:
-    row: Array = data[:1][0].astype(np.float64)
-    return row
+def _origin(seen: Average) -> Array:
+    """Whole numbers where they are near enough, which makes the sums of binary data exact."""
+    whole = np.rint(seen.means)
+    return np.where(np.square(whole - seen.means) <= 2 * seen.variances, whole, seen.means)
 
 
 def _sums_about(origin: Array, data: Rows) -> tuple[float, Array, Array]:
@@ -99,13 +109,9 @@ class Topology:
 
     @classmethod
     def learn(
-        cls, data: Rows, alpha: float, spans: Array | float, weights: Array, earlier: Moments | None
+        cls, moments: Moments, alpha: float, spans: Array | float, weights: Array
     ) -> "Topology":
-        """Build the masks from the data and all earlier data, and let every unit choose.
-
-        The weights read features that are divided by `spans`.
-        """
-        moments = Moments.of(data, earlier)
+        """Build the masks, and let every unit choose. The weights read features over `spans`."""
         masks = moments.masks(alpha, spans)
         return cls(moments, masks, best_masks(masks, weights))
 
