@@ -29,7 +29,7 @@ def build(
     The job goes through Triton's own launcher, which is told of a card and stops before it runs.
     """
     torch, triton = require("torch"), require("triton")
-    from cardinf._adapters.fused import check, launch, run
+    from cardinf.torch._fused import check, launch, run
 
     driver, binaries, real_run = mock.Mock(), [], launch.kernel.run
     driver.active.get_current_device.return_value = capability

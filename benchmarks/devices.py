@@ -51,8 +51,8 @@ def trace(layer: Any, shape: tuple[int, ...], dtype: Any = None) -> tuple[int, f
 
     logits, cotangent = (torch.empty(shape, dtype=dtype, device="meta") for _ in range(2))
     with (
-        mock.patch("cardinf._adapters.torch_fused._is_trusted", return_value=True),
-        mock.patch("cardinf._adapters.fused.run.launch", lambda job, *_: launches.append(job)),
+        mock.patch("cardinf.torch._fused.route._is_trusted", return_value=True),
+        mock.patch("cardinf.torch._fused.run.launch", lambda job, *_: launches.append(job)),
         Counting(),
     ):
         torch.autograd.grad(layer(logits.requires_grad_()), logits, cotangent)

@@ -1,12 +1,12 @@
 """Sparse Boltzmann machines and deep belief networks on cardinf, as scikit-learn estimators."""
 
 from . import datasets, inspection, plots
-from ._estimators.classifier import DBNClassifier
-from ._estimators.dbn import DBN
 from ._estimators.loading import load
-from ._estimators.presets import MSRRBM, CaRBM, SpRBM
-from ._estimators.rbm import RBM
-from ._estimators.topics import TopicModel
+from ._estimators.machines.presets import MSRRBM, CaRBM, SpRBM
+from ._estimators.machines.rbm import RBM
+from ._estimators.networks.classifier import DBNClassifier
+from ._estimators.networks.dbn import DBN
+from ._estimators.topics.model import TopicModel
 from ._model.partition import LogPartition
 
 __all__ = [

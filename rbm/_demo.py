@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
-from ._estimators.presets import CaRBM
+from ._estimators.machines.presets import CaRBM
 from ._linalg.arrays import Array
 from .inspection import activity
 from .plots import _pyplot

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from ._estimators.classifier import DBNClassifier
-from ._estimators.presets import MSRRBM
-from ._estimators.rbm import RBM
-from ._estimators.topics import TopicModel
+from ._estimators.machines.presets import MSRRBM
+from ._estimators.machines.rbm import RBM
+from ._estimators.networks.classifier import DBNClassifier
+from ._estimators.topics.model import TopicModel
 
 
 def _fit(dtype: DTypeLike) -> None:

@@ -13,9 +13,9 @@ from cardinf._runtime.floats import ignoring_float_errors
 
 from ._data.tables import is_missing
 from ._estimators.checks import check_count, check_new_rows, refuse_gaps
-from ._estimators.rbm import RBM
-from ._estimators.stack import Stack, first_layer, hidden_rows
-from ._estimators.topics import TopicModel
+from ._estimators.machines.rbm import RBM
+from ._estimators.networks.stack import Stack, first_layer, hidden_rows
+from ._estimators.topics.model import TopicModel
 from ._linalg.arrays import Array, Indices, check_size
 
 __all__ = ["Activity", "activity", "coherence", "top_words"]

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from ._estimators.checks import Seed, check_count, check_new_rows
-from ._estimators.dbn import DBN
-from ._estimators.layer import Layer
-from ._estimators.rbm import RBM
-from ._estimators.stack import Stack, first_layer, hidden_rows
-from ._estimators.topics import TopicModel
+from ._estimators.machines.layer import Layer
+from ._estimators.machines.rbm import RBM
+from ._estimators.networks.dbn import DBN
+from ._estimators.networks.stack import Stack, first_layer, hidden_rows
+from ._estimators.topics.model import TopicModel
 from ._linalg.arrays import Array
 from .inspection import activity, top_words
 

@@ -1,7 +1,7 @@
-"""What the torch, JAX and Dask distributions share. They hold no inference of their own.
+"""What `cardinf.torch`, `cardinf.jax` and `cardinf.dask` share. It imports none of their libraries.
 
-`base` has their checks and methods, which pack a distribution into `operands` and ask for one of
-the `queries` by name. Their derivatives are `formulas`, which ask for `covariances`. `host` answers
-on NumPy arrays, and `torch_ops` and `jax_ops` wrap that as one operator with derivatives. `graphs`,
-`torch_graph` and `jax_graph` do the same for the log Z of a factor graph.
+`base` has a distribution's checks and methods, which pack it into `operands` and ask for one of the
+`queries` by name. `host` answers on NumPy arrays, and `tensor` in the library's own operations. The
+derivatives are `formulas`, which ask for `covariances`; `edges` adds those at probabilities of 0
+and 1. `graph` does the same for a factor graph.
 """

@@ -5,8 +5,8 @@ from .._adapters.base import needing
 with needing("torch"):
     import torch  # noqa: F401
 
-from .._adapters.torch_graph import log_partition, log_score, marginals
 from ._distribution import Cardinality
+from ._graph import log_partition, log_score, marginals
 from ._layer import CardinalityLayer
 
 __all__ = ["Cardinality", "CardinalityLayer", "log_partition", "log_score", "marginals"]

@@ -14,11 +14,12 @@ from torch.autograd import forward_ad
 from torch.distributions import Distribution, constraints, register_kl
 
 from .. import _checks
-from .._adapters import edges, torch_direct, torch_ops, torch_tensors
+from .._adapters import edges
 from .._adapters.base import Adapter
 from .._adapters.operands import LENIENT, STRICT, TRAINING, Backend, Operands, Request, TorchMethod
 from .._adapters.queries import QUERIES
 from .._potentials import labels_for
+from . import _direct, _ops, _tensors
 
 
 def _adopt(value: Any) -> Any:
@@ -109,13 +110,13 @@ class Cardinality(Distribution, Adapter[Tensor]):
         self._set_up(as_floats(logits, "logits"), potential, method, labels_for(logits, potential))
         self._dtype, self._is_autocast = (
             self.logits.dtype,
-            torch_ops.is_autocast(self.logits.device),
+            _ops.is_autocast(self.logits.device),
         )
         self.potential = potential if self._operands.table is None else self._operands.table
         shapes = torch.Size(self._batch_shape_with()), self.logits.shape[-1:]
         Distribution.__init__(self, *shapes, validate_args=False)
         # An assertion on a device would end its use, which is too much for an overflow.
-        is_readable = torch_tensors.is_readable(self.logits)
+        is_readable = _tensors.is_readable(self.logits)
         self._strict = strictness(
             validate_args, passes_overflow=self._is_autocast or not is_readable
         )
@@ -140,11 +141,11 @@ class Cardinality(Distribution, Adapter[Tensor]):
         Cardinality
         """
         source, p = p, as_floats(p, "p")
-        logits, odds = edges.logits_and_odds(torch, p, torch_ops.widened(p))
+        logits, odds = edges.logits_and_odds(torch, p, _ops.widened(p))
         distribution = cls._labelled_like(source, logits, potential, **options)
         distribution._dtype = p.dtype
         is_varied = p.requires_grad or forward_ad._current_level >= 0
-        if is_varied and (not torch_tensors.is_readable(p) or torch._is_any_true(logits.isinf())):
+        if is_varied and (not _tensors.is_readable(p) or torch._is_any_true(logits.isinf())):
             distribution._odds = odds
         return distribution
 
@@ -184,7 +185,7 @@ class Cardinality(Distribution, Adapter[Tensor]):
         is_bare = self._odds is None and not self._labels and self._dtype == self.logits.dtype
         if self.potential is None and is_bare:
             general = functools.partial(_count_log_prob, event)
-            found = torch_direct.count_loss(self.logits, event, self._method, general)
+            found = _direct.count_loss(self.logits, event, self._method, general)
         return Adapter.count_log_prob(self, event) if found is None else found
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
@@ -246,7 +247,7 @@ class Cardinality(Distribution, Adapter[Tensor]):
 
     @property
     def _backend(self) -> Backend:  # type: ignore[override]
-        return torch_ops.backend(Request("", self._method, LENIENT, 0, self._most))
+        return _ops.backend(Request("", self._method, LENIENT, 0, self._most))
 
     def _is_native(self, value: Any) -> bool:
         return isinstance(value, Tensor)
@@ -275,20 +276,20 @@ class Cardinality(Distribution, Adapter[Tensor]):
 
     def _counts_for_callable(self, n: int) -> Tensor:
         device = self.logits.device
-        return torch.arange(n + 1, dtype=torch_tensors.widest_dtype(device), device=device)
+        return torch.arange(n + 1, dtype=_tensors.widest_dtype(device), device=device)
 
     def _ask(self, name: str, argument: Any = None, size: int = 0) -> Tensor:
-        is_autocast = self._is_autocast or torch_ops.is_autocast(self.logits.device)
+        is_autocast = self._is_autocast or _ops.is_autocast(self.logits.device)
         strict = self._strict_in_autocast if is_autocast else self._strict
         request = Request(name, self._method, strict, size, self._most_for(name))
-        result = torch_ops.ask(request, operands := self._operands.with_argument(argument))
+        result = _ops.ask(request, operands := self._operands.with_argument(argument))
         if not (is_autocast and QUERIES[name].is_log):
             result = result.to(self._dtype)
         if name == "marginals":  # it changes no value, and stops the gradient at both ends
             result = torch.nn.functional.hardtanh(result, 0.0, 1.0)
         if self._odds is None or name not in edges.QUERIES_WITH_EDGES:
             return result
-        parts = (None if part is None else torch_ops.widened(part.detach()) for part in operands)
+        parts = (None if part is None else _ops.widened(part.detach()) for part in operands)
         term: Tensor = edges.edge_term(self._backend, name, Operands(*parts), self._odds)
         return result + term.to(result.dtype)
 

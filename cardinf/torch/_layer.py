@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from .. import _checks
-from .._adapters import torch_direct, torch_ops
 from .._adapters.operands import LENIENT, STRICT, TorchMethod
 from .._potentials import Bounds
+from . import _direct, _ops
 from ._distribution import Cardinality, as_floats, strictness
 
 
@@ -125,7 +125,7 @@ class CardinalityLayer(torch.nn.Module):
         options = potential, self._temperature, self.method
         strict = strictness(self.validate_args, passes_overflow=True)
         marginals = functools.partial(_marginals, *options) if has_gradient else None
-        if (output := torch_direct.layer(name, logits, *options, strict, marginals)) is None:
+        if (output := _direct.layer(name, logits, *options, strict, marginals)) is None:
             d = _distribution(*options, strict, logits)
             output = d.sample() if name == "sample" else d._ask(name)
             if self.hard and self.training:
@@ -182,7 +182,7 @@ class CardinalityLayer(torch.nn.Module):
 def _distribution(
     potential: Any, temperature: float, method: TorchMethod, strict: int, logits: Tensor
 ) -> Cardinality:
-    scaled = logits if temperature == 1 else torch_ops.widened(logits) / temperature
+    scaled = logits if temperature == 1 else _ops.widened(logits) / temperature
     d = Cardinality(scaled, potential, method=method, validate_args=strict == STRICT)
     d._strict, d._strict_in_autocast, d._dtype = strict, strict, logits.dtype
     return d

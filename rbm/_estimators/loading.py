@@ -6,10 +6,10 @@ from cardinf._runtime.floats import ignoring_float_errors
 
 from .._io import codec, model_file
 from .._io.files import PathLike, reading
-from .classifier import DBNClassifier
-from .dbn import DBN
-from .rbm import RBM
-from .topics import TopicModel
+from .machines.rbm import RBM
+from .networks.classifier import DBNClassifier
+from .networks.dbn import DBN
+from .topics.model import TopicModel
 
 
 @ignoring_float_errors

@@ -4,7 +4,6 @@ That removes the strata's intercepts, and who the cases are follows
 ``Cardinality(X @ beta, exactly(cases))``. So the score comes from the marginals, and the
 information from their gradient, in time linear in a stratum's size however many cases it has.
 
-`inputs` makes clean rows of the arguments, through `columns`, `missing` and `design`. `model` drops
-collinear columns, and `maximum` fits the rest by `newton`, on the blocks of `strata`. `result`
-answers from that, through `ratio`, `prediction` and `report`.
+`fit` is the public function. It has `data` check the arguments and `estimation` maximise the
+likelihood, and returns a `result`, which gets its tests from `inference` and prints by `report`.
 """

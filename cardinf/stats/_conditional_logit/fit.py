@@ -6,8 +6,8 @@ from typing import Literal
 from numpy.typing import ArrayLike
 
 from ..._checks import check_choice
-from .inputs import check_data
-from .model import fit_model
+from .data.inputs import check_data
+from .estimation.model import fit_model
 from .result import ConditionalLogitResult
 
 

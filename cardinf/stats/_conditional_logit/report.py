@@ -8,10 +8,10 @@ import numpy as np
 
 from ..._display import Displayed, Table, text_of
 from ..._kernels.numerics.arrays import Floats
-from .columns import as_table
-from .design import Design
-from .model import Model
-from .ratio import Null
+from .data.columns import as_table
+from .data.design import Design
+from .estimation.model import Model
+from .inference.ratio import Null
 
 _FIELDS = "coef", "std_err", "z", "p_value", "lower", "upper"
 

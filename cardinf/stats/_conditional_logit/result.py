@@ -11,9 +11,10 @@ from ..._checks import check_choice
 from ..._display import Displayed, Table
 from ..._kernels.numerics.arrays import Floats
 from ..._runtime.lazy import lazy
-from . import ratio, report
-from .model import Model
-from .prediction import chances
+from . import report
+from .estimation.model import Model
+from .inference import ratio
+from .inference.prediction import chances
 
 
 class ConditionalLogitResult(Displayed):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ... import plots
-from ..._estimators.rbm import RBM
+from ..._estimators.machines.rbm import RBM
 from ..runner import data as sources
 from ..runner.steps import pretrain_all, stack_of, trained_layers
 from ..runner.store import Json, Store

@@ -11,9 +11,9 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
-from ..._estimators.classifier import DBNClassifier
-from ..._estimators.presets import MSRRBM, CaRBM, SpRBM
-from ..._estimators.rbm import RBM
+from ..._estimators.machines.presets import MSRRBM, CaRBM, SpRBM
+from ..._estimators.machines.rbm import RBM
+from ..._estimators.networks.classifier import DBNClassifier
 from . import data as sources
 from .store import Json, Store
 from .study import Label, Study

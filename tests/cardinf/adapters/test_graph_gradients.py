@@ -14,7 +14,7 @@ from torch.testing import assert_close
 import cardinf as ci
 import cardinf.jax as cj
 import cardinf.torch as ct
-from cardinf._adapters.graph_covariance import marked
+from cardinf._adapters.graph.covariance import marked
 from cardinf.graph import FactorGraph
 from tests.cardinf.adapters import graphs
 from tests.cardinf.adapters.graphs import GRAPH, HANDLES, SHAPES, A, B, C, U, V, by_handle

@@ -12,8 +12,7 @@ import pytest
 from jax.test_util import check_grads
 
 import cardinf as ci
-from cardinf._adapters import jax_routes
-from cardinf.jax import Cardinality
+from cardinf.jax import Cardinality, _routes
 from tests.cardinf.adapters import cases
 from tests.cardinf.adapters.cases import (
     BAD_ROWS,
@@ -152,7 +151,7 @@ def test_the_tensor_route_has_no_callback_and_gives_the_same_answers():
 
 @pytest.mark.parametrize("potential", [TWO, ci.potential_table(TWO, 5)], ids=["bounds", "table"])
 def test_the_tensor_route_keeps_bad_rows_apart_across_blocks(potential, monkeypatch):
-    monkeypatch.setattr(jax_routes, "_LEAST_BLOCK", 1)
+    monkeypatch.setattr(_routes, "_LEAST_BLOCK", 1)
     got, want = (
         jax.jit(partial(function("marginals", m), f=potential))(BAD_ROWS)
         for m in ("tensor", "auto")
@@ -161,7 +160,7 @@ def test_the_tensor_route_keeps_bad_rows_apart_across_blocks(potential, monkeypa
 
 
 def test_rows_in_blocks_get_draws_of_their_own(monkeypatch):
-    monkeypatch.setattr(jax_routes, "_LEAST_BLOCK", 1)
+    monkeypatch.setattr(_routes, "_LEAST_BLOCK", 1)
     draws = Cardinality(np.zeros((4800, 4)), ci.exactly(1), method="tensor").sample(
         jax.random.key(0)
     )

@@ -10,9 +10,9 @@ import torch
 
 import cardinf as ci
 from benchmarks import devices
-from cardinf._adapters import torch_fused, torch_tensors
-from cardinf._adapters.fused import check, launch
-from cardinf.torch import Cardinality, CardinalityLayer
+from cardinf.torch import Cardinality, CardinalityLayer, _tensors
+from cardinf.torch._fused import check, launch
+from cardinf.torch._fused import route
 from tests import saturated
 from tests.cardinf.adapters.cases import BAD_ROWS, COTANGENT, LOGITS, rare_unit
 from tests.checks import assert_follows, assert_logs, assert_probabilities, assert_relative
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*should not be instantiated")  
 @pytest.fixture(autouse=True)
 def _without_the_tensor_route(monkeypatch):
     """Or it could stand in unnoticed."""
-    monkeypatch.delattr(torch_tensors, "answer")
+    monkeypatch.delattr(_tensors, "answer")
 
 
 def leaf(values, dtype=torch.float32):
@@ -204,7 +204,7 @@ def test_overflow_passes_through_the_layer():
 def test_bad_rows_raise(monkeypatch):
     with pytest.raises(ci.InfeasibleError, match="no allowed state"):
         CardinalityLayer(TWO, hard=True, method="triton").eval()(leaf(BAD_ROWS))
-    monkeypatch.setattr(torch_tensors, "is_readable", lambda _: False)
+    monkeypatch.setattr(_tensors, "is_readable", lambda _: False)
     with pytest.raises(RuntimeError, match="holds NaN"):
         CardinalityLayer(TWO, hard=True, method="triton", validate_args=True)(leaf(BAD_ROWS[2]))
 
@@ -279,8 +279,8 @@ def test_a_binary_that_fails_its_check_is_not_used(monkeypatch):
 
     monkeypatch.undo()
     monkeypatch.setattr(check, "run", broken)
-    monkeypatch.setattr(torch_fused, "_faults", {})
-    monkeypatch.setattr(torch_fused, "_kernels", lambda: (broken, check, False))
+    monkeypatch.setattr(route, "_faults", {})
+    monkeypatch.setattr(route, "_kernels", lambda: (broken, check, False))
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     x, want = leaf(LOGITS[0]), ci.Cardinality(LOGITS[0], TWO).marginals()
@@ -292,7 +292,7 @@ def test_a_binary_that_fails_its_check_is_not_used(monkeypatch):
 
 
 def test_outside_the_interpreter_the_kernels_need_a_gpu(monkeypatch):
-    monkeypatch.setattr(torch_fused, "_kernels", lambda: (None, check, False))
+    monkeypatch.setattr(route, "_kernels", lambda: (None, check, False))
     with pytest.raises(ValueError, match="needs logits on a GPU"):
         fused(torch.zeros(4), TWO).marginals()
 

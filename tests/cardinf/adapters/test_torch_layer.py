@@ -5,8 +5,7 @@ import pytest
 import torch
 
 import cardinf as ci
-from cardinf._adapters import torch_direct
-from cardinf.torch import Cardinality, CardinalityLayer
+from cardinf.torch import Cardinality, CardinalityLayer, _direct
 from tests.cardinf.adapters.cases import COTANGENT, LOGITS
 from tests.checks import assert_probabilities
 from tests.oracle import Enumeration
@@ -133,7 +132,7 @@ def test_the_short_way_agrees_with_the_general_one(call, monkeypatch):
         return value, plain, torch.autograd.grad(value, x, g, is_grads_batched=True)
 
     got = results()
-    monkeypatch.setattr(torch_direct, "is_plain", lambda _: False)
+    monkeypatch.setattr(_direct, "is_plain", lambda _: False)
     torch.testing.assert_close(got, results(), equal_nan=True)
 
 

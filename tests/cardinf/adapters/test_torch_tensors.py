@@ -9,8 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import cardinf as ci
-from cardinf._adapters import torch_tensors
-from cardinf.torch import Cardinality, CardinalityLayer
+from cardinf.torch import Cardinality, CardinalityLayer, _tensors
 from tests.checks import assert_follows, assert_logs, assert_probabilities
 from tests.stress.cases import draw_case
 
@@ -120,7 +119,7 @@ def test_draws_from_long_rows_follow_the_law(bounds, device):
 def test_blocks_of_rows_change_nothing(monkeypatch):
     x, k = torch.randn(2, 50, 9), torch.randint(9, (50,))
     want = (d := Cardinality(x, ci.exactly(k), method="tensor")).marginals()
-    monkeypatch.setattr(torch_tensors, "_LEAST_ON_CPU", 1)
+    monkeypatch.setattr(_tensors, "_LEAST_ON_CPU", 1)
     torch.testing.assert_close(d.marginals(), want)
     assert torch.equal(d.sample((2,)).sum(-1), k.expand(2, 2, 50).float())
 
@@ -128,7 +127,7 @@ def test_blocks_of_rows_change_nothing(monkeypatch):
 @pytest.mark.parametrize("is_table", [False, True])
 def test_meta_tensors_take_the_route_by_default(is_table, monkeypatch):
     """They hold no values, so any copy to the host or branch on a value would raise."""
-    monkeypatch.delattr("cardinf._adapters.torch_ops._query")
+    monkeypatch.delattr("cardinf.torch._ops._query")
     x, f = (torch.empty(3, n, device="meta", requires_grad=True) for n in (20, 21))
     d = Cardinality(x, f if is_table else ci.exactly(torch.ones(3, device="meta")))
     logs = d.log_partition() + d.log_prob(d.mode) + d.count_log_prob(ci.at_most(2))
@@ -248,7 +247,7 @@ def test_logs_are_right_on_a_device_with_rough_functions_and_no_float64(n, monke
         exact = getattr(torch, name)
         monkeypatch.setattr(torch, name, lambda x, exact=exact: exact(x) * (1 + 5e-4))
     monkeypatch.setattr(torch, "expm1", lambda x: (x.exp() - 1) * (1 + 5e-4))
-    monkeypatch.setattr(torch_tensors, "widest_dtype", lambda _: torch.float32)
+    monkeypatch.setattr(_tensors, "widest_dtype", lambda _: torch.float32)
     p = np.random.default_rng(0).beta(1, 3, n).astype(np.float32)
     for potential in [ci.at_most(n // 3), np.cos(np.arange(n + 1.0))][: 1 + (n < 500)]:
         d = Cardinality.from_probabilities(torch.tensor(p), potential, method="tensor")

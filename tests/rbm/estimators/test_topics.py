@@ -23,7 +23,7 @@ import rbm
 from rbm import TopicModel
 from rbm._data import documents
 from rbm._data.rows import Rows
-from rbm._estimators import topic_machine
+from rbm._estimators.topics import training
 from rbm._model.topics import Mixture, as_csr
 from rbm._training.cd import Trainer
 from rbm.inspection import coherence, top_words
@@ -224,13 +224,13 @@ def test_a_sample_stands_for_weighted_documents(limit, monkeypatch):
 
 
 def test_a_wide_vocabulary_keeps_its_small_topics(monkeypatch):
-    monkeypatch.setattr(topic_machine, "_MOST_WORDS", 30)  # fewer than the large topic has
+    monkeypatch.setattr(training, "_MOST_WORDS", 30)  # fewer than the large topic has
     shares = TopicModel(5, random_state=0).fit_transform(SKEWED)
     assert adjusted_rand_score(shares.argmax(axis=1), OWNERS) == 1
 
 
 def test_the_machine_of_a_wide_vocabulary_reads_all_of_it(monkeypatch, tmp_path):
-    monkeypatch.setattr(topic_machine, "_MOST_WORDS", 120)
+    monkeypatch.setattr(training, "_MOST_WORDS", 120)
     model = TopicModel(5, n_iter=2, warm_start=True, random_state=0).fit(SKEWED).fit(SKEWED)
     assert model.n_iter_ == len(model.machine_.history_["active_units"]) == 4
     model.save(tmp_path / "topics.npz")

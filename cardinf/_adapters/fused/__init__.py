@@ -1,5 +1,0 @@
-"""Triton kernels for bounds: the method of the tensor route, with one launch for each query.
-
-A program takes a few rows, and reads them a chunk at a time, so it keeps no array in memory. Its
-tiles have three axes: rows, tilts, and units or frequencies. Only `job` imports without Triton.
-"""

@@ -1,0 +1,1 @@
+"""From the arguments to clean rows: `inputs`, through `columns`, `missing` and `design`."""

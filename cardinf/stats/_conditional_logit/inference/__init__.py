@@ -1,0 +1,1 @@
+"""What follows from a fit: likelihood `ratio` tests on a `profile`, and `prediction`."""

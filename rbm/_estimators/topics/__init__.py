@@ -1,0 +1,1 @@
+"""The topic `model`, with the `training` of its machine and its `seed_words`."""
