@@ -1,5 +1,6 @@
 """The topic model beside LDA and NMF, on the same words and by the same measures."""
 
+import copy
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -175,6 +176,13 @@ def _stream(model: TopicModel, X: sparse.csr_matrix) -> None:
         model.partial_fit(X[start : start + 10])
 
 
+def _interrupted_stream(model: TopicModel, X: Any) -> None:
+    """Halfway it loses its sample, as it does when it is saved and loaded."""
+    _stream(model, X[: (half := X.shape[0] // 2)])
+    vars(model).update(vars(copy.copy(model)))
+    _stream(model, X[half:])
+
+
 def growth() -> list[str]:
     """The newsgroups as a stream, and with ten times the vocabulary."""
     posts, rng, rows = _posts(), np.random.default_rng(0), []
@@ -190,7 +198,8 @@ def growth() -> list[str]:
         ("`fit`, ten variants of each word", variants, TopicModel.fit, variants.train),
         ("`fit`, 30,000 words", more, TopicModel.fit, more.train),
         ("`partial_fit`, ten posts at a time", posts, _stream, shuffled),
-        ("The same, one group after another", posts, _stream, posts.train),
+        ("The same, saved and loaded halfway", posts, _interrupted_stream, shuffled),
+        ("`partial_fit`, one group after another", posts, _stream, posts.train),
     ]:
         seconds = _seconds(train, model := TopicModel(20, random_state=0), X)
         accuracy = _accuracy(model, model.transform(corpus.train), corpus)

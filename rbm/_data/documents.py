@@ -9,11 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from .._linalg.arrays import Array
+from .._model.topic_words import Tally
 from .._model.units import MultinomialUnits
 from .rows import Rows
 
 MOST_DOCUMENTS, _MOST_ENTRIES = 20_000, 1 << 22
 _SPARSE_ROWS = 1024  # in a block, however wide
+_OVERSAMPLING = 3  # generated documents for each real one, since they add noise of their own
+_LONGEST_GENERATED = 1000  # words that are drawn for a document; a longer one is scaled up
 
 
 class Sample(NamedTuple):
@@ -27,6 +30,18 @@ class Sample(NamedTuple):
     own_weights: Array
     priorities: Array
     threshold: float  # the highest priority that was left out
+
+    @classmethod
+    def generated(cls, tally: Tally, seed: int) -> "Sample":
+        """Documents drawn from the topics, which stand in for those that were tallied."""
+        length = tally.counts.sum() / tally.n_documents
+        n_words = int(np.clip(length, 1, _LONGEST_GENERATED))
+        most = min(MOST_DOCUMENTS, _MOST_ENTRIES // n_words)
+        n_rows = int(np.clip(_OVERSAMPLING * tally.n_documents, 1, most))
+        documents = tally.generate(n_rows, n_words, np.random.default_rng(seed)) * (
+            length / n_words
+        )
+        return _survey(seed, Rows(documents, np.float64)).sample.times(tally.n_documents / n_rows)
 
     @property
     def weights(self) -> Array:

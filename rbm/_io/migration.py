@@ -1,7 +1,8 @@
 """Bringing a stored estimator of an earlier format to the present one, as it is read.
 
 In formats 1 and 2 `learning_rate` also decided other things. Each of them now has an argument,
-which gets the value that the model really used. Before format 4 a topic model kept no counts.
+which gets the value that the model really used. Before format 4 a topic model kept no counts, and
+in format 4 one that began as a stream kept documents.
 """
 
 from typing import Any
@@ -25,6 +26,8 @@ def upgrade(stored: dict[str, Any], version: int) -> dict[str, Any]:
         fitted["n_finished"] = len(fitted["layers"])
     if version < 4 and name == "TopicModel" and fitted is not None:
         stored["fitted"] = _upgrade_topics(fitted["machine"], fitted["together"])
+    if version < 5 and name == "TopicModel" and fitted is not None:
+        stored["fitted"]["is_stream"] = stored["fitted"].pop("sample", None) is not None
     return stored
 
 
@@ -84,12 +87,7 @@ def _upgrade_topics(machine: Any, together: Any) -> dict[str, Any]:
     counts = softmax(logits, axis=1).T * sizes
     counts *= (uses / counts.sum(axis=1))[:, None]
     sums = {"counts": counts, "holders": holders, "moments": moments}
-    others = {
-        "aptness": np.ones_like(counts),
-        "unit": 1.0,
-        "sample": None,
-        "n_learned": sizes.sum().item(),
-    }
+    others = {"aptness": np.ones_like(counts), "unit": 1.0, "n_learned": sizes.sum().item()}
     return {"machine": machine, **sums, **others}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .files import Arrays, PathLike, UnusableFileError, read_npz, write_npz
 
-FORMAT, VERSION = "cardinf.rbm", 4
+FORMAT, VERSION = "cardinf.rbm", 5
 _DOCUMENT = "metadata"
 # Parsed JSON takes many times its size in memory, so the document has a limit of its own: this
 # many bytes, plus this multiple of the file's size.

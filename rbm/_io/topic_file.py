@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from scipy import sparse
-
 from .._data.documents import Sample
 from .._linalg.arrays import Array
 from .._model.topic_words import Tally
@@ -16,8 +14,9 @@ class Topics(NamedTuple):
     tally: Tally
     aptness: Array  # (words, topics)
     unit: float  # the sample weight of a document that the other fields count once
-    sample: Sample | None  # of a stream
     n_learned: float  # the documents that there were when the topics were last learned
+    is_stream: bool  # whether it began with `partial_fit`
+    sample: Sample | None = None  # of a stream's documents, in memory only
 
     def in_units_of(self, unit: float) -> "Topics":
         """The same, counted in documents of another weight."""
@@ -31,11 +30,9 @@ class Topics(NamedTuple):
 
 
 def pack(topics: Topics) -> dict[str, Any]:
-    """The fields, each under its own name."""
+    """The fields, each under its own name. The documents stay out, since files get shared."""
     fields = topics._asdict()
-    if (sample := topics.sample) is not None:
-        parts = {name: getattr(sample.documents, name) for name in ("data", "indices", "indptr")}
-        fields["sample"] = sample._asdict() | {"documents": parts}
+    del fields["sample"]
     tally: dict[str, Any] = fields.pop("tally")._asdict()
     return tally | fields
 
@@ -47,21 +44,11 @@ def unpack(stored: dict[str, Any], n_words: int, n_topics: int) -> Topics:
     unit, n_learned = (checked_number(stored, name, 0) for name in ("unit", "n_learned"))
     if not (unit and tally.n_documents):
         raise ValueError("it has learned from no documents")
-    sample = None if stored["sample"] is None else _sample(stored["sample"], n_words)
-    return Topics(tally, _amounts(stored, "aptness", counts.shape), unit, sample, n_learned)
+    aptness = _amounts(stored, "aptness", counts.shape)
+    return Topics(tally, aptness, unit, n_learned, stored["is_stream"] is True)
 
 
-def _sample(stored: dict[str, Any], n_words: int) -> Sample:
-    weights, parts = _amounts(stored, "own_weights", (None,)), stored["documents"]
-    positions = (checked_array(parts, name, (None,), "i") for name in ("indices", "indptr"))
-    shape = len(weights), n_words
-    documents = sparse.csr_array((_amounts(parts, "data", (None,)), *positions), shape)
-    documents.check_format()  # the kernel trusts the positions
-    priorities = _amounts(stored, "priorities", weights.shape)
-    return Sample(documents, weights, priorities, checked_number(stored, "threshold", 0))
-
-
-def _amounts(stored: dict[str, Any], name: str, shape: tuple[int | None, ...]) -> Array:
+def _amounts(stored: dict[str, Any], name: str, shape: tuple[int, ...]) -> Array:
     if (array := checked_array(stored, name, shape)).min() < 0:
         raise ValueError(f"{name} has negative values")
     return array

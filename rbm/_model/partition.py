@@ -1,11 +1,11 @@
 """Choosing how log Z is found, for one machine or for documents of many lengths."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
 
 from .._linalg.arrays import Array
 from .annealing import LEAST_EFFECTIVE_CHAINS, Annealer
@@ -20,7 +20,7 @@ from .units import MultinomialUnits
 
 Method: TypeAlias = Literal["auto", "exact", "ais"]
 
-_MOST_ANNEALED_LENGTHS = 12
+_CHORD_TOLERANCE = 0.05  # in nats, beside the standard error
 _EFFECTIVE_SHARE = 0.8  # which gives 100 chains a standard error of 0.05
 
 
@@ -79,22 +79,18 @@ class Normaliser:
         return LogPartition(run.log_z, run.stderr, False, run.ess)
 
     def of_lengths(self, machine: Machine, lengths: Array) -> Array:
-        """log Z for rows of these lengths. AIS runs at a few, and the rest lie on a curve."""
+        """log Z for rows of these lengths."""
         if not isinstance(machine.visible, MultinomialUnits):
             return np.full(len(lengths), self.of(machine).value)
         distinct, which = np.unique(lengths, return_inverse=True)
         if self.is_exact(machine):
             every = machine._replace(visible=MultinomialUnits(distinct[:, None]))
             return exact_log_partition(every)[which]
-        knots = distinct
-        if len(distinct) > _MOST_ANNEALED_LENGTHS:
-            spread = np.geomspace(distinct[0] + 1, distinct[-1] + 1, _MOST_ANNEALED_LENGTHS)
-            knots = np.unique(np.rint(spread) - 1)
-        machines = (machine._replace(visible=MultinomialUnits(float(n))) for n in knots)
-        values = np.array([self.of(each).value for each in machines])
-        if knots is not distinct:
-            values = PchipInterpolator(knots, values)(distinct)
-        return values[which]
+
+        def at(length: float) -> LogPartition:
+            return self.of(machine._replace(visible=MultinomialUnits(length)))
+
+        return interpolate_convex(at, distinct)[which]
 
     def is_exact(self, machine: Machine) -> bool:
         """Whether the states will be listed."""
@@ -106,3 +102,26 @@ class Normaliser:
                 f'{n_hidden} hidden units; use method="ais"'
             )
         return self.method == "exact" or (self.method == "auto" and cost <= MOST_AUTOMATIC_COST)
+
+
+def interpolate_convex(function: Callable[[float], LogPartition], lengths: Array) -> Array:
+    """log Z at sorted whole lengths, from its values at as few as bisection needs.
+
+    It is convex in the length. So if its value at the middle of an interval is near the chord, the
+    chords of the two halves are as near to it everywhere.
+    """
+    known = {end: function(end) for end in {float(lengths[0]), float(lengths[-1])}}
+    intervals = [(min(known), max(known))]
+    while intervals:  # each is halved, and ends with no length inside it
+        low, high = intervals.pop()
+        inside = lengths[(lengths > low) & (lengths < high)]
+        if len(inside) == 1:
+            known[float(inside[0])] = function(float(inside[0]))
+        elif len(inside):
+            middle = (low + high) // 2
+            known[middle] = found = function(middle)
+            chord = np.interp(middle, (low, high), (known[low].value, known[high].value))
+            if chord - found.value > _CHORD_TOLERANCE + found.stderr:
+                intervals += [(low, middle), (middle, high)]
+    knots = sorted(known)
+    return np.interp(lengths, knots, [known[knot].value for knot in knots])

@@ -16,7 +16,7 @@ _LONGEST_FORMULA = 10  # in words; more that always come together are a theme
 _REPEATS = 0.05  # is added to the share of a word's documents that repeat it
 _LEADERS, _UNSEEN = 20, 0.1  # the second is added to each count of documents
 _ASSOCIATIONS = 0.01, 0.5  # the words of a formula are more closely tied, and gain nothing by it
-_LEAST_VARIANCE = 1e-12
+_LEAST_VARIANCE, _LEAST_CONCENTRATION = 1e-12, 1e-3
 
 
 class Tally(NamedTuple):
@@ -54,6 +54,21 @@ class Tally(NamedTuple):
     def join(self, other: "Tally") -> "Tally":
         """The sums over both sets of documents."""
         return Tally(*map(np.add, self, other))
+
+    def generate(self, n_rows: int, n_words: int, rng: np.random.Generator) -> sparse.csr_array:
+        """Documents whose shares are Dirichlet, with the tallied mean and the tallied purity."""
+        sizes = self.counts.sum(axis=0) / self.counts.sum()
+        means, squares = self.moments / self.n_documents
+        variance = max(squares.sum() - means @ means, _LEAST_VARIANCE)
+        concentration = max((1 - squares.sum()) / variance, _LEAST_CONCENTRATION)
+        lengths = rng.multinomial(n_words, rng.dirichlet(concentration * sizes, n_rows))
+        rows, words = [], []
+        for counts, own in zip(self.counts.T, lengths.T, strict=True):
+            if own.any():
+                rows.append(np.repeat(np.arange(n_rows), own))
+                words.append(rng.choice(len(counts), own.sum(), p=counts / counts.sum()))
+        places = np.concatenate(rows), np.concatenate(words)
+        return sparse.csr_array((np.ones(n_rows * n_words), places), (n_rows, len(self.counts)))
 
     def correlations(self) -> Array:
         """Between whether a document holds each word and its share of each topic."""

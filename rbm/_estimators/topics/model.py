@@ -12,7 +12,7 @@ from sklearn.utils._param_validation import Interval
 
 from cardinf._runtime.floats import ignoring_float_errors
 
-from ..._data.documents import MOST_DOCUMENTS, Survey, as_counts, count_blocks
+from ..._data.documents import MOST_DOCUMENTS, Sample, Survey, as_counts, count_blocks
 from ..._data.rows import Rows
 from ..._distributed.cluster import sharded
 from ..._io import topic_file
@@ -172,7 +172,8 @@ class TopicModel(FeatureMixin, Saveable):
         """Add more documents, in pieces of any size.
 
         A model that begins this way keeps a sample of the stream, and learns its topics from that
-        again each time the stream has grown by a quarter. One from `fit` adjusts those it has.
+        again each time the stream has grown by a quarter. One from `fit` adjusts those it has. The
+        sample is never saved or pickled: a loaded model draws documents from its topics instead.
 
         Parameters
         ----------
@@ -195,7 +196,9 @@ class TopicModel(FeatureMixin, Saveable):
         piece = Survey.of(rows := data.thinned(data.mean_weight / topics.unit), seed)
         uses = topics.tally.counts.sum(axis=1) + piece.uses
         tally = topics.tally.join(_tally(self._mixture, rows))
-        sample = topics.sample and topics.sample.join(piece.sample)
+        sample = None
+        if topics.is_stream:
+            sample = (topics.sample or Sample.generated(topics.tally, seed)).join(piece.sample)
         topics = topics._replace(tally=_exact(tally, uses, seeds), sample=sample)
         if sample is None:
             layer = self._layer(data, seed, self.machine_)
@@ -272,6 +275,13 @@ class TopicModel(FeatureMixin, Saveable):
         """The number of whole epochs so far."""
         return self.machine_.n_iter_
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Like a saved file, a pickle holds no documents."""
+        state = dict(super().__getstate__())
+        if "_topics" in state:
+            state["_topics"] = self._topics._replace(sample=None)
+        return state
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
@@ -331,10 +341,8 @@ class TopicModel(FeatureMixin, Saveable):
             if layer.is_started:
                 aptness = topic_words.aptness(documents, salience, tally.correlations())
                 state = _exact(tally, survey.uses, seeds), np.maximum(aptness, seeds)
-                kept = sample if is_stream else None
-                self._publish(
-                    layer.model, Topics(*state, data.mean_weight, kept, tally.n_documents)
-                )
+                topics = Topics(*state, data.mean_weight, tally.n_documents, is_stream)
+                self._publish(layer.model, topics._replace(sample=sample) if is_stream else topics)
                 checks.check_features(self, X, reset=not is_more)
 
     def _publish(self, machine: CaRBM, topics: Topics) -> None:

@@ -11,8 +11,7 @@ import torch
 import cardinf as ci
 from benchmarks import devices
 from cardinf.torch import Cardinality, CardinalityLayer, _tensors
-from cardinf.torch._fused import check, launch
-from cardinf.torch._fused import route
+from cardinf.torch._fused import check, launch, route
 from tests import saturated
 from tests.cardinf.adapters.cases import BAD_ROWS, COTANGENT, LOGITS, rare_unit
 from tests.checks import assert_follows, assert_logs, assert_probabilities, assert_relative

@@ -1,6 +1,7 @@
 """The topic model, on generated documents whose topics are known."""
 
 import itertools
+import pickle
 import socket
 from copy import copy
 
@@ -287,13 +288,33 @@ def test_a_seed_wins_a_topic_for_a_theme_that_would_get_none():
 
 @pytest.mark.parametrize("begin", [TopicModel.fit, TopicModel.partial_fit])
 def test_it_is_saved_whole(begin, tmp_path):
-    (model := begin(TopicModel(4, random_state=0), COUNTS)).save(tmp_path / "topics.npz")
+    """A copy of a stream, like its file, lacks the sample."""
+    (model := copy(begin(TopicModel(4, random_state=0), COUNTS))).save(tmp_path / "topics.npz")
     twin = rbm.load(tmp_path / "topics.npz")
     for rows in COUNTS[:10], COUNTS:
         assert_array_equal(twin.transform(COUNTS), model.transform(COUNTS))
         assert_array_equal(twin.relevance_, model.relevance_)
         assert twin.perplexity(COUNTS) == model.perplexity(COUNTS)
         assert_array_equal(twin.partial_fit(rows).components_, model.partial_fit(rows).components_)
+
+
+def test_no_file_or_pickle_of_a_stream_holds_its_documents(tmp_path):
+    X = COUNTS.astype(float)
+    X[7, 3] = secret = 3.0123456789
+    (model := TopicModel(4, random_state=0).partial_fit(X)).save(tmp_path / "topics.npz")
+    for content in (tmp_path / "topics.npz").read_bytes(), pickle.dumps(model):
+        assert np.float64(secret).tobytes() not in content
+    assert secret in model._topics.sample.documents.data
+
+
+@pytest.mark.parametrize("scale", [1, 0.3, 1e4])
+def test_a_loaded_stream_keeps_its_themes_and_finds_late_ones(scale, tmp_path):
+    model, path = TopicModel(4, random_state=0), tmp_path / "topics.npz"
+    for theme in range(4):
+        model.partial_fit(scale * COUNTS[theme == THEMES]).save(path)
+        model = rbm.load(path)
+    assert sorted(model.components_.argmax(axis=1) // 15) == [0, 1, 2, 3]
+    assert_allclose(model.components_.sum(axis=0), scale * COUNTS.sum(axis=0))
 
 
 def test_an_interrupted_fit_keeps_its_topics(monkeypatch):
@@ -318,7 +339,7 @@ def test_words_come_through_a_pipeline():
 
 
 @pytest.mark.parametrize(
-    "X", [[[3]], [[1, 2]] * 9, np.eye(3), 1e-6 * COUNTS[:9], 1e9 * np.eye(9, dtype=np.float32)]
+    "X", [[[3]], [[1, 2]] * 9, np.eye(3), 0.3 * COUNTS[:9], 1e9 * np.eye(9, dtype=np.float32)]
 )
 def test_awkward_corpora_give_finite_answers(X):
     model = TopicModel(6, random_state=0).fit(X)
@@ -339,6 +360,8 @@ def seeded(seed_words, X=COUNTS):
         (lambda model: model.perplexity(0 * COUNTS), "holds no words"),
         (lambda _: TopicModel().fit(-COUNTS), "must hold counts"),
         (lambda _: TopicModel().fit(0 * COUNTS), "holds no words"),
+        (lambda _: TopicModel().fit(1e-6 * COUNTS), "not counts"),
+        (lambda _: TopicModel().partial_fit(SKEWED / 60), "not counts"),
         (lambda _: TopicModel(3, k=3).fit(COUNTS), "leaves no choice"),
         (lambda _: TopicModel(10**8).fit(COUNTS), "lower n_topics"),
         (lambda model: copy(model).set_params(n_topics=5).partial_fit(COUNTS), "start again"),

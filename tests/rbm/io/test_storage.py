@@ -145,7 +145,7 @@ def test_a_topic_model_of_version_2_still_opens():
 
 
 @pytest.mark.parametrize(
-    "name", ["version-2-themes.npz", "version-3-topics.npz", "version-4-topics.npz"]
+    "name", ["version-2-themes.npz", *(f"version-{version}-topics.npz" for version in (3, 4, 5))]
 )
 def test_a_stored_topic_model_gives_true_shares(name, path):
     """Each had 400 documents on four themes of 15 words, each used 150 times in expectation."""
@@ -160,15 +160,38 @@ def test_a_stored_topic_model_gives_true_shares(name, path):
     assert_allclose(model.partial_fit(X).transform(X)[0, topics], [0.7, 0.3, 0, 0], atol=0.015)
 
 
-@pytest.mark.parametrize(
-    ("member", "value"), [("sample.documents.indices", 60), ("counts", -1), ("moments", 0)]
-)
+@pytest.mark.parametrize(("member", "value"), [("aptness", -1), ("counts", -1), ("moments", 0)])
 def test_a_damaged_topic_model_is_refused(member, value, path):
     arrays = dict(np.load(SAVED / "version-4-topics.npz"))
     arrays[f"model.fitted.{member}"][...] = value
     np.savez(path, **arrays)
     with pytest.raises(ValueError, match="damaged"):
         rbm.load(path)
+
+
+def test_a_model_with_masks_stores_no_row_of_its_data(path):
+    X = np.random.default_rng(0).normal(100, 0.01, (30, 5))
+    model = MSRRBM(3, visible="gaussian", random_state=0)
+    model.partial_fit(X[:1]).partial_fit(X[1:]).save(path)
+    assert not any(value.tobytes() in path.read_bytes() for value in X.flat)
+    assert_array_equal(model.masks_, clone(model).set_params(n_iter=0).fit(X).masks_)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_row_in_an_old_model_with_masks_is_not_saved_again(version, path):
+    rbm.load(SAVED / f"version-{version}.npz").save(path)
+    old, new = np.load(SAVED / f"version-{version}.npz"), np.load(path)
+    stems = [name.removesuffix("origin") for name in old if name.endswith("origin")]
+    assert stems
+    for stem in stems:
+        moved = new[stem + "origin"] - old[stem + "origin"]
+        assert moved.any()
+        n = (old[stem + "sums"] - new[stem + "sums"]) @ moved / (moved @ moved)
+        before, after = (
+            n * file[stem + "products"] - np.outer(*[file[stem + "sums"]] * 2)
+            for file in (old, new)
+        )
+        assert_allclose(after, before, atol=1e-9)
 
 
 def test_a_network_of_version_1_counts_as_fully_trained():

@@ -7,6 +7,7 @@ from scipy import sparse
 
 import cardinf as ci
 from rbm import DBN, RBM, CaRBM, DBNClassifier
+from rbm._model.partition import LogPartition, interpolate_convex
 from tests.checks import assert_follows
 from tests.rbm.machines import parameters_of
 from tests.rbm.oracle import Documents, numerical_gradient
@@ -48,6 +49,24 @@ def test_many_lengths_lie_on_a_curve():
     model, counts = pair(TABLES[1], scale=0.3)[1], np.outer(np.arange(40), [1, 0, 1, 0])
     logs = model.log_likelihood(counts, method="ais", n_temperatures=100)
     assert_allclose(logs, model.log_likelihood(counts), atol=0.3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_interpolation_follows_every_bend_of_log_z(seed):
+    """Each of 60 independent hidden units switches on at a length of its own."""
+    r, asked = np.random.default_rng(seed), []
+    slopes, switches = r.uniform(0, 1, 60), r.lognormal(3, 1, 60)
+    lengths = np.unique(np.rint(r.lognormal(5, 1.5, 2000)))
+
+    def log_z(n):
+        return np.logaddexp(0, slopes * (np.asarray(n)[..., None] - switches)).sum(axis=-1)
+
+    def estimate(n):
+        asked.append(n)
+        return LogPartition(float(log_z(n)), 0.0, False, 100.0)
+
+    assert_allclose(interpolate_convex(estimate, lengths), log_z(lengths), rtol=0, atol=0.05)
+    assert len(set(asked)) == len(asked) < len(lengths) / 4
 
 
 @pytest.mark.parametrize("table", TABLES)
