@@ -10,6 +10,7 @@ from .._potentials import potential_table
 from .formulas import deviations
 
 _LARGEST = float(LARGEST_COTANGENT)
+_NEGLIGIBLE = 1e-20  # a term this small is dropped, since each far count would cost a window
 
 
 def log_vjp(d: Cardinality, cotangent: Floats, *, in_table: bool) -> Floats:
@@ -59,7 +60,7 @@ def score_covariance(d: Cardinality, score: Floats, *, in_table: bool) -> Floats
 def _count_deviations(d: Cardinality, by_count: Floats) -> Floats:
     pmf = np.exp(_in_float64(d).count_log_pmf())
     result: Floats = deviations(pmf, np.where(pmf > 0, by_count, 0.0))
-    result[np.abs(result) < 1e-20] = 0.0  # each far count would cost a window
+    result[np.abs(result) < _NEGLIGIBLE] = 0.0
     return result
 
 

@@ -100,8 +100,8 @@ def of_divergence(
     ours, theirs = (
         backend.ask("log_partition", each) for each in (operands.with_argument(None), other)
     )
-    is_void = xp.isinf(value) | ((value == 0) & (xp.minimum(ours, theirs) == -xp.inf))
-    return _zero_where(xp, is_void, *in_own, pack(xp, by_unit, by_count))
+    is_infeasible = xp.isinf(value) | ((value == 0) & (xp.minimum(ours, theirs) == -xp.inf))
+    return _zero_where(xp, is_infeasible, *in_own, pack(xp, by_unit, by_count))
 
 
 def by_queries(stem: str) -> Callable[..., Gradients]:

@@ -1,7 +1,7 @@
 """Answering the adapters' queries on NumPy arrays.
 
-Unless a request is strict, a bad row raises nothing: it is answered as a harmless one, and its
-result is then overwritten.
+Unless a request is strict, a bad row raises nothing: a valid row is answered in its place, and
+that result is then overwritten.
 """
 
 from typing import Any
@@ -37,7 +37,7 @@ def answer(request: Request, operands: Operands[NDArray[Any]]) -> NDArray[Any]:
     except ValueError:
         if request.strict == STRICT:
             raise
-        result = (_pass_overflow if request.strict else _forgive)(request, operands)
+        result = (_pass_overflow if request.strict else _answer_leniently)(request, operands)
     return np.asarray(result, operands.logits.dtype, order="C")
 
 
@@ -74,7 +74,7 @@ def _pass_overflow(request: Request, operands: Operands[NDArray[Any]]) -> NDArra
     return np.where(is_lost[(..., *[None] * len(query.axes))], np.nan, result)
 
 
-def _forgive(request: Request, operands: Operands[NDArray[Any]]) -> NDArray[Any]:
+def _answer_leniently(request: Request, operands: Operands[NDArray[Any]]) -> NDArray[Any]:
     query, (logits, table, bounds, argument) = QUERIES[request.name], operands
     is_invalid = np.isnan(logits).any(axis=-1)
     logits = np.where(is_invalid[..., None], 0, logits)
@@ -88,8 +88,10 @@ def _forgive(request: Request, operands: Operands[NDArray[Any]]) -> NDArray[Any]
         is_sound = query.is_sound(argument)
         is_invalid, argument = is_invalid | ~is_sound.all(axis=-1), np.where(is_sound, argument, 0)
     if query.other is not None and argument is not None:
-        is_infeasible = is_infeasible | (is_void := _is_infeasible(query.other(d, argument)))
-        argument = np.where(is_void[..., None], 0, argument)
+        is_infeasible = is_infeasible | (
+            is_other_infeasible := _is_infeasible(query.other(d, argument))
+        )
+        argument = np.where(is_other_infeasible[..., None], 0, argument)
     table = np.where(is_infeasible[..., None], 0, potential_table(d.potential, logits.shape[-1]))
     result = _ask(request, distribution(Operands(logits, table), request.method), argument)
     by_row = (..., *[None] * len(query.axes))

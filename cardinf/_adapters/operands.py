@@ -45,18 +45,18 @@ class Request(NamedTuple):
     strict: int = LENIENT
     size: int = 0  # how many draws
     most: int = NO_LIMIT  # no row's upper bound is above it, if there are bounds
-    is_void_nan: bool = False  # a row with no allowed state gives NaN, but for its log Z
+    nan_if_infeasible: bool = False  # a row with no allowed state gives NaN, but for its log Z
 
     def following(self, name: str) -> "Request":
         """Another query of the same distribution, for a gradient formula."""
-        return Request(name, self.method, LENIENT, 0, self.most, self.is_void_nan)
+        return Request(name, self.method, LENIENT, 0, self.most, self.nan_if_infeasible)
 
 
 class Backend(NamedTuple):
     """An array library."""
 
     xp: Any  # torch or jax.numpy
-    ask: Callable[[str, Operands[Any]], Any]  # a differentiable query that forgives bad rows
+    ask: Callable[[str, Operands[Any]], Any]  # a differentiable query that raises for no row
     counts: Callable[[Any], Any]  # 0, ..., n beside some logits
     widened: Callable[[Any], Any] = np.asarray  # half precision as float32
 

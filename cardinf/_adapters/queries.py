@@ -27,14 +27,14 @@ class Query(NamedTuple):
     answer: Callable[..., NDArray[Any]]  # of a `Cardinality`, and any argument and draws
     axes: str  # of a row's result: n units, c counts, s draws, or m, the length of the argument
     if_infeasible: float = 0.0
-    is_sound: Callable[[Any], Flags] | None = None  # which entries of the argument are
+    is_sound: Callable[[Any], Flags] | None = None  # which entries of the argument are valid
     other: Callable[[Cardinality, Any], Cardinality] | None = None  # if the argument describes one
     # With no axes it gives each row's gradient, and otherwise takes a cotangent too.
     derivative: Callable[..., Gradients] | None = None
     tangent: Callable[..., Any] | None = None  # forward mode, for a query with axes
     in_distribution: bool = False  # whether those cover the logits and the table
     in_argument: bool = False
-    uses_value: bool = False  # whether it reads the result
+    uses_value: bool = False  # whether the derivative reads the result
     refusal: str = _TOO_HIGH  # the message for any other derivative, given the query's name
     is_state: bool = False  # the result is zeros and ones, which stop a gradient
     is_log: bool = False  # half precision is too coarse for differences of such results
@@ -47,7 +47,7 @@ class Query(NamedTuple):
 
 def if_infeasible(request: Request) -> float:
     """The answer for a row with no allowed state."""
-    is_nan = request.is_void_nan and request.name != "log_partition"
+    is_nan = request.nan_if_infeasible and request.name != "log_partition"
     return np.nan if is_nan else QUERIES[request.name].if_infeasible
 
 

@@ -23,6 +23,7 @@ from .engine import Engine
 # first is for a small chance, which the marginal holds less precisely.
 _HUGE, _LARGE = 1e5, 2e3
 _MOST_CANCELLING = 1e6
+_COMMON_FLIP = 1e-3  # above this chance, the lower of those limits applies to a logit
 
 
 def kl_divergence(own: Engine, other: Engine) -> Floats:
@@ -68,7 +69,9 @@ def _finite_divergence(p: Engine, q: Engine, x: Floats, other_x: Floats) -> Floa
 
     # Infinities appear only where their weight is zero, and are discarded there.
     flips = np.exp(-np.logaddexp(0.0, -towards * (x + p.solve("messages"))))
-    if (is_huge := np.isfinite(x) & (np.abs(x) > np.where(flips > 1e-3, _LARGE, _HUGE))).any():
+    if (
+        is_huge := np.isfinite(x) & (np.abs(x) > np.where(flips > _COMMON_FLIP, _LARGE, _HUGE))
+    ).any():
         flips[is_huge] = np.abs(p.solve("marginals") - state)[is_huge]
     flips[~(np.isfinite(x) & np.isfinite(other_x))] = 0.0
     is_apart = ((flips > 0) & (np.abs(x - other_x) > _HUGE)).any(axis=1, keepdims=True)

@@ -167,7 +167,7 @@ class Cardinality(ShapedAdapter[jax.Array]):
     @_ops.promoting()
     def _ask(self, name: str, argument: Any = None, size: int = 0) -> jax.Array:
         request = Request(
-            name, self._method, size=size, most=self._most_for(name), is_void_nan=True
+            name, self._method, size=size, most=self._most_for(name), nan_if_infeasible=True
         )
         result = _ops.ask(request, operands := self._operands.with_argument(argument))
         _ops.require_answers(request, operands, result)

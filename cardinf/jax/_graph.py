@@ -34,8 +34,10 @@ def _call(call: GraphCall, wanted: tuple[int, ...], arrays: list[Any]) -> Any:
     """The result, and then each row's gradient in the wanted arrays."""
     dtype = _dtype_of(call, arrays)
 
-    def on_host(arrays: list[Any], refuses_void: bool = False) -> Any:
-        return answer(call, [*map(np.asarray, arrays)], wanted, dtype, refuses_void=refuses_void)
+    def on_host(arrays: list[Any], refuses_infeasible: bool = False) -> Any:
+        return answer(
+            call, [*map(np.asarray, arrays)], wanted, dtype, refuses_infeasible=refuses_infeasible
+        )
 
     # Outside a trace, JAX would compile each callback anew, and keep it.
     if not any(isinstance(array, jax.core.Tracer) for array in arrays):
@@ -50,13 +52,13 @@ _scalar = jax.custom_jvp(lambda call, arrays: _call(call, (), arrays)[0], nondif
 _marginals = jax.custom_vjp(lambda call, arrays: _call(call, (), arrays)[0], nondiff_argnums=(0,))
 
 
-def _unless_void(call: GraphCall, is_void: Any, like: Any) -> Any:
+def _unless_infeasible(call: GraphCall, is_infeasible: Any, like: Any) -> Any:
     """A factor of NaN for a model with no allowed state, since zero gradients would hide that.
 
     An impossible case is left at zero, so that it can be masked out of a loss.
     """
     is_fault = call.query != "log_score" and not call.has_cases
-    return jnp.where(is_void & is_fault, jnp.nan, jnp.ones((), like.dtype))
+    return jnp.where(is_infeasible & is_fault, jnp.nan, jnp.ones((), like.dtype))
 
 
 @promoting()
@@ -68,7 +70,7 @@ def _scalar_jvp(call: GraphCall, primals: Any, tangents: Any) -> tuple[Any, Any]
     change = jnp.zeros_like(value)
     for i, gradient in zip(wanted, gradients, strict=True):
         change += (gradient * moves[i]).sum(tuple(range(value.ndim, gradient.ndim)))
-    return value, change * _unless_void(call, value == -jnp.inf, value)
+    return value, change * _unless_infeasible(call, value == -jnp.inf, value)
 
 
 def _marginals_forward(call: GraphCall, arrays: list[Any]) -> tuple[Any, Any]:
@@ -82,7 +84,7 @@ def _marginals_backward(call: GraphCall, kept: Any, cotangent: Any) -> tuple[lis
     (arrays, moving), gradients = kept, [None] * len(kept[0])
     if not isinstance(cotangent, SymbolicZero):
         value, *found = _with_gradients(call.pulled_back(), tuple(moving), [*arrays, cotangent])
-        factor = _unless_void(call, jnp.isnan(value), value)
+        factor = _unless_infeasible(call, jnp.isnan(value), value)
         for i, each in zip(moving, found, strict=True):
             each *= factor[(..., *[None] * len(call.slots[i].shape))]
             gradients[i] = unbroadcast(each, arrays[i]).astype(arrays[i].dtype)

@@ -1,8 +1,8 @@
-"""A short way through the layer and the count loss, for plain tensors under bounds.
+"""A fast path for the layer and the count loss, for plain tensors under bounds.
 
-The general way makes several queries, each of which can be mapped, compiled and differentiated
+The general path makes several queries, each of which can be mapped, compiled and differentiated
 again. That takes ten times as long as a small batch itself, and a dozen launches. Here one call
-answers and one gives the gradient. Whatever they decline, errors included, goes the general way.
+answers and one gives the gradient. Whatever they decline, errors included, takes the general path.
 """
 
 import contextlib

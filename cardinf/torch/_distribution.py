@@ -115,7 +115,7 @@ class Cardinality(Distribution, Adapter[Tensor]):
         self.potential = potential if self._operands.table is None else self._operands.table
         shapes = torch.Size(self._batch_shape_with()), self.logits.shape[-1:]
         Distribution.__init__(self, *shapes, validate_args=False)
-        # An assertion on a device would end its use, which is too much for an overflow.
+        # A failed assertion leaves a GPU unusable, which is too harsh for an overflow.
         is_readable = _tensors.is_readable(self.logits)
         self._strict = strictness(
             validate_args, passes_overflow=self._is_autocast or not is_readable

@@ -31,7 +31,7 @@ class _Answer(torch.autograd.Function):
             dtype, shapes = getattr(torch, precision), call.result_shapes(tensors, wanted)
             return tuple(torch.empty(shape, dtype=dtype, device=device) for shape in shapes)
         arrays = [widened(tensor).numpy(force=True) for tensor in tensors]
-        found = answer(call, arrays, wanted, precision, refuses_void=call.strict)
+        found = answer(call, arrays, wanted, precision, refuses_infeasible=call.strict)
         return tuple(torch.from_numpy(each).to(device) for each in found)
 
     @staticmethod

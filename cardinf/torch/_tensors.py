@@ -20,8 +20,8 @@ _TRACING_MODES = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchMo
 
 def is_taken(request: Request, operands: Operands[Any]) -> bool:
     """Whether to answer in torch's own operations. It raises if they are asked for in vain."""
-    is_away = operands.logits.device.type != "cpu" or torch.compiler.is_exporting()
-    is_taken = route.is_taken(request, operands, is_away)
+    is_off_host = operands.logits.device.type != "cpu" or torch.compiler.is_exporting()
+    is_taken = route.is_taken(request, operands, is_off_host)
     if is_taken and torch.compiler.is_compiling():  # the number of steps depends on these
         operator.index(operands.logits.shape[-1]), operator.index(request.most)
     return is_taken

@@ -27,7 +27,7 @@ _GOLDEN_SHARE = (math.sqrt(5) - 1) / 2
 
 
 class Average(NamedTuple):
-    """Where some rows lie."""
+    """Each feature's mean and variance over some rows."""
 
     n_rows: float  # or their total weight
     counts: Array  # the same for each feature, without the rows that lack it
@@ -346,7 +346,7 @@ def _resample(weights: Array, rng: np.random.Generator) -> Indices:
 def interleaved_rows(n_rows: int, start: int, stop: int, offset: int = 0) -> Indices:
     """Places `start` to `stop` of an order of the rows in which every stretch is spread evenly.
 
-    Its stride is the golden share of the rows, so it does not fall in step with a cycle of labels.
+    The stride is the rows over the golden ratio, so it cannot fall in step with a cycle of labels.
     """
     strides = range(int(_GOLDEN_SHARE * n_rows), n_rows + 1)
     stride = next(stride for stride in strides if math.gcd(stride, n_rows) == 1)

@@ -46,7 +46,7 @@ class Scaling:
         return ((dense(block) - self.lows) / self.spans).astype(block.dtype, copy=False)
 
     def average(self, seen: Average) -> Average:
-        """That of the scaled rows."""
+        """The average of the scaled rows."""
         return seen._replace(means=self(seen.means), variances=seen.variances / self.spans**2)
 
     @delaying_forks

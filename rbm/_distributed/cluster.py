@@ -27,7 +27,7 @@ class ClusterError(RuntimeError):
     """The workers could not finish."""
 
 
-class Task(NamedTuple):
+class Assignment(NamedTuple):
     """``function(rows of the shard, shared, *arguments)``, on a slot's worker if that is alive."""
 
     slot: int
@@ -72,10 +72,12 @@ class Cluster:
         """The function's result for each shard, in order."""
         for first in range(0, len(self.sizes), self.n_slots):
             shards = range(first, min(first + self.n_slots, len(self.sizes)))
-            yield from self.run(data, _call, function, [Task(*pair) for pair in enumerate(shards)])
+            yield from self.run(
+                data, _call, function, [Assignment(*pair) for pair in enumerate(shards)]
+            )
 
     def run(
-        self, data: Rows, function: Callable[..., Result], shared: Any, tasks: Sequence[Task]
+        self, data: Rows, function: Callable[..., Result], shared: Any, tasks: Sequence[Assignment]
     ) -> list[Result]:
         """Run tasks side by side. They are pure, so a repeat after a loss changes nothing."""
         import dask
@@ -99,7 +101,7 @@ class Cluster:
         """Let the workers drop their shards."""
         self._held.clear()
 
-    def _attempt(self, data: Rows, payload: Any, tasks: Sequence[Task]) -> list[Any]:
+    def _attempt(self, data: Rows, payload: Any, tasks: Sequence[Assignment]) -> list[Any]:
         self._replace_the_lost()
         if isinstance(self._source, Chunks):
             self._held = {t.shard: self._held[t.shard] for t in tasks if t.shard in self._held}

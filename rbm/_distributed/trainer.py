@@ -14,15 +14,15 @@ from .._data.rows import Rows, interleaved_rows, take_rows
 from .._linalg.arrays import Array
 from .._model.machine import Parameters
 from .._training.cd import State, Step, Trainer
-from .cluster import Cluster, Task
+from .cluster import Assignment, Cluster
 
 _STEPS_PER_ROUND = 64
 _MOST_MOMENTUM = 0.9
-# Momentum multiplies the progress by workers ** this, in the end. Above 1 repays its slow start.
+# At equilibrium block momentum multiplies progress by workers ** this; over 1, as it starts slowly.
 _REACH = 1.4
 
 
-class _Piece(NamedTuple):
+class _Segment(NamedTuple):
     """Some rows of a shard, as `interleaved_rows` picks them."""
 
     shard: int
@@ -72,11 +72,13 @@ class ParallelTrainer:
         for turn in itertools.zip_longest(*slots):
             pieces = {slot: piece for slot, piece in enumerate(turn) if piece is not None}
             tasks = [
-                Task(slot, piece.shard, (piece, self._chains.get(slot), state.rng.integers(2**63)))
+                Assignment(
+                    slot, piece.shard, (piece, self._chains.get(slot), state.rng.integers(2**63))
+                )
                 for slot, piece in pieces.items()
             ]
             lean = replace(state, chains=None, topology=topology)
-            # Weights that ran ahead of their variances would tip a narrow model over.
+            # Weights that ran ahead of their variances would make training diverge.
             ahead = (
                 parameters if trainer.learns_variance else self._ahead(parameters, step.momentum)
             )
@@ -117,7 +119,7 @@ class ParallelTrainer:
             part[...] = values
 
 
-def _train(rows: Rows, start: _Round, piece: _Piece, chains: Array | None, seed: int) -> _Outcome:
+def _train(rows: Rows, start: _Round, piece: _Segment, chains: Array | None, seed: int) -> _Outcome:
     """On a worker. It changes none of its arguments, which other tasks may share."""
     chosen = interleaved_rows(len(rows), piece.start, piece.start + piece.n_rows, piece.offset)
     weights = rows.weights_of(chosen)
@@ -132,7 +134,7 @@ def _train(rows: Rows, start: _Round, piece: _Piece, chains: Array | None, seed:
     return _Outcome(parameters, *carried, averages, weight)
 
 
-def _deal(sizes: tuple[int, ...], n_slots: int, batch_size: int) -> list[list[_Piece]]:
+def _deal(sizes: tuple[int, ...], n_slots: int, batch_size: int) -> list[list[_Segment]]:
     """Cut the shards into pieces of about a round each, and give each slot equally many.
 
     A slot takes every n-th shard, which spreads sorted data, and shares at most two with others.
@@ -143,12 +145,12 @@ def _deal(sizes: tuple[int, ...], n_slots: int, batch_size: int) -> list[list[_P
     for shard in sorted(range(len(sizes)), key=lambda shard: shard % n_slots):
         n_pieces = -(-sizes[shard] // longest)
         cuts = [sizes[shard] * i // n_pieces for i in range(n_pieces + 1)]
-        pieces += [_Piece(shard, start, stop - start) for start, stop in itertools.pairwise(cuts)]
+        pieces += [_Segment(shard, start, stop - start) for start, stop in itertools.pairwise(cuts)]
     ends = [len(pieces) * slot // n_slots for slot in range(n_slots + 1)]
     return [pieces[start:stop] for start, stop in itertools.pairwise(ends) if stop > start]
 
 
-def _shuffled(pieces: list[_Piece], offset: int, rng: np.random.Generator) -> list[_Piece]:
+def _shuffled(pieces: list[_Segment], offset: int, rng: np.random.Generator) -> list[_Segment]:
     """Shard by shard, so that each is read once."""
     shards = [list(group) for _, group in itertools.groupby(pieces, lambda piece: piece.shard)]
     order = rng.permutation(len(shards))

@@ -26,7 +26,7 @@ class FeatureMixin(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
         return False
 
     def _schema_for(self, X: Any) -> Schema:
-        """That of a table to start training on."""
+        """The schema of a table to start training on."""
         return Schema.of(X)
 
     def __sklearn_tags__(self) -> Tags:

@@ -14,7 +14,7 @@ class Topics(NamedTuple):
     tally: Tally
     aptness: Array  # (words, topics)
     unit: float  # the sample weight of a document that the other fields count once
-    n_learned: float  # the documents that there were when the topics were last learned
+    n_learned: float  # the stream's length when the topics were last learned
     is_stream: bool  # whether it began with `partial_fit`
     sample: Sample | None = None  # of a stream's documents, in memory only
 

@@ -23,7 +23,7 @@ from .threads import share
 _MOST_DENSITY = 0.25
 # Transposing the right factor costs as much as so many dense rows of the left.
 _TRANSPOSITION_ROWS = 3
-# Smaller products would never repay compiling it.
+# Smaller products would never repay compiling the sparse kernel.
 _LEAST_WORK = 1 << 23
 # Rows of the right factor that are read fewer times than this are read where they are.
 _READS_PER_COPY = 4

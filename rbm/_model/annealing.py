@@ -17,13 +17,16 @@ from .tempering import Base, anneal, scatter, softmax, spread_levels
 
 LEAST_EFFECTIVE_CHAINS = 10
 _LADDER = 40, 160, 640, 2500, 10_000, 40_000  # steps in a path
-_SURE_STEPS, _MOST_WORK = 2500, 1 << 34  # a longer path is tried only up to this steps × weights
-_LONG_PATH = 10_000  # from which few effective chains must do
+# Paths of up to so many steps are always tried, and longer ones while steps × weights allows.
+_SURE_STEPS, _MOST_WORK = 2500, 1 << 34
+_LONG_PATH = 10_000  # from this length, LEAST_EFFECTIVE_CHAINS are accepted
+# Scouts are Gibbs chains that look for modes, for this share of the path's steps.
 _N_SCOUTS, _SCOUTING_SHARE = 300, 0.02
 _AGREEMENT, _SLACK = 3.0, 0.1  # of two estimates of log Z: standard errors, and nats
-_N_PILOTS = 100
+_N_PILOTS = 100  # chains in a pilot run
 _CHAINS_PER_START = 4  # in reverse; the harmonic mean of their estimates tightens the bound
-_TRIAL_SHARE, _LEAST_TRIAL = 1 / 8, 50  # the steps of a trial: beside the path's, and at least
+# A trial run weighs the base's components. It has this share of the steps, unless that is too few.
+_TRIAL_SHARE, _LEAST_TRIAL = 1 / 8, 50
 # With so many effective chains a mode's share has a standard error of at most 0.01.
 _AMPLE_CHAINS = 2500
 
@@ -65,7 +68,7 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Annealer:
-    """The options of a query."""
+    """Runs annealed importance sampling with one query's options."""
 
     n_steps: int | None  # None finds a number that passes the check
     argument: str  # the name under which users give it
@@ -114,7 +117,7 @@ class Annealer:
         return max(bounds)
 
     def sample(self, machine: Machine, n_samples: int) -> Array:
-        """Exact draws, or ones resampled from about as many effective chains, which then part."""
+        """Exact draws, or importance resampling followed by Gibbs sweeps to separate the copies."""
         if enumeration_cost(machine) <= MOST_AUTOMATIC_COST:
             return exact_samples(machine, n_samples, self.rng)
         if self.n_steps is None:
@@ -143,7 +146,7 @@ class Annealer:
         )
 
     def _base(self, machine: Machine, n_steps: int, earlier: Run | None = None) -> Base:
-        """Around where short Gibbs chains end, from the hints and from scattered starts.
+        """A mixture around the ends of short Gibbs chains, from hints and scattered starts.
 
         Many of those modes hold no mass, so before a long path a short one weighs them.
         """

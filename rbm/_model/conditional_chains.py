@@ -9,21 +9,21 @@ import numpy as np
 from .._linalg.arrays import Array, Indices, blocks
 from . import tempering
 from .machine import Machine
-from .tempering import Base, Mask, anneal, scatter, softmax, spread_levels
+from .tempering import Base, Flags, anneal, scatter, softmax, spread_levels
 
 _N_SCOUTS, _SCOUTING_STEPS = 512, 20  # the Gibbs chains around whose ends the base is laid
 _N_HEAVIEST = 8  # of a row's chains, which the next try's base covers too
 _MOST_SWEEPS = 1 << 23
 _LONG = 24  # sweeps, in a path or after it
-# A longer path is needed with fewer effective chains, or with a smaller share if the means are
-# noisy. The second share is for a path that is long already.
+# A row needs a longer path if fewer chains than this are effective. So does a row with noisy means
+# whose effective share is below the first of these, or below the second if its path is long.
 _LEAST_EFFECTIVE, _LEAST_SHARES = 12, (1 / 8, 1 / 24)
-# Three of these make a tenth of a standard deviation, which for a chance is 0.05.
+# Three standard errors must be within a tenth of a standard deviation: 0.05 for a probability.
 _MOST_ERROR = 0.1 / 3
 
 
 class Effort(NamedTuple):
-    """What one row gets."""
+    """The work that is spent on one row."""
 
     n_chains: int = 48
     n_annealing: int = 6  # sweeps in each chain's path
@@ -65,12 +65,12 @@ class ConditionalChains:
     variances: Array | float  # of the data, if they are known, by which errors are judged
     rng: np.random.Generator
 
-    def unchecked(self, rows: Array, known: Mask, n_sweeps: int) -> Array:
+    def unchecked(self, rows: Array, known: Flags, n_sweeps: int) -> Array:
         """The means from about so many sweeps for each row."""
         return self._estimate(rows, known, Effort.of(n_sweeps), None).means
 
     def checked(
-        self, rows: Array, known: Mask, effort: Effort, heaviest: Array | None = None
+        self, rows: Array, known: Flags, effort: Effort, heaviest: Array | None = None
     ) -> Array:
         """The means, from this effort or as much more as each row needs."""
         if effort.n_chains * (effort.n_annealing + effort.n_averaged) > _MOST_SWEEPS:
@@ -92,7 +92,7 @@ class ConditionalChains:
         return means
 
     def _estimate(
-        self, rows: Array, known: Mask, effort: Effort, heaviest: Array | None
+        self, rows: Array, known: Flags, effort: Effort, heaviest: Array | None
     ) -> _Estimate:
         machine, places = self.machine, self._scout(rows, known, heaviest)
         base = Base.around(machine.visible, places, tempering.MOST_COMPONENTS)
@@ -105,7 +105,7 @@ class ConditionalChains:
         )
         return _Estimate(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _scout(self, rows: Array, known: Mask, heaviest: Array | None) -> Array:
+    def _scout(self, rows: Array, known: Flags, heaviest: Array | None) -> Array:
         """Visible means in the modes of the rows' conditional distributions."""
         machine, rng = self.machine, self.rng
         which = rng.permutation(max(len(rows), _N_SCOUTS))[:_N_SCOUTS] % len(rows)
@@ -116,7 +116,7 @@ class ConditionalChains:
         return machine.decode(machine.encode(scouts))
 
     def _run(
-        self, base: Base, rows: Array, known: Mask, effort: Effort, deviations: Array | float
+        self, base: Base, rows: Array, known: Flags, effort: Effort, deviations: Array | float
     ) -> _Estimate:
         """The annealed chains are resampled, so that no later sweep is spent on a light one."""
         n, rng = effort.n_chains, self.rng
@@ -136,7 +136,7 @@ class ConditionalChains:
         errors = np.sqrt(variances) / deviations * (self.of_hidden or ~known)
         return _Estimate(means, errors.max(axis=1), 1 / np.vecdot(shares, shares), heaviest)
 
-    def _time_average(self, states: Array, known: Mask, n_sweeps: int) -> Array:
+    def _time_average(self, states: Array, known: Flags, n_sweeps: int) -> Array:
         """Over Gibbs chains. It averages the means, which have less noise than the draws."""
         parameters, visible, hidden = self.machine
         sums = np.zeros((len(states), parameters.weights.shape[self.of_hidden]))

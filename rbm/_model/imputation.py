@@ -15,12 +15,12 @@ from .._linalg.arrays import Array
 from .._linalg.products import dense, has_gaps
 from .conditional_chains import ConditionalChains, Effort
 from .machine import Machine
-from .tempering import Mask, softmax
+from .tempering import Flags, softmax
 
-# Listing takes a row about as long as its chains would, at so many hidden states, or so many
-# states of its gaps. It is worth more for a few rows.
+# At so many hidden states, or states of a row's gaps, enumeration costs as much as chains would.
+# With only a few rows the limits are raised, since an exact answer is then cheap in all.
 _MOST_HIDDEN_STATES, _MOST_GAP_STATES, _FEW_ROWS = 1 << 20, 1 << 11, 64
-_MOST_BOOST = 4  # of the hidden states
+_MOST_BOOST = 4  # the most that the limit on hidden states is raised
 # Hidden states are listed for all rows at once. So many cost as much as one state of a row's
 # gaps, and so many as starting on the row.
 _STATES_PER_GAP_STATE, _STATES_PER_ROW = 500, 10_000
@@ -61,7 +61,7 @@ class Imputer:
             means[rest] = self._tempering(rows[rest].astype(weights.dtype), known[rest])
         return means if self.of_hidden else np.where(known, rows, means)
 
-    def _routes(self, known: Mask) -> tuple[Mask, Mask]:
+    def _routes(self, known: Flags) -> tuple[Flags, Flags]:
         """The rows that are summed over the hidden states, and those summed over their gaps'."""
         parameters, visible, hidden = self.machine
         boost = max(1, _FEW_ROWS // len(known))
@@ -80,10 +80,10 @@ class Imputer:
         return by_hidden, by_gaps & ~by_hidden
 
     @delaying_forks
-    def _listing_hidden(self, rows: Array, known: Mask) -> Array:
+    def _listing_hidden(self, rows: Array, known: Flags) -> Array:
         machine = self.machine.astype(np.float64)
         (weights, hidden_bias, visible_bias), visible, hidden = machine
-        drives, gaps, average = machine.hidden_drive(rows), 1.0 - known, _Average()
+        drives, gaps, average = machine.hidden_drive(rows), 1.0 - known, _RunningMean()
         for states in hidden.states(len(hidden_bias), max(machine.width, len(rows))):
             pushes = states @ weights.T
             logs = drives @ states.T + gaps @ visible.log_normalisers(visible_bias, pushes).T
@@ -92,9 +92,9 @@ class Imputer:
         return average.means
 
     @delaying_forks
-    def _listing_gaps(self, row: Array, gaps: Mask) -> Array:
+    def _listing_gaps(self, row: Array, gaps: Flags) -> Array:
         (weights, hidden_bias, visible_bias), visible, hidden = self.machine
-        inputs, own, average = row @ weights + hidden_bias, visible.select(gaps), _Average()
+        inputs, own, average = row @ weights + hidden_bias, visible.select(gaps), _RunningMean()
         for states in own.states(int(gaps.sum()), self.machine.width):
             drives = states @ weights[gaps]
             logs = hidden.log_normaliser(inputs, drives) + states @ visible_bias[gaps]
@@ -105,14 +105,14 @@ class Imputer:
         means[gaps] = average.means[0]
         return means
 
-    def _tempering(self, rows: Array, known: Mask) -> Array:
+    def _tempering(self, rows: Array, known: Flags) -> Array:
         chains = ConditionalChains(self.machine, self.of_hidden, self.variances, self.rng)
         if self.n_steps is None:
             return chains.checked(rows, known, Effort())
         return chains.unchecked(rows, known, self.n_steps)
 
 
-class _Average:
+class _RunningMean:
     """A running mean of values, under a row of log weights for each of some rows."""
 
     log_total: Array | float = -np.inf

@@ -25,11 +25,11 @@ from .._linalg.products import multiply_dense
 from .machine import Machine
 from .units import VisibleUnits
 
-Mask: TypeAlias = NDArray[np.bool_]
+Flags: TypeAlias = NDArray[np.bool_]
 
 MOST_COMPONENTS = 32
-_EVEN_SHARE = 1 / 3
-_IMAGINED_ROWS = 100  # behind each component's means, so that no state is out of its reach
+_EVEN_SHARE = 1 / 3  # of the base's mass is spread evenly, as a defensive mixture
+_IMAGINED_ROWS = 100  # smooths each component's means, so that no state has probability 0
 # Chains mix worst near the machine: (share of the steps taken, inverse temperature reached).
 _KNOTS = [0, 0.15, 0.45, 1], [0, 0.5, 0.9, 1]
 
@@ -42,7 +42,7 @@ class Base(NamedTuple):
     drives: Array  # what each component adds to the bias
     log_shares: Array  # of the components; here and below, perhaps a row for each chain
     log_normalisers: Array
-    known: Mask | None = None  # the units that each chain holds fixed
+    known: Flags | None = None  # the units that each chain holds fixed
 
     @classmethod
     @delaying_forks
@@ -63,7 +63,7 @@ class Base(NamedTuple):
         return cls(units, bias, drives, np.log(shares), units.log_normaliser(bias, drives))
 
     @delaying_forks
-    def given(self, rows: Array, known: Mask, n_chains: int) -> Self:
+    def given(self, rows: Array, known: Flags, n_chains: int) -> Self:
         """The base for so many chains from each row, whose gaps hold zeros.
 
         Half of them choose a component without regard to the row, in case the mixture misjudges it.
@@ -103,7 +103,7 @@ class Base(NamedTuple):
 
 
 def spread_levels(shape: tuple[int, int], rng: np.random.Generator) -> Array:
-    """Uniform numbers, evenly spaced within each row, so that every share gets its due."""
+    """Uniform numbers, evenly spaced within each row, for systematic sampling."""
     return ((rng.random((shape[0], 1)) + np.arange(shape[1])) / shape[1]).ravel()
 
 

@@ -12,10 +12,11 @@ from .topics import Mixture, as_csr
 
 # MinHash: two words share a band's bucket with chance (their Jaccard index) ** _BAND_WIDTH.
 _BANDS, _BAND_WIDTH = 40, 2
-_LONGEST_FORMULA = 10  # in words; more that always come together are a theme
+_LONGEST_FORMULA = 10  # words in a signature; more that always come together are a theme
 _REPEATS = 0.05  # is added to the share of a word's documents that repeat it
-_LEADERS, _UNSEEN = 20, 0.1  # the second is added to each count of documents
-_ASSOCIATIONS = 0.01, 0.5  # the words of a formula are more closely tied, and gain nothing by it
+_LEADERS = 20  # a topic's top words, with which the others' association is measured
+_UNSEEN = 0.1  # a pseudo-count of documents
+_ASSOCIATIONS = 0.01, 0.5  # the range of NPMI that counts; only boilerplate is above it
 _LEAST_VARIANCE, _LEAST_CONCENTRATION = 1e-12, 1e-3
 
 

@@ -20,7 +20,7 @@ from .._linalg.kernels import Csr
 # A topic's weight in a document is its words there, plus its part of a prior of so many words,
 # less a discount. Chance gives any topic a few words of a document, which would inflate small ones.
 _PRIOR_WORDS, _DISCOUNT = 5.0, 0.8
-_PRIOR_USES = 0.02  # imagined uses of each word by each topic
+_PRIOR_USES = 0.02  # a pseudo-count for each word in each topic
 _MOST_STEPS, _TOLERANCE = 500, 1e-4  # for a document; the change in its shares at one step
 _BOUND_STEPS, _LEAST_LOG = 25, -30.0  # the second keeps products within single precision
 

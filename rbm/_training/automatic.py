@@ -15,14 +15,16 @@ _UPDATES_PER_VARIANCE, _UPDATES, _MOST_EPOCHS = 200, (8000, 32_000), 200
 _MOMENTUM, _RATE, _L2 = 0.9, 0.05, 1e-4
 _MOST_PERSISTENT_RATE = 0.2
 _PERSISTENT_RATE_PER_ROW = 0.2  # times a batch's rows, over the data's total variance
-# Where variances are learned. A staircase of hidden units makes the real units' weights stiff.
-_TABLE_RATE, _REAL_RATE, _STAIR_RATE = 0.15, 0.004, 0.03  # the last for the hidden biases
+# The highest rates where variances are learned: overall, for Gaussian units, for hidden biases.
+# The likelihood is sharply curved in the last two, because many hidden units share their weights.
+_TABLE_RATE, _REAL_RATE, _STAIR_RATE = 0.15, 0.004, 0.03
 _BATCH, _LEAST_BATCH = 100, 10
 _PERSISTENT_BATCHES, _WORD_BATCHES = 160, 80  # in an epoch
 _VARIANCE_FLOOR = 0.3  # as a share of the mean, so that rare features are not blown up
-# The data's variance over the units' own: from where the hidden states keep no noise, to all.
+# Dispersion is the data's variance over that of units with the same means: 1 for binary data.
+# Across this range, hidden states go from means to samples.
 _DISPERSIONS = 0.3, 0.6
-_BINARY_DISPERSION = 0.7  # likewise: above it the last reconstruction is sampled
+_BINARY_DISPERSION = 0.7  # above it the last reconstruction is sampled
 # With r the data's total variance over its number of rows, the L2 cost is _PRIOR·r². Persistent
 # chains mix better under small weights, and get at least _PERSISTENT_PRIOR·r.
 _PRIOR, _PERSISTENT_PRIOR, _MOST_L2 = 0.3, 0.06, 0.03
@@ -37,7 +39,7 @@ def batch_size(trainer: Trainer, seen: Average) -> int:
 
 
 def n_epochs(trainer: Trainer, seen: Average, n_batches: int) -> int:
-    """A density needs thousands of updates however few the rows, and more at a lower rate."""
+    """Persistent training needs thousands of updates, however few the rows."""
     if not trainer.persistent:
         return USUAL_EPOCHS
     variance = np.where(trainer.visible.is_real, 1, seen.variances.clip(max=1)).sum()
@@ -60,7 +62,7 @@ def l2(trainer: Trainer, seen: Average) -> float:
 
 
 def hidden_noise(trainer: Trainer, seen: Average) -> float:
-    """Grey values vary less than the units do, and noise would drown what they tell."""
+    """Less for grey data, whose small variance the noise of sampling would drown."""
     units = trainer.visible
     if trainer.gibbs_steps > 1 or trainer.learns_variance or isinstance(units, MultinomialUnits):
         return 1.0

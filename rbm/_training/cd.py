@@ -26,7 +26,7 @@ from .penalties import LifetimeSparsity, WeightPenalty, track_activity
 # No useful model comes near these, and they are met long before anything overflows.
 LARGEST_WEIGHT, _LARGEST_BIAS = 1e6, 1e30
 _LARGEST_ERROR_RATIO = 1e4  # of the squared error to the data's mean square plus 1
-# Persistent chains give no reconstruction, so one batch in so many pays for an extra product.
+# With persistent chains, the reconstruction error is measured on one batch in so many.
 _BATCHES_PER_PROBE = 8
 # The Gibbs sweeps that fill gaps, beyond `gibbs_steps`, and the rows that are filled at once.
 FILLING_SWEEPS, _FILLED_ROWS = 12, 200
@@ -180,7 +180,7 @@ class _Epoch:
             yield from np.split(block, np.cumsum([*map(len, group)])[:-1])
 
     def _resample_chains(self, data: Rows) -> None:
-        """Now and then. Chains of documents differ in length, and annealing takes only one."""
+        """Sometimes replace chains by annealed ones. Annealing cannot mix lengths of document."""
         state, trainer = self.state, self.trainer
         if state.chains is None or isinstance(self.visible, MultinomialUnits):
             return
@@ -194,8 +194,8 @@ class _Epoch:
     def _stretches(self, batch: Array, means: Array) -> Array:
         """The likelihood's gradient in the log of each real unit's scale.
 
-        To stretch a unit is to scale its whole distribution, weights and all. Its variance alone
-        would be a far stiffer direction. The machine's own term is exactly 1.
+        Scaling the unit's whole distribution, weights and all, is far better conditioned than
+        changing its variance alone. The negative phase of this gradient is exactly 1.
         """
         slopes = batch / self.visible.variance - self.parameters.visible_input(means)
         return _column_means(batch * slopes) - 1
@@ -268,7 +268,7 @@ class _Epoch:
         centre = np.zeros_like(hidden_bias)
         if self.step.centres_hidden:
             centre[:] = positive.means.mean(axis=0) if state.activity is None else state.activity
-        # The two phases are summed with the negative one's weight.
+        # Both phases are scaled to `n_chains` rows, so that their products can share one sum.
         sums = np.zeros((2, 2, len(centre)), dtype)
         for phase, weight, own in (positive, n_chains / n_rows, sums[0]), (negative, -1, sums[1]):
             factors = np.empty((2, len(phase.means)), dtype)
@@ -291,7 +291,10 @@ class _Epoch:
     def _update_weights(
         self, positive: _Phase, negative: _Phase, hidden_gradient: Array, hidden_centre: Array
     ) -> tuple[Array, Array]:
-        """Return what the step adds to each layer's input, at the centre of the other."""
+        """Step the weights, and return what that adds to each layer's input at the other's mean.
+
+        Taking that from the biases makes the step a centred one (Melchior et al. 2016).
+        """
         weights, velocity = self.parameters.weights, self.state.velocity.weights
         (n_visible, n_hidden), dtype = weights.shape, weights.dtype
         data, chains = positive.factor.transpose(), negative.factor.transpose()

@@ -21,10 +21,13 @@ from .cd import State, mean_length
 
 JUDGED_ROWS = 32  # enough to tell a failure from chance
 _LEAST_RECONSTRUCTED = 1e-3  # share of the data's variance
-_LEAST_LOG_RANGE = 0.02
+_LEAST_LOG_RANGE = 0.02  # of a class's log-probability over the rows
 _JUDGED_SWEEPS = 400
-_HIDDEN_SHARE, _SURE = 0.2, 2.0  # of the known values; in standard errors
-_MOST_BIAS, _CHANCE, _LEAST_VARIETY = 0.2, 8.0, 0.2  # in terms of a variance
+_HIDDEN_SHARE = 0.2  # of the known values, which are then imputed as a test
+_SURE = 2.0  # standard errors by which the columns' means must win
+# Draws fail if their mean's squared error exceeds a share of the variance plus a multiple of what
+# chance gives, or if they have less than a share of the data's variance.
+_MOST_BIAS, _CHANCE, _LEAST_VARIETY = 0.2, 8.0, 0.2
 
 
 def warn(message: str) -> None:

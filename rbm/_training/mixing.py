@@ -1,8 +1,8 @@
 """Moving persistent chains between a machine's modes, which Gibbs sweeps hardly ever do.
 
-A mode that holds too few chains gains mass unopposed, since its rows raise it and nothing lowers
-it. Jumps keep the machine's distribution, but fail where modes are narrow or the units many.
-Resampling is rougher, and reaches those modes too.
+A mode that holds too few chains keeps gaining mass, since the data raises it and no chain lowers
+it. Tempered transitions ("jumps") leave the machine's distribution invariant, but are rejected
+where modes are narrow or the units many. Resampling is only approximate, and reaches those too.
 """
 
 import math
@@ -17,14 +17,14 @@ from .._model.annealing import Annealer
 from .._model.machine import Machine
 from .._model.tempering import MOST_COMPONENTS, Base, jump
 
-# Jumps come so many batches apart: the first while this share of them succeeds.
+# The range of batches between jumps. It shortens while this share of them is accepted.
 _JUMP_INTERVALS, _ENOUGH_JUMPS = (4, 256), 0.03
-_JUMP_STEPS = 1.5  # in a path, times the root of the interval: rarer jumps can afford more
+_JUMP_STEPS = 1.5  # times the root of the interval, since rarer jumps can afford longer paths
 _SEARCHED_ROWS, _N_ANNEALED = 2000, 100
 
 
 class Jumps:
-    """An epoch's tempered transitions. Where few succeed, few are tried; where none does, no more.
+    """An epoch's tempered transitions, which are tried less often as fewer are accepted.
 
     Attributes
     ----------

@@ -17,17 +17,19 @@ from .cd import mean_length
 _START_ROWS = 128, 384
 _START_SPREAD = 1.5  # the most that the start makes a hidden input vary, in standard deviations
 _PERSISTENT_GAIN = 0.1
-_AMPLE_GROWTH = 70.0  # at which the start keeps half its variance
-_MOST_BATCHES = 100  # that count towards it, so that a table of few columns always gets the start
+_AMPLE_GROWTH = 70.0  # the `_growth` at which the added weights keep half their variance
+_MOST_BATCHES = 100  # a cap in `_growth`, so that a long table of few columns still gets them
 _RIDGES = np.geomspace(0.1, 1e9, 200)  # as shares of the mean variance
 _LEAST_SLOPE = 1e-3
 
 _STAIR_ROWS, _MOST_STAIR_FEATURES = 4000, 500
-_STAIR_SHARES = 0.4, 0.9  # of the hidden units, at most: if few visible ones are real, and if all
-# In the visible units' standard deviations. Longer steps ripple the density, and slow the chains.
+# The share of hidden units that staircases may take, from few visible units being real to all.
+_STAIR_SHARES = 0.4, 0.9
+# A staircase's step, in the visible units' standard deviations; the second if units are short.
+# Longer steps would make the density multimodal, and slow the chains.
 _STEPS = 2.0, 2.5
 _REACH = 4.0  # of a staircase, in the data's standard deviations
-_LEAST_NOISE, _NOISE_SHARE = 0.015, 0.4  # of a feature's variance, and of what the others leave
+_LEAST_NOISE, _NOISE_SHARE = 0.015, 0.4  # of a feature's variance, and of its residual variance
 
 
 def add_mixtures(
@@ -88,7 +90,7 @@ def add_staircases(machine: Machine, data: Rows, rng: np.random.Generator) -> Ma
     if len(weights) > _MOST_STAIR_FEATURES:
         return None
     rows = data.subsample(_STAIR_ROWS, rng).astype(np.float64)
-    # A tenth of the steps are on at a time, which a potential must allow.
+    # Some of the steps are on at any time, and a cardinality potential must leave room for them.
     room = np.interp(len(real) / len(weights), (0, 1), _STAIR_SHARES) * min(
         len(hidden_bias), 6 * hidden.mean(0 * weights[:1]).sum()
     )
@@ -129,7 +131,7 @@ def _correlations(rows: Array) -> Array:
     variances = np.square(values).T @ known / counts - means**2
     scales = np.sqrt(np.maximum(variances * variances.T, 1e-12))
     variances, directions = np.linalg.eigh((values.T @ values / counts - means * means.T) / scales)
-    shrinkage = min(1.0, (rows.shape[1] / len(rows)) ** 2)  # or few rows would seem to lie flat
+    shrinkage = min(1.0, (rows.shape[1] / len(rows)) ** 2)  # or few rows would make it singular
     variances = np.maximum(variances + shrinkage * (1 - variances), _LEAST_NOISE / 10)
     correlations: Array = directions * variances @ directions.T
     return correlations

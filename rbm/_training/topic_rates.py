@@ -15,10 +15,10 @@ from cardinf._runtime.dispatch import repeating
 from .._linalg.arrays import Array
 from .._model.topics import Mixture, as_csr
 
-# EM slows as documents grow longer, so it makes a pass for each word of the median one, within:
+# EM converges more slowly on long documents. Its passes are the median length, within this range.
 _PASSES = 80, 250
-_PLAIN_SHARE = 0.3  # of them come without the discount, which would keep out what the codes lack
-_DOUBT = 2.0  # imagined documents that hold a word and are spread over all topics
+_PLAIN_SHARE = 0.3  # of the passes have no discount, so that a document can still gain a topic
+_PSEUDO_DOCUMENTS = 2.0  # that hold each word, spread over the topics by size
 _LEAST_INFORMATION = 1e-4
 
 
@@ -49,9 +49,11 @@ def refine(
 
 
 def _emphasis(documents: sparse.csr_array, weights: Array, codes: Array) -> Array:
-    """The root of the divergence from all documents' topics to those of a word's documents."""
+    """How much each word tells of the topic: the root of KL(topic given the word ‖ topic)."""
     holders = (documents > 0).T @ (codes * weights[:, None])
     sizes = holders.sum(axis=0) / holders.sum()
-    chances = (holders + _DOUBT * sizes) / (holders.sum(axis=1, keepdims=True) + _DOUBT)
+    chances = (holders + _PSEUDO_DOCUMENTS * sizes) / (
+        holders.sum(axis=1, keepdims=True) + _PSEUDO_DOCUMENTS
+    )
     roots: Array = np.sqrt(rel_entr(chances, sizes).sum(axis=1).clip(_LEAST_INFORMATION))
     return roots

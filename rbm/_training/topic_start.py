@@ -21,9 +21,10 @@ from .._linalg.arrays import Array, Indices
 _RARITY = 3.0  # is added to each word's total, so that a rare word makes no direction of its own
 _MOST_DIRECTIONS, _SPARE_DIRECTIONS, _POWER_STEPS = 200, 12, 12
 _ROTATIONS, _LLOYD_STEPS = 30, 50
-_GAIN = 0.5  # of the log lifts, which the first weights follow
-_UNSEEN = 0.1  # imagined uses of each word
+_GAIN = 0.5  # first weights over log(1 + lift), where lift is a word's rate over its usual one
+_UNSEEN = 0.1  # a pseudo-count for each word
 _SIZE_COST = 0.1  # beside 1 for a cluster that holds all of a topic's seed words
+# Documents with seed words are weighted up to so many average topics, by at most this factor.
 _SEEDED_TOPICS, _MOST_BOOST = 2.5, 50.0
 
 

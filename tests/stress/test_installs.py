@@ -128,8 +128,12 @@ def test_every_imported_package_is_declared():
     for_users = [line for extra in ("dask", "jax", "plot", "torch") for line in extras[extra]]
     requirements = [Requirement(line) for line in PROJECT["dependencies"] + for_users]
     declared = {canonicalize_name(requirement.name) for requirement in requirements}
-    declared |= {"distributed", "llvmlite"}  # dask's extra and numba each pin their own version
-    declared |= {"pandas", "pgmpy"}  # imported only for a user who passed one of their objects
+    declared |= {"distributed", "llvmlite", "triton"}  # dask's extra, numba and torch pin their own
+    declared |= {
+        "pandas",
+        "pgmpy",
+        "polars",
+    }  # imported only for a user who passed one of their objects
     paths = (path for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
     imported = {name for path in paths for name in imported_packages(path)}
     providers = packages_distributions()

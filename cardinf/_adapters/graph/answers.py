@@ -32,35 +32,35 @@ def answer(
     wanted: Sequence[int],
     dtype: DTypeLike,
     *,
-    refuses_void: bool,
+    refuses_infeasible: bool,
 ) -> list[NDArray[Any]]:
     """The result, and then its gradient in the wanted arrays. That is 0 in an impossible row."""
-    arrays, is_invalid = _mended(call, arrays)
+    arrays, is_invalid = _sanitised(call, arrays)
     found = _Answer(call, call.arguments(arrays))
-    is_void = np.False_
+    is_infeasible = np.False_
     if call.query != "log_score":
-        if refuses_void and not found.problem.has_cases:
+        if refuses_infeasible and not found.problem.has_cases:
             require_feasible(found.problem, found.result._beliefs.infeasible)
-        is_void = np.asarray(found.result.log_partition) == -np.inf
+        is_infeasible = np.asarray(found.result.log_partition) == -np.inf
     value, *gradients = results = [
         np.array(each, dtype, order="C")
         for each in (found.value, *(found.gradient(call.slots[i]) for i in wanted))
     ]
     batch = value.shape[: value.ndim - len(call.shape)]
     for gradient in gradients:
-        gradient[np.broadcast_to(is_void, batch)] = 0.0
+        gradient[np.broadcast_to(is_infeasible, batch)] = 0.0
     if call.query == "expectation":
-        is_invalid = is_invalid | (~np.isfinite(found.value) & ~is_void)
+        is_invalid = is_invalid | (~np.isfinite(found.value) & ~is_infeasible)
     for each in results:
         each[np.broadcast_to(is_invalid, batch)] = np.nan
     return results
 
 
-def _mended(
+def _sanitised(
     call: GraphCall, arrays: Sequence[NDArray[Any]]
 ) -> tuple[list[NDArray[Any]], Flags | np.bool_]:
     """Unless the call is strict, replace what the graph would refuse; and the rows that had any."""
-    mended = list(arrays)
+    sanitised = list(arrays)
     is_invalid: Flags | np.bool_ = np.False_
     for i, (slot, array) in enumerate(zip(call.slots, arrays, strict=True)):
         if call.strict or not slot.has_gradient:
@@ -70,9 +70,9 @@ def _mended(
         else:
             is_sound = array == array if slot.key.kind == "unary" else array < np.inf
         if not is_sound.all():
-            mended[i] = np.where(is_sound, array, 1)
+            sanitised[i] = np.where(is_sound, array, 1)
             is_invalid = is_invalid | ~is_sound.all(axis=tuple(range(-len(slot.shape), 0)))
-    return mended, is_invalid
+    return sanitised, is_invalid
 
 
 class _Answer:

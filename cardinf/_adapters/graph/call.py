@@ -48,7 +48,7 @@ class GraphCall:
 
     Attributes
     ----------
-    strict : unless NaN is to stay within its row, and a row with no allowed state to raise nothing
+    strict : whether NaN and a row with no allowed state raise; if not, they stay within their row
     slots, shape : one for each array; the result's, without batch axes
     has_cases : whether the evidence may have batch axes, so that a case may be impossible
     """

@@ -95,7 +95,7 @@ class Spectrum:
         return (terms / (squares if len(coefficients) == 2 else squares * squares)).sum(-2)
 
     def _responses(self, weights: Complex) -> Tensor:
-        """Each unit's weighted sum of them."""
+        """Each unit's responses, summed over the frequencies with these weights."""
         coefficients = [-weights[0] * self.versines, -weights[1] * self.sines]
         return self._sum_over_frequencies(coefficients)
 
@@ -154,8 +154,8 @@ class Spectrum:
         return xp.where(given.rows.is_infeasible, -xp.inf, logs.clip(max=0))
 
 
-class Leaning(Spectrum):
-    """Two spectra along a new first axis, whose mean counts lean above the bounds and below them.
+class TwoSided(Spectrum):
+    """Two spectra along a new first axis, tilted to mean counts just above the bounds and below.
 
     At a bound, a unit that is nearly always on can be off only if another takes its place. That has
     a fair chance under the first tilt, so no digits cancel in the small chance of its being off.

@@ -3,7 +3,7 @@
 from .library import Tensor, total
 from .rows import Rows
 
-_SCALE = 2.0**-12  # exact, and keeps a sum of masks finite
+_SCALE = 2.0**-12  # a power of two, so it is exact; it keeps a sum of masks such as -1e38 finite
 
 
 def _best_scores(rows: Rows) -> Tensor:

@@ -8,7 +8,7 @@ from ..operands import NO_LIMIT, TRAINING, UNSOUND_BOUNDS, Operands, Request, un
 from ..queries import QUERIES, if_infeasible
 from .draws import draw
 from .elementary import log_sigmoid
-from .fourier import Leaning, Spectrum
+from .fourier import Spectrum, TwoSided
 from .library import Library, Tensor, total
 from .modes import is_cancelled, mode
 from .rows import Rows
@@ -46,10 +46,10 @@ def _gap(request: Request, operands: Operands[Tensor]) -> str | None:
     return None if 0 < n <= MOST_UNITS else f"rows of no units, or of more than {MOST_UNITS:,}"
 
 
-def is_taken(request: Request, operands: Operands[Tensor], is_away: bool) -> bool:
+def is_taken(request: Request, operands: Operands[Tensor], is_off_host: bool) -> bool:
     """Whether the route answers a request, given whether the host is out of easy reach."""
     if request.method != "tensor":
-        is_wanted = request.method == "triton" or (request.method == "auto" and is_away)
+        is_wanted = request.method == "triton" or (request.method == "auto" and is_off_host)
         return is_wanted and _gap(request, operands) is None
     if (gap := _gap(request, operands)) is not None:
         raise ValueError(
@@ -126,8 +126,8 @@ def faults(
         yield is_refused, ValueError, f"{cause}; {cure}"
     if request.name != "log_partition":
         cause = "its potential forbids every count that its units can reach"
-        is_void = rows.is_infeasible & ~_overflowed(request, rows)
-        yield is_void, InfeasibleError, f"a row has no allowed state: {cause}; {cure}"
+        is_infeasible = rows.is_infeasible & ~_overflowed(request, rows)
+        yield is_infeasible, InfeasibleError, f"a row has no allowed state: {cause}; {cure}"
 
 
 def answer(library: Library, request: Request, operands: Operands[Tensor]) -> Tensor:
@@ -158,7 +158,9 @@ def _ask(rows: Rows, request: Request, argument: Tensor) -> Tensor:
         return Scores(rows).covariance(argument, in_table=name.endswith("table"))
     arguments = [] if argument is None else [argument != 0 if name == "log_prob" else argument]
     if rows.table is None:
-        return getattr((Leaning if name in _OF_MEANS + _VJPS else Spectrum)(rows), name)(*arguments)
+        return getattr((TwoSided if name in _OF_MEANS + _VJPS else Spectrum)(rows), name)(
+            *arguments
+        )
     tables = Tables(rows)
     if "vjp_in" not in name:
         return getattr(tables, name)(*arguments)

@@ -6,7 +6,7 @@ probable state, so that only units that can flip and counts that can occur add a
 
 from typing import NamedTuple
 
-from .fourier import Leaning, Spectrum
+from .fourier import Spectrum, TwoSided
 from .library import Tensor, total
 from .modes import mode
 from .rows import Rows
@@ -30,7 +30,7 @@ class Scores:
         self.rows = rows = rows.widened()
         library, xp = rows.library, rows.library.xp
         self.whole = _whole(rows)
-        self.units = self.whole if isinstance(self.whole, Tables) else Leaning(rows)
+        self.units = self.whole if isinstance(self.whole, Tables) else TwoSided(rows)
         self.mode, self.log_odds = mode(rows), self.units.marginal_logits()
         self.flips = library.sigmoid(xp.where(self.mode, -self.log_odds, self.log_odds))
         self.steps = library.arange(rows.logits.shape[-1] + 1) - total(self.mode)
@@ -97,7 +97,7 @@ class Scores:
             else library.cast(0 * self.steps, library.widest)
         )
         by_unit, slope, by_count = self._centred(packed[..., :n], by_count)
-        if isinstance(self.units, Leaning):
+        if isinstance(self.units, TwoSided):
             return self.units.vjp_in_logits(by_unit + slope)
         by_count = library.xp.where(self.pmf > 0, by_count + slope * self.steps, 0.0)
         moving = self.units.moving(by_unit, by_count)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from .dual import Dual, normalised
 from .elementary import log
 from .library import Tensor, total
 from .modes import best_count, pivot_of
 from .rows import Rows
-from .steep import Steep, normalised
 from .tree import ALL, grow, leaves_of, outside, padded, pick
 from .weights import Weights, split
 
@@ -61,7 +61,7 @@ class Tables:
         exponent = xp.where(is_used, whole.exponent - others.exponent, 0.0)
         value = xp.where(is_used, weights * whole.value / xp.where(is_used, others.value, 1.0), 0.0)
         value = xp.where(abs(exponent) * xp.finfo(value.dtype).eps > 0.5, xp.nan, value)
-        return Tables(self.rows, Steep(xp, self.leaves, normalised(xp, Weights(exponent, value))))
+        return Tables(self.rows, Dual(xp, self.leaves, normalised(xp, Weights(exponent, value))))
 
     def _states(self, potential: Weights) -> Weights:
         """The weight of each unit's two states under a potential: (..., n, 2)."""

@@ -34,6 +34,7 @@ _PROBES_PER_WINDOW = 4
 _LARGEST_BOUND = 1e12
 # No tilt reaches a count that needs a unit with a huge mask, but a steep one rules it out.
 _STEEP_SHIFT = 1e6
+_LARGEST_LINE_ERROR = 0.1  # in nats; past it, rounding makes the Chernoff bounds useless
 
 
 @inline
@@ -191,7 +192,9 @@ def _cover_table(f: Potential, summary: LogitSummary, work: Workspace, low: int,
         bound = work.counts[_HEIGHT, count] + work.counts[_BOUND, count]
         if bound < most - 1:
             continue  # the bound was loose, so another count may be ahead now
-        is_coarse = abs(bound) > _LARGEST_BOUND or _line_error(work, tilt.shift) > 0.1
+        is_coarse = (
+            abs(bound) > _LARGEST_BOUND or _line_error(work, tilt.shift) > _LARGEST_LINE_ERROR
+        )
         if is_beyond or is_coarse or n_windows == work.windows.size:
             break
         window = work.windows[n_windows]

@@ -22,6 +22,7 @@ from .numbers import Numbers
 _MOST = names.MOST_VARIABLES  # of anything that a file counts
 _MOST_IDLE_STATES = 1 << 22  # of variables in no table, which cost memory but no room in the file
 _SUM_TOLERANCE = 0.0101  # what pgmpy lets through, before it rounds
+_LEAST_LEAD = 1e-9  # by which the transposed tables must sum closer to 1, beyond rounding
 
 
 class _Scopes(NamedTuple):
@@ -211,8 +212,8 @@ def _refuse_transposed(file: Numbers, heads: Integers, groups: list[_Group]) -> 
         if (transposed > _SUM_TOLERANCE + n_states * _rounding_of(entries)).any():
             return
         gaps = abs(entries.sum(axis=-1) - 1).reshape(m, -1).max(axis=1) - transposed
-        wrong, lead = wrong + factors[gaps > 1e-9][:1].tolist(), lead + gaps.sum()
-    if wrong and lead > 1e-9:
+        wrong, lead = wrong + factors[gaps > _LEAST_LEAD][:1].tolist(), lead + gaps.sum()
+    if wrong and lead > _LEAST_LEAD:
         raise file.error(
             int(heads[min(wrong)]),
             f"the table of factor {min(wrong)} sums to 1 only if its child changes slowest, but in "

@@ -16,6 +16,7 @@ NO_SLOTS = -1  # for a binary variable
 # there and 0 elsewhere. For ANY_STATE it is the state's index, and for a target of OWN_LEVELS - i
 # it is `States.levels[i + state]`.
 ANY_STATE, OWN_LEVELS = -1, -2
+_NEGLIGIBLE_GAP = 40  # a term that many nats below another is lost in rounding
 
 
 class Factors(NamedTuple):
@@ -199,4 +200,4 @@ def log_weights(log_odds: float) -> tuple[float, float]:
 def log_add(a: float, b: float) -> float:
     """log(exp(a) + exp(b))."""
     gap = abs(a - b)  # NaN if both are -inf
-    return max(a, b) + (math.log(1.0 + math.exp(-gap)) if gap < 40 else 0.0)
+    return max(a, b) + (math.log(1.0 + math.exp(-gap)) if gap < _NEGLIGIBLE_GAP else 0.0)

@@ -34,6 +34,7 @@ _MOST_CELLS = 2**31 - 1
 _STEP_WORK, _CELL_WORK, _RUN_WORK, _VECTOR_WORK, _SCALAR_WORK = 50.0, 3.0, 7.0, 0.6, 1.6
 _CALL_WORK, _MATRIX_WORK, _COPY_WORK, _BLAS_WORK = 60_000.0, 300.0, 6.0, 0.2
 _AXES, _LOOPS, _FORMS = range(3)
+_SHORTEST_VECTOR_RUN = 16
 
 
 class Shapes(NamedTuple):
@@ -299,7 +300,7 @@ def _price(form: Any, loops: Records, density: float, n_read: float) -> None:
         )
         if may_run and own > length and term_work != _VECTOR_WORK:
             form.along, length = i, own
-            term_work = _VECTOR_WORK if is_vector and own >= 16 else _SCALAR_WORK
+            term_work = _VECTOR_WORK if is_vector and own >= _SHORTEST_VECTOR_RUN else _SCALAR_WORK
             term_work += _RUN_WORK / 2 * (not loop.a_size and (loop.b | loop.u) > 0)
     by_runs = n_terms * density * (term_work + _RUN_WORK / length)
     by_blas = _CALL_WORK + _MATRIX_WORK * n_matrices + _COPY_WORK * n_read + _BLAS_WORK * n_terms

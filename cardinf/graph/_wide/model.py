@@ -17,6 +17,7 @@ from .._model.problem import Row
 from .._simplify.components import Subgraph
 
 _BYTES_PER_ENTRY = 400  # at the peak of an estimate, which has a tally for each run
+_CURVATURE_ROUNDING = 1e-9
 
 
 class Model(NamedTuple):
@@ -201,7 +202,9 @@ def _scopes(
 def is_concave(potential: Floats) -> bool:
     """Whether a count's potential has no gap or dip, so that it gives the total just one peak."""
     own = np.flatnonzero(potential > -np.inf)
-    return bool((np.diff(own) == 1).all() and (np.diff(potential[own], 2) <= 1e-9).all())
+    return bool(
+        (np.diff(own) == 1).all() and (np.diff(potential[own], 2) <= _CURVATURE_ROUNDING).all()
+    )
 
 
 @macro
@@ -223,7 +226,7 @@ def step_of(model: Model, links: Integers, link: int, state: int) -> int:
 
 
 @inline
-def shift_of(model: Model, links: Integers, link: int, old: int, new: int) -> int:
+def delta_of(model: Model, links: Integers, link: int, old: int, new: int) -> int:
     """How far a change of state moves the entry."""
     return step_of(model, links, link, new) - step_of(model, links, link, old)
 

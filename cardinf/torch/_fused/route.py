@@ -1,4 +1,4 @@
-"""The fused kernels in torch: when they are taken, and what their verdicts raise."""
+"""The fused kernels in torch: when they are used, and how a refused row raises."""
 
 import functools
 import operator

@@ -86,9 +86,12 @@ def reach_of(rows: Rows, low: tl.tensor, high: tl.tensor, is_unsound: tl.tensor)
         n_positive += tally(x > 0)
         n_nan += tally(x != x)
     lowest, highest = tl.maximum(low, n_fixed), tl.minimum(high, n_open)
-    is_void = lowest > highest
-    lowest, highest = tl.where(is_void, n_fixed, lowest), tl.where(is_void, n_open, highest)
-    return Reach(lowest, highest, n_fixed, n_open, n_positive, n_nan > 0, is_unsound, is_void)
+    is_infeasible = lowest > highest
+    lowest, highest = (
+        tl.where(is_infeasible, n_fixed, lowest),
+        tl.where(is_infeasible, n_open, highest),
+    )
+    return Reach(lowest, highest, n_fixed, n_open, n_positive, n_nan > 0, is_unsound, is_infeasible)
 
 
 @triton.jit

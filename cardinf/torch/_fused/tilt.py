@@ -41,7 +41,7 @@ def _mean_count(rows: Rows, pivot: tl.tensor, offset: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def tilt(rows: Rows, reach: Reach, LEANS: tl.constexpr) -> Tilt:
-    """One tilt for each row; or two, whose mean counts lean above the bounds and below them."""
+    """One tilt for each row; or two, whose mean counts are just above the bounds and below them."""
     low, high = reach.low, reach.high
     zeros = tl.full(low.shape, 0, tl.float32)
     mean = _mean_count(rows, zeros, zeros)

@@ -85,11 +85,11 @@ class Layer:
         self.set_weights(own + weights(self.model._state.rng).astype(own.dtype), hidden_bias)
 
     def train(
-        self, rows: Rows, X: Any, title: str, *, resumes: bool = False, is_judged: bool = True
+        self, rows: Rows, X: Any, title: str, *, resumes: bool = False, warns: bool = True
     ) -> None:
         """Run its epochs, or if it resumes those that are left. `X` names the features.
 
-        If it is judged, it warns when it has learned nothing.
+        If it `warns`, it says when it has learned nothing.
         """
         first_epoch = self.model.n_iter_ if resumes and self.is_started else 0
         self.model._fit(
@@ -98,7 +98,7 @@ class Layer:
             is_warm=self.is_started,
             first_epoch=first_epoch,
             title=title,
-            is_judged=is_judged,
+            warns=warns,
         )
 
     def train_once(self, rows: Rows) -> float:
@@ -125,9 +125,9 @@ class Layer:
         """The machine to draw from."""
         return self.model._sampler(n_words)
 
-    def judge_draws(self, draw: Callable[[int], Array], n_samples: int) -> Any:
+    def checked_draws(self, draw: Callable[[int], Array], n_samples: int) -> Any:
         """Draws of its visible units, with a warning if they are unlike its training data."""
-        return self.model._judge_draws(draw, n_samples)
+        return self.model._checked_draws(draw, n_samples)
 
     def annealer(self, n_steps: Steps, random_state: Seed) -> Annealer:
         """What draws from it."""

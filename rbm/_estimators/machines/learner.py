@@ -111,7 +111,7 @@ class Learner(FeatureMixin, Saveable):
         held: Rows | None = None,
         callback: Callable[[Self], object] | None = None,
         title: str | None = None,
-        is_judged: bool = True,
+        warns: bool = True,
     ) -> None:
         """Train on rows. `X` names their features, and is None if a network has checked them."""
         settings = self._settings(data.shape[1], data.schema)
@@ -159,13 +159,13 @@ class Learner(FeatureMixin, Saveable):
         if best:
             self.n_iter_, machine, self._state = best
             self._publish(machine)
-        if is_judged and first_epoch < n_epochs and not is_stopped:
+        if warns and first_epoch < n_epochs and not is_stopped:
             scaling = settings.scaling(self._state.seen)
             machine = scaling.machine(self._machine()) if scaling else self._machine()
             diagnostics.check_learning(machine, _scaled(data, scaling))
 
     def _partial_fit(self, data: Rows, X: Any) -> float:
-        """Return the share of a whole reading that the rows' weights gave them."""
+        """Train on more rows. Light rows are only partly read, and that share is returned."""
         settings = self._settings(data.shape[1], data.schema)
         if self.__sklearn_is_fitted__():
             data, state = self._resume(settings, data, is_more=True)
@@ -253,7 +253,7 @@ class Learner(FeatureMixin, Saveable):
         return data, replace(earlier, seen=seen, topology=topology, full_weight=full_weight)
 
     def _follow_scales(self, earlier: Average, now: Scaling) -> None:
-        """Stretch the units whose data has a new scale, as after a first piece of few rows."""
+        """Rescale the units whose data's scale has changed twofold, as after a tiny first piece."""
         before = Scaling.standardising(earlier, self._visible.is_real)
         if (
             is_changed := (earlier.counts > 0) & (np.abs(np.log2(now.spans / before.spans)) > 1)

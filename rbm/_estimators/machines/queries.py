@@ -28,7 +28,7 @@ from .. import checks
 from ..checks import Seed, Steps, check_count, check_new_rows, check_steps, make_generator
 from .learner import Learner
 
-_N_HINTS = 100  # of each kind
+_N_HINTS = 100  # rows from each source, near which annealing looks for modes
 
 
 class Queries(Learner):
@@ -159,7 +159,7 @@ class Queries(Learner):
             ``persistent=True``.
         """
         machine, annealer = self._sampler(n_words), self._annealer(n_steps, "n_steps", random_state)
-        return self._judge_draws(partial(annealer.sample, machine), n_samples)
+        return self._checked_draws(partial(annealer.sample, machine), n_samples)
 
     @ignoring_float_errors
     def impute(self, X: Any, *, n_steps: Steps = "auto", random_state: Seed = None) -> Any:
@@ -405,7 +405,7 @@ class Queries(Learner):
         options = rng, bool(self.verbose), np.concatenate(hints)
         return Annealer(check_steps(n_steps, name), name, *options)
 
-    def _judge_draws(self, draw: Callable[[int], Array], n_samples: int) -> Any:
+    def _checked_draws(self, draw: Callable[[int], Array], n_samples: int) -> Any:
         """So many draws of the visible units. A few more may be made, to tell if they are sound."""
         shape = check_count(n_samples, "n_samples", 0), self.components_.shape[1]
         check_size("the sample", shape, "draw fewer at a time")

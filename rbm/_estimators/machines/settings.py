@@ -1,4 +1,4 @@
-"""An estimator's arguments as a trainer and its steps. Each "auto" stands for its own alone."""
+"""An estimator's arguments as a trainer and its steps. Each "auto" is resolved here."""
 
 from dataclasses import dataclass
 from typing import Any, Self

@@ -1,4 +1,4 @@
-"""What the classifier's defaults mean, given the data. docs/rbm-training.md explains them."""
+"""What the classifier's defaults mean, given the data. docs/dbn.md explains them."""
 
 import numpy as np
 

@@ -126,4 +126,4 @@ class DBN(Stack):
                 states = machine.sample_visible(states, annealer.rng)
             return states
 
-        return layers[0].judge_draws(draw, n_samples)
+        return layers[0].checked_draws(draw, n_samples)

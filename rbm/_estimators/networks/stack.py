@@ -165,10 +165,10 @@ class Stack(FeatureMixin, Saveable):
                 for i, layer in enumerate(layers):
                     if i >= n_done and not layer.is_frozen:
                         title = f"Pre-training layer {i + 1} of {len(layers)}"
-                        is_own = not self._takes_any_range  # the user can change no other
-                        layer.train(
-                            rows, None if i else X, title, resumes=resumes, is_judged=is_own
-                        )
+                        is_own = (
+                            not self._takes_any_range
+                        )  # a default layer is not the user's to fix
+                        layer.train(rows, None if i else X, title, resumes=resumes, warns=is_own)
                     rows, n_finished = layer.encode(rows, _TRAINING_SWEEPS), i + 1
         finally:
             if started := list(itertools.takewhile(lambda layer: layer.is_started, layers)):

@@ -35,6 +35,8 @@ from .seed_words import seed_lists, seed_table
 Seeds: TypeAlias = NDArray[np.bool_]  # (words, topics)
 
 _TOPICS_PER_K = 25
+# Below both of these on average, rows hold frequencies, which the pseudo-counts would drown.
+_LEAST_COUNT, _LEAST_LENGTH = 0.1, 2
 _KEPT_START = 0.05  # so that a unit which has lost its documents can still become their topic
 _GROWTH = 1.25  # of a stream, after which its topics are learned again
 
@@ -325,7 +327,7 @@ class TopicModel(FeatureMixin, Saveable):
         boosted = topic_start.seeded_weights(weights, seeded := damped @ seeds.astype(np.float64))
         is_more = is_stream and self.__sklearn_is_fitted__()
         if layer.is_started:
-            members = training.leanings(layer, damped)
+            members = training.responsibilities(layer, damped)
         else:
             labels = topic_start.clusters(damped, boosted, salience, self.n_topics)
             earlier = _shares(self._mixture, documents) if is_more else 0 * seeded
@@ -371,6 +373,12 @@ class TopicModel(FeatureMixin, Saveable):
 def _check_words(survey: Survey, seeds: Seeds | None) -> None:
     if not len(survey.sample.weights):
         raise ValueError("X holds no words, so there is nothing to learn; pass documents")
+    documents = survey.sample.documents
+    if documents.data.mean() < _LEAST_COUNT and documents.sum(axis=1).mean() < _LEAST_LENGTH:
+        raise ValueError(
+            f"X holds values of about {documents.data.mean():.2g}, which are not counts; pass how "
+            f"often each word occurs, as CountVectorizer gives"
+        )
     if seeds is not None and (lost := seeds.any(axis=0) & (survey.uses @ seeds == 0)).any():
         raise ValueError(
             f"no document holds a seed word of topic {lost.argmax()}; choose words that occur"

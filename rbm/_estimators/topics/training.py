@@ -14,10 +14,11 @@ from ..._training.topic_start import first_weights
 from ..machines.layer import Layer
 from ..machines.presets import CaRBM
 
-_DAMPING = 0.25
+_DAMPING = 0.25  # the power to which counts are raised
 _LONGEST_DOCUMENT = 40.0  # after damping
 _MOST_WORDS = 4096  # that are trained, since each step takes time for every one of them
-_MOST_COST, _PUSH = 3.0, 0.2  # the second bounds the cost times the widest gap
+# The most sparsity cost, and the most that it may be times a topic's distance from the mean size.
+_MOST_COST, _PUSH = 3.0, 0.2
 
 
 def template(n_topics: int, k: int, n_iter: int, l2: float) -> CaRBM:
@@ -39,7 +40,7 @@ def damped(block: Any) -> sparse.csr_array:
 
 
 def train(layer: Layer, documents: sparse.csr_array, weights: Array, members: Array) -> Array:
-    """Train on damped documents, and return their `leanings`.
+    """Train on damped documents, and return their `responsibilities`.
 
     `members` holds their topics so far, from which a new machine starts.
     """
@@ -75,7 +76,7 @@ def _train_narrow(
     return codes
 
 
-def leanings(layer: Layer, documents: sparse.csr_array) -> Array:
+def responsibilities(layer: Layer, documents: sparse.csr_array) -> Array:
     """Each damped document's chances of the units, if it could turn on only one.
 
     The others of its `k` are arbitrary if it has one theme, and would blur their topics.
@@ -87,8 +88,8 @@ def leanings(layer: Layer, documents: sparse.csr_array) -> Array:
 
 
 def _train(layer: Layer, rows: Rows) -> Array:
-    layer.train(rows, None, "TopicModel", is_judged=False)
-    return leanings(layer, rows.source)
+    layer.train(rows, None, "TopicModel", warns=False)
+    return responsibilities(layer, rows.source)
 
 
 def _rows(documents: sparse.csr_array, weights: Array) -> Rows:

@@ -67,7 +67,7 @@ def report(result: Json) -> str:
             name,
             *map(str, (use["n_units"], use["n_masks"], use["n_masks"] - use["n_used"])),
             *map(str, (use["n_shared"], use["most_uses"])),
-            ", ".join(f"{share:.0%}" for share in _restlessness(use)),
+            ", ".join(f"{share:.0%}" for share in _change_rates(use)),
         ]
         for name, use in result["masks"].items()
     ]
@@ -102,7 +102,7 @@ def _stack(study: Study, name: str, depth: int) -> Json:
     return stack | {"layers": stack["layers"][:depth]}
 
 
-def _restlessness(use: Json) -> list[float]:
+def _change_rates(use: Json) -> list[float]:
     """The share that changed mask, of the units expected to be free to.
 
     The chance of being free falls to 0 by design, so the bare count would prove nothing.

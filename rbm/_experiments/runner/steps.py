@@ -96,7 +96,7 @@ def evaluate(store: Store, noises: list[str], **network: Any) -> Json:
 
 
 def pretrain_all(study: Study, networks: Mapping[Label, Json]) -> None:
-    """Train the networks' layers a storey at a time, so that no two workers train the same one."""
+    """Train the networks' layers one depth at a time, so that no two workers train the same one."""
     for depth in range(1, max(len(network["layers"]) for network in networks.values()) + 1):
         stacks = {
             f"{label}, layer {depth}": stack_of(network) | {"layers": network["layers"][:depth]}

@@ -188,8 +188,8 @@ def test_the_row_in_an_old_model_with_masks_is_not_saved_again(version, path):
         assert moved.any()
         n = (old[stem + "sums"] - new[stem + "sums"]) @ moved / (moved @ moved)
         before, after = (
-            n * file[stem + "products"] - np.outer(*[file[stem + "sums"]] * 2)
-            for file in (old, new)
+            n * each[stem + "products"] - np.outer(each[stem + "sums"], each[stem + "sums"])
+            for each in (old, new)
         )
         assert_allclose(after, before, atol=1e-9)
 

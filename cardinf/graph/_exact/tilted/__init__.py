@@ -1,7 +1,7 @@
 """One large count on a thin component, by exponential tilting and Fourier inversion.
 
 Leave the count c out, and add λ·c to log p instead. Contraction then gives K(λ), the log Z of that
-*tilted* model, and its law p_λ(c). For any λ, which the code calls `lam`,
+*tilted* model, and its law p_λ(c). For any *shift* λ,
 
     Z = Σ_c exp(f(c) - λc + K(λ)) · p_λ(c),
 

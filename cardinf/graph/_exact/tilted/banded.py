@@ -101,7 +101,7 @@ class _Filled:
         low, size, start = places[-1, [LOW, SIZE, START]].tolist()
         own = piece.potential.within(low, low + size - 1)
         self.first, self._start = own.low, start - low + own.low
-        gaps = own.gaps(piece.tilt.lam, piece.peak) if own.low <= own.high else np.zeros(0)
+        gaps = own.gaps(piece.tilt.shift, piece.peak) if own.low <= own.high else np.zeros(0)
         entries = self._bands.entries[self._start : self._start + gaps.size]
         self._heights: Floats = np.exp(gaps)
         self.entries: Floats = entries + gaps if is_max else entries * self._heights

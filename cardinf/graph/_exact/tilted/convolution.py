@@ -27,9 +27,9 @@ def scratch_for(largest_total: int) -> Floats:
 
 
 @macro
-def _overlap(x: Floats, out: Floats, shift: int) -> tuple[Floats, Floats]:
-    first, end = max(0, -shift), max(0, -shift, min(x.size, out.size - shift))
-    return x[first:end], out[first + shift : end + shift]
+def _overlap(x: Floats, out: Floats, delta: int) -> tuple[Floats, Floats]:
+    first, end = max(0, -delta), max(0, -delta, min(x.size, out.size - delta))
+    return x[first:end], out[first + delta : end + delta]
 
 
 @routine

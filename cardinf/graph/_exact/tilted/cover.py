@@ -17,7 +17,7 @@ TOLERANCE = 5e-11  # on the relative error of Z
 DEPTH = 32  # a piece that adds less than e^-DEPTH of Z is left out
 
 _MOST_PIECES, _MOST_TILTS = 400, 60
-_MOST_LAM = 1e9  # times the largest weight; more would be needed only to pay a mask
+_MOST_SHIFT = 1e9  # times the largest weight; more would be needed only to pay a mask
 _SETTLED = 0.02  # the bound lies about this close to its least
 _DIP = 3.0  # a piece is split if the potential falls this far between peaks, where the mean lies
 
@@ -60,21 +60,21 @@ class Cover:
         for _ in range(_MOST_PIECES):
             if not heap or -heap[0][0] <= self.floor:
                 return
-            _, low, high, lam = heapq.heappop(heap)
+            _, low, high, shift = heapq.heappop(heap)
             if (hull := (potential := whole.within(low, high)).hull()) is None:
                 continue
-            piece = self._settle(potential, hull, lam)
+            piece = self._settle(potential, hull, shift)
             if piece.bound <= self.floor:
                 continue
             is_outranked = heap and piece.bound < -heap[0][0] - 1
             parts = _halves(piece) or ([potential] if is_outranked else [])
             for part in parts:
-                heapq.heappush(heap, (-piece.bound, part.low, part.high, piece.tilt.lam))
+                heapq.heappush(heap, (-piece.bound, part.low, part.high, piece.tilt.shift))
             if not parts:
                 yield piece
         raise UnsureError
 
-    def _settle(self, potential: RangePotential, hull: Hull, lam: float) -> TiltedRange:
+    def _settle(self, potential: RangePotential, hull: Hull, shift: float) -> TiltedRange:
         """Minimise the bound over λ by Newton's method, safeguarded by cutting planes."""
         tilter, heaviest = self._tilter, max(1, int(self._tilter.circuit.weights[-1]))
         n_steps = tilter.n_steps
@@ -83,44 +83,44 @@ class Cover:
         ends: dict[bool, TiltedRange] = {}
         reach, gap, variance, last = 2 / heaviest, math.inf, n_steps * heaviest**2 / 4, None
         for _ in range(_MOST_TILTS):
-            tilt = tilter.tilt(lam)
-            peak, height = hull.peak(lam)
+            tilt = tilter.tilt(shift)
+            peak, height = hull.peak(shift)
             piece = TiltedRange(potential, tilt, peak, tilt.log_z + height)
             if not tilter.is_max:
                 variance = tilt.variance
             elif last is not None:
-                variance = abs((tilt.mean - last.mean) / (lam - last.lam)) or variance / 4
-            target = hull.newton(lam, tilt.mean, max(variance, 1e-9))
-            move, last = target - lam, tilt
+                variance = abs((tilt.mean - last.mean) / (shift - last.shift)) or variance / 4
+            target = hull.newton(shift, tilt.mean, max(variance, 1e-9))
+            move, last = target - shift, tilt
             gain = float(height - hull.peak(target)[1]) - move * (tilt.mean + move * variance / 2)
             ends[piece.slope > 0] = piece
-            reach, target = 4 * reach, lam + max(-reach, min(reach, move))
+            reach, target = 4 * reach, shift + max(-reach, min(reach, move))
             if len(ends) == 2:
                 crossing, least = _crossing(ends[False], ends[True])
                 gain, old_gap = min(gain, float(piece.bound - least)), gap
                 gap = float(min(ends[False].bound, ends[True].bound) - least)
-                is_inside = ends[False].tilt.lam < lam + move < ends[True].tilt.lam
-                target = lam + move if is_inside and gap < old_gap / 2 else crossing
-            if gain <= settled or piece.bound <= self.floor or target == lam:
+                is_inside = ends[False].tilt.shift < shift + move < ends[True].tilt.shift
+                target = shift + move if is_inside and gap < old_gap / 2 else crossing
+            if gain <= settled or piece.bound <= self.floor or target == shift:
                 return piece
-            if not abs(lam := target) * heaviest < _MOST_LAM:
+            if not abs(shift := target) * heaviest < _MOST_SHIFT:
                 break
         raise UnsureError
 
 
 def _crossing(left: TiltedRange, right: TiltedRange) -> tuple[float, Fraction]:
     """Where the bound's tangents meet, and their height there."""
-    width = right.tilt.lam - left.tilt.lam
+    width = right.tilt.shift - left.tilt.shift
     move = (float(left.bound - right.bound) + right.slope * width) / (right.slope - left.slope)
-    return left.tilt.lam + move, left.bound + Fraction(left.slope * move)
+    return left.tilt.shift + move, left.bound + Fraction(left.slope * move)
 
 
 def _halves(piece: TiltedRange) -> list[RangePotential]:
     """The totals on each side of the mean, if it lies in a dip; otherwise nothing."""
-    potential, (lam, _, mean, variance) = piece.potential, piece.tilt
+    potential, (shift, _, mean, variance) = piece.potential, piece.tilt
     if potential.table is None or not potential.low <= mean < potential.high:
         return []
     radius, middle = math.sqrt(variance) + 1, math.floor(mean)
-    if potential.within(mean - radius, mean + radius).gaps(lam, piece.peak).max() > -_DIP:
+    if potential.within(mean - radius, mean + radius).gaps(shift, piece.peak).max() > -_DIP:
         return []
     return [potential.within(0, middle), potential.within(middle + 1, math.inf)]

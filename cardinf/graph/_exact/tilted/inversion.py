@@ -24,6 +24,7 @@ _MOST_PERIOD = 1 << 26
 _FEW_FREQUENCIES = 4 * WIDTH  # taking them all is quicker than bounding them
 _REMAINDER = 1e-12  # the share that the frequencies left out may have
 _BLOCK_WORK = 16  # of a term, for WIDTH frequencies
+_NEGLIGIBLE = 1e-40  # a frequency that can add less error than this is never evaluated
 
 
 class PieceSums(NamedTuple):
@@ -57,7 +58,7 @@ def invert(
     period = _round_up(1 + max(high - own.low, own.high - low))
     if period > _MOST_PERIOD:
         raise UnsureError
-    heights, circle = np.exp(own.gaps(tilt.lam, piece.peak)), np.zeros(period)
+    heights, circle = np.exp(own.gaps(tilt.shift, piece.peak)), np.zeros(period)
     circle[places := np.arange(own.low, own.high + 1) % period] = heights
     repeats = np.full(period // 2 + 1, 2 / period)
     repeats[[0, -1]] /= 2
@@ -66,7 +67,7 @@ def invert(
     errors_at = np.maximum(np.abs(coefficients), repeats)
     if errors_at.size > _FEW_FREQUENCIES:
         errors_at *= bounds.transform_bound(tilter, strides, period, transforms)
-    ranked = np.flatnonzero(errors_at > 1e-40)
+    ranked = np.flatnonzero(errors_at > _NEGLIGIBLE)
     ranked = ranked[np.argsort(-errors_at[ranked], kind="stable")]
     remainders = np.append(np.cumsum(errors_at[ranked][::-1])[::-1], 0.0)
     block_cost = _BLOCK_WORK * tilter.shares.size

@@ -24,9 +24,9 @@ class RangePotential(NamedTuple):
         """f at a total within the range."""
         return 0.0 if self.table is None else float(self.table[total])
 
-    def gaps(self, lam: float, peak: int) -> Floats:
+    def gaps(self, shift: float, peak: int) -> Floats:
         """f(c) - λc for each total, less its value at the peak."""
-        tilts = lam * np.arange(peak - self.low, peak - self.high - 1, -1.0)
+        tilts = shift * np.arange(peak - self.low, peak - self.high - 1, -1.0)
         if self.table is None:
             return tilts
         return np.asarray(self.table[self.low : self.high + 1] - self.table[peak] + tilts)
@@ -49,17 +49,17 @@ class Hull:
         self._totals, self._values = totals, values
         self._falls = np.append((values[:-1] - values[1:]) / (totals[1:] - totals[:-1]), np.inf)
 
-    def peak(self, lam: float) -> tuple[int, Fraction]:
+    def peak(self, shift: float) -> tuple[int, Fraction]:
         """Where f(c) - λc is largest, and its value there."""
-        corner = self._falls.searchsorted(-lam)
+        corner = self._falls.searchsorted(-shift)
         total = int(self._totals[corner])
-        return total, Fraction(self._values[corner]) - Fraction(lam) * total
+        return total, Fraction(self._values[corner]) - Fraction(shift) * total
 
-    def newton(self, lam: float, mean: float, variance: float) -> float:
+    def newton(self, shift: float, mean: float, variance: float) -> float:
         """A Newton step: the λ whose mean would be a peak, if the count were Gaussian."""
-        lams = lam + (self._totals - mean) / variance
-        corner = int(np.argmax(lams >= -self._falls))
-        return float(min(lams[corner], -self._falls[corner - 1] if corner else np.inf))
+        shifts = shift + (self._totals - mean) / variance
+        corner = int(np.argmax(shifts >= -self._falls))
+        return float(min(shifts[corner], -self._falls[corner - 1] if corner else np.inf))
 
 
 @allocating

@@ -36,14 +36,14 @@ def best_state(tilter: Tilter, piece: TiltedRange) -> tuple[float, Integers] | N
     best, total = -math.inf, 0
     for low, high, score, slope in lines[starts[-2] : starts[-1]].tolist():
         if (own := piece.potential.within(low, high)).low <= own.high:
-            gaps = own.gaps(piece.tilt.lam, piece.peak)
+            gaps = own.gaps(piece.tilt.shift, piece.peak)
             scores = score + slope * (np.arange(own.low, own.high + 1) - low) + gaps
             best, total = max((best, total), (float(scores.max()), own.low + int(scores.argmax())))
     if best == -math.inf:
         return None
     states = np.zeros(tilter.flattened.leaves.n_variables, np.int64)
     score = _follow(circuit, steps, shares, starts, lines, total, states)
-    score += piece.potential.within(total, total).gaps(piece.tilt.lam, piece.peak)[0]
+    score += piece.potential.within(total, total).gaps(piece.tilt.shift, piece.peak)[0]
     return (-score, states) if best - score <= _TOLERANCE * (1 + abs(float(piece.bound))) else None
 
 
@@ -90,28 +90,28 @@ def _envelope(
     lines: Floats,
     own: tuple[int, int],
     other: tuple[int, int],
-    shift: int,
+    delta: int,
     share: float,
     rounding: float,
 ) -> int:
     """Write the upper envelope of two lists of lines after the first. Return its end, or NONE."""
     (i, i_end), (j, j_end), n, low = own, other, own[1], 0.0
     while i < i_end or j < j_end:
-        high = min(_reach(lines, i, i_end, low), _reach(lines, j, j_end, low - shift) + shift)
+        high = min(_reach(lines, i, i_end, low), _reach(lines, j, j_end, low - delta) + delta)
         old = _ends(lines, i, i_end, low, high)
-        new = _ends(lines, j, j_end, low - shift, high - shift)
+        new = _ends(lines, j, j_end, low - delta, high - delta)
         left, right = max(old[0], new[0] + share), max(old[1], new[1] + share)
         before, after = new[0] + share - old[0], new[1] + share - old[1]
         if before * after < 0 and min(abs(before), abs(after)) > rounding + _DRIFT * abs(left):
             high = min(high - 1, low + math.floor((high - low) * before / (before - after)))
-            right = max(_at(lines, i, high), _at(lines, j, high - shift) + share)
+            right = max(_at(lines, i, high), _at(lines, j, high - delta) + share)
         if n - i_end == _MOST_LINES:
             return NONE
         if left > -math.inf:
             n = _append(lines, i_end, n, (low, high, left, right), rounding)
         low = high + 1
         i += i < i_end and lines[i, _HIGH] < low
-        j += j < j_end and lines[j, _HIGH] + shift < low
+        j += j < j_end and lines[j, _HIGH] + delta < low
     return n
 
 

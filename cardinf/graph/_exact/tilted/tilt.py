@@ -37,7 +37,7 @@ MEAN, VARIANCE = range(2)
 class TiltedLaw(NamedTuple):
     """A tilt's result. In max-sum, `log_z` is the best score, `mean` its count, the variance 0."""
 
-    lam: float  # λ
+    shift: float  # λ
     log_z: Fraction  # less the leaves' scale. Exact, since λ·c may cancel most of it
     mean: float
     variance: float
@@ -75,15 +75,15 @@ class Tilter:
         find_reach(self.circuit, self._planes[EXPONENTS], out := np.empty_like(self.moments))
         return out
 
-    def tilt(self, lam: float) -> TiltedLaw:
+    def tilt(self, shift: float) -> TiltedLaw:
         """Evaluate the circuit under λ. It must allow some state."""
         circuit, planes = self.circuit, self._planes
         if self.is_max:
-            log_z = _maximise(circuit, planes, lam, self.shares, self.moments), 0.0
+            log_z = _maximise(circuit, planes, shift, self.shares, self.moments), 0.0
         else:
-            log_z = _sum_product(circuit, planes, lam, self._factors, self.shares, self.moments)
+            log_z = _sum_product(circuit, planes, shift, self._factors, self.shares, self.moments)
         exact = (Fraction(log_z[0]) + Fraction(log_z[1])) * round(1 / SHRINK)
-        return TiltedLaw(lam, exact, *self.moments[circuit.root].tolist())
+        return TiltedLaw(shift, exact, *self.moments[circuit.root].tolist())
 
 
 @inline
@@ -104,10 +104,10 @@ def mean_of(circuit: Circuit, moments: Floats, t: int) -> float:
 
 @kernel
 def _sum_product(
-    circuit: Circuit, cells: Floats, lam: float, factors: Floats, shares: Floats, moments: Floats
+    circuit: Circuit, cells: Floats, shift: float, factors: Floats, shares: Floats, moments: Floats
 ) -> Sum:
     for place, weight in enumerate(circuit.weights):
-        rounded, error = compensated.two_product(lam, float(weight))
+        rounded, error = compensated.two_product(shift, float(weight))
         mantissa, factors[place, 1] = extended.from_log(rounded * SHRINK)
         factors[place, 0] = mantissa * math.exp(error)
     moments[0, MEAN] = moments[0, VARIANCE] = 0.0
@@ -135,14 +135,14 @@ def _sum_product(
 
 @kernel
 def _maximise(
-    circuit: Circuit, cells: Floats, lam: float, shares: Floats, moments: Floats
+    circuit: Circuit, cells: Floats, shift: float, shares: Floats, moments: Floats
 ) -> float:
     logs = cells[LOGS]
     moments[0, MEAN] = moments[0, VARIANCE] = 0.0
     for node in range(1, len(moments)):
         start, end, best, count = circuit.starts[node], circuit.starts[node + 1], -math.inf, 0.0
         for t in range(start, end):
-            score = logs[column(circuit, t, UNARY)] + lam * SHRINK * weight_of(circuit, t)
+            score = logs[column(circuit, t, UNARY)] + shift * SHRINK * weight_of(circuit, t)
             score = score + logs[column(circuit, t, SECOND)] + logs[column(circuit, t, FIRST)]
             own, shares[t] = mean_of(circuit, moments, t), score
             count, best = own if score > best else count, max(best, score)

@@ -70,7 +70,7 @@ class Importance:
         """Grow the number of particles by a factor, and update the estimate."""
         (n, bucket), model = self._next(growth), self._model
         if bucket:
-            logits = model.logits + logits_added_by(model, self._tilts.slopes)
+            logits = model.logits + logits_added_by(model, self._tilts.shifts)
             buckets = MiniBuckets(model, logits, order := self._order(), bucket)
             self._proposal = proposal = Proposal(model, order, self._tilts, buckets, self._rng)
             self._tallies, self._n_particles, self._bucket = Tallies(model, 1), 0, bucket

@@ -33,6 +33,9 @@ _SLACK = 0.05  # by which noisy bounds on log Z may cross
 _MISSED_MASS = 1.5  # times atol; log Z has four times that, and the chains are noisy
 _PATIENCE = 0.05  # of the work, after which a method whose runs get no closer is given up
 _FIRST_RUNGS, _DRAW_BYTES = 8, 24
+# Runs are stuck if their disagreement is large, and has hardly fallen over the last few looks.
+_LARGE_GAP, _LEAST_FALL, _RECENT = 2, 0.85, 3
+_PRECISE = 0.1  # a shortfall at which noise cannot be why an estimate is refuted
 
 
 class Outcome(NamedTuple):
@@ -116,8 +119,9 @@ class Race:
     def _has_hope(self, method: Sampler) -> bool:
         """More work helps neither runs that are stuck, nor precise ones that are refuted."""
         *earlier, last = self._mixing_gaps[method] or [0.0]
-        is_stuck = len(earlier) > 2 and last >= max(2, 0.85 * max(earlier[-3:]))
-        is_precise = method.estimate is not None and method.estimate.shortfall(self.goal) < 0.1
+        recent, estimate = earlier[-_RECENT:], method.estimate
+        is_stuck = len(recent) == _RECENT and last >= max(_LARGE_GAP, _LEAST_FALL * max(recent))
+        is_precise = estimate is not None and estimate.shortfall(self.goal) < _PRECISE
         is_long = method.work > _PATIENCE * self._budget
         return method.can_help() and not (is_long and (is_stuck or is_precise))
 

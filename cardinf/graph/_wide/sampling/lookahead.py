@@ -32,7 +32,7 @@ class Lookahead(NamedTuple):
 
 
 def look_ahead(
-    model: Model, ranks: Integers, slopes: Floats, log_chances: Floats, pilot: Integers | None
+    model: Model, ranks: Integers, shifts: Floats, log_chances: Floats, pilot: Integers | None
 ) -> Lookahead:
     """Build it, given each variable's turn in `ranks`. Pilot draws widen it for correlation."""
     counts = model.with_factors(np.arange(model.origins.size) >= model.first_count)
@@ -41,9 +41,9 @@ def look_ahead(
     variables = np.repeat(np.arange(ranks.size), np.diff(counts.link_starts))
     order = np.lexsort((ranks[variables], links[:, 0]))
     lasts, log_scale = [], 0.0
-    for (_, potential), slope in zip(model.potentials(), slopes, strict=True):
+    for (_, potential), shift in zip(model.potentials(), shifts, strict=True):
         potential = potential[: np.flatnonzero(np.append(True, potential > -np.inf))[-1]]
-        potential = np.append(potential - slope * np.arange(potential.size), -np.inf)
+        potential = np.append(potential - shift * np.arange(potential.size), -np.inf)
         lasts.append(potential - max(potential.max(), -1e300))
         log_scale += potential.max()
     widths = np.array([last.size for last in lasts], np.int64)

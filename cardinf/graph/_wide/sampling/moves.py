@@ -49,9 +49,9 @@ def _binary_odds(
     logit = model.logits[first + 1] - model.logits[first]
     odds, old = (field + logit) * beta, load(states, WIDTH * v)
     for link in range(np.uint64(model.link_starts[v]), np.uint64(model.link_starts[v + 1])):
-        shift = float(step_of(model, model.links, link, 1) - step_of(model, model.links, link, 0))
-        off = load(entries, WIDTH * model.links[link, 0]) - old * shift
-        odds += gather(values, off + shift) - gather(values, off)
+        delta = float(step_of(model, model.links, link, 1) - step_of(model, model.links, link, 0))
+        off = load(entries, WIDTH * model.links[link, 0]) - old * delta
+        odds += gather(values, off + delta) - gather(values, off)
     return logit, field, odds
 
 
@@ -115,8 +115,8 @@ def gibbs(
         store(states, WIDTH * v, new)
         for link in range(np.uint64(model.link_starts[v]), np.uint64(model.link_starts[v + 1])):
             if size == 2:
-                shift = step_of(model, model.links, link, 1) - step_of(model, model.links, link, 0)
-                move = (new - old) * shift
+                delta = step_of(model, model.links, link, 1) - step_of(model, model.links, link, 0)
+                move = (new - old) * delta
             else:
                 move = _steps(model, link, new) - _steps(model, link, old)
             at = WIDTH * model.links[link, 0]

@@ -20,6 +20,7 @@ from .tilts import Tilts, fit_tilts, logits_added_by
 
 _UNEVEN = 0.5  # resample when the effective sample size falls to this share of the particles
 _N_PILOTS, _PILOT_RUNS, _PILOT_PARTICLES = 3, 8, 32
+_LEAST_TOTAL = 1e-280  # of the weights; below it they near underflow, and the run has died
 
 
 class Particles(NamedTuple):
@@ -65,10 +66,10 @@ class Proposal:
         buckets: MiniBuckets,
         rng: np.random.Generator,
     ) -> None:
-        """The buckets hold the tilts' slopes, and eliminate the variables in this order."""
+        """The buckets hold the tilts' shifts, and eliminate the variables in this order."""
         self._model, self._order, self.is_exact = model, order[::-1].copy(), buckets.is_exact
         self._conditionals = own = _flattened(buckets, model.sizes)
-        ranks, n_counts = self._order.argsort(), tilts.slopes.size
+        ranks, n_counts = self._order.argsort(), tilts.shifts.size
         # A variable must follow its particle through resampling while later ones depend on it.
         self._needed_until = ranks + 1
         users = np.repeat(ranks, np.diff(own.axis_starts[own.starts]))
@@ -76,27 +77,27 @@ class Proposal:
         members = model.scopes[model.scope_starts[model.first_count] :, 0]
         n_links = np.diff(own.starts) + np.bincount(members, minlength=ranks.size)
         self.particle_work = float((1 + model.sizes) @ (2.0 + n_links) + len(own.axes) / 2)
-        self.work, slopes, pilot = buckets.work, np.zeros(n_counts), None
+        self.work, shifts, pilot = buckets.work, np.zeros(n_counts), None
         log_chances = tilts.logits
         for _ in range(_N_PILOTS if n_counts and buckets.buckets else 0):
             # Tables correlate the members of a count, so draws without the counts centre it better.
             tables = model.with_factors(np.arange(model.origins.size) < model.first_count)
-            self._aim(buckets, slopes, look_ahead(tables, ranks, slopes[:0], log_chances, None))
+            self._aim(buckets, shifts, look_ahead(tables, ranks, shifts[:0], log_chances, None))
             runs = [self.draw(_PILOT_PARTICLES, rng) for _ in range(_PILOT_RUNS)]
             if min(run.log_partition for run in runs) == -math.inf:
                 break
             pilot = np.hstack([run.states[:, resampled(run.weights, rng)] for run in runs])
             self.work += pilot.shape[1] * self.particle_work
-            moves, log_chances = _recentred(model, pilot, tilts.slopes + slopes)
-            slopes += moves
+            moves, log_chances = _recentred(model, pilot, tilts.shifts + shifts)
+            shifts += moves
         log_chances = log_chances - np.repeat(model.maxima(log_chances), model.sizes)
-        ahead = look_ahead(model, ranks, tilts.slopes + slopes, log_chances, pilot)
-        self._aim(buckets, slopes, ahead)
+        ahead = look_ahead(model, ranks, tilts.shifts + shifts, log_chances, pilot)
+        self._aim(buckets, shifts, ahead)
         self.work += 30.0 * ahead.rows.size
 
-    def _aim(self, buckets: MiniBuckets, slopes: Floats, ahead: Lookahead) -> None:
+    def _aim(self, buckets: MiniBuckets, shifts: Floats, ahead: Lookahead) -> None:
         """Set the proposal, with tilts on top of those that the buckets hold."""
-        model, logits = self._model, buckets.logits + logits_added_by(self._model, slopes)
+        model, logits = self._model, buckets.logits + logits_added_by(self._model, shifts)
         tops = model.maxima(logits)
         self._odds, self._ahead = np.exp(logits - np.repeat(tops, model.sizes)), ahead
         self._log_scale = buckets.bound + tops.sum() + ahead.log_scale
@@ -163,13 +164,13 @@ def _flattened(buckets: MiniBuckets, sizes: Integers) -> _Conditionals:
     )
 
 
-def _recentred(model: Model, pilot: Integers, slopes: Floats) -> tuple[Floats, Floats]:
-    """How far to move the slopes under which a pilot was drawn, and the logits that would give."""
+def _recentred(model: Model, pilot: Integers, shifts: Floats) -> tuple[Floats, Floats]:
+    """How far to move the shifts under which a pilot was drawn, and the logits that would give."""
     cells = (model.state_starts[:-1, None] + pilot).ravel()
     logits = np.log(np.bincount(cells, minlength=model.logits.size) + 0.5)
     logits[model.logits == -np.inf] = -np.inf
-    tilts = fit_tilts(model, logits - logits_added_by(model, slopes))
-    moves = tilts.slopes - slopes
+    tilts = fit_tilts(model, logits - logits_added_by(model, shifts))
+    moves = tilts.shifts - shifts
     for i, a in enumerate(range(model.first_count, model.origins.size)):
         v, strides, levels = model.scopes[model.scope_starts[a] : model.scope_starts[a + 1]].T
         if v.size:
@@ -252,7 +253,7 @@ def _advance(
                 own[i] += step_of(model, ahead.links, link, drawn[i])
         for i in range(weights.size):
             total += weights[i]
-        if not 1e-280 < total < math.inf:
+        if not _LEAST_TOTAL < total < math.inf:
             return order.size, -math.inf
         for i in range(weights.size):
             weights[i] *= 1 / total

@@ -13,13 +13,14 @@ import numpy as np
 from ...._kernels.numerics.arrays import Floats, Integers
 from ...._kernels.numerics.random import uniform
 from ...._runtime.compiler import inline, kernel, routine
-from ..model import Model, members_of, n_states, shift_of
+from ..model import Model, delta_of, members_of, n_states
 
 _NONE = -1
 _CAREFUL_LOOKS, _FEW_CHANGES = 200_000, 64  # the careful search, which looks at whole factors
 _FIRST_PRICE = 100.0  # of one nat, in weights
 _STEPS_PER_HALVING = 40
 _RANDOM_CHANGES = 0.02  # their share, once preferences no longer count
+_LOW_PRICE = 1e-3  # below it scores hardly count, and some changes are random
 
 
 class FactorSet(NamedTuple):
@@ -67,8 +68,8 @@ def _harm(search: LocalSearch, v: int, new: int) -> float:
     harm, old = 0.0, state[v]
     for link in range(model.link_starts[v], model.link_starts[v + 1]):
         b = model.links[link, 0]
-        shift = shift_of(model, model.links, link, old, new)
-        harm += weights[b] * (distances[entries[b] + shift] - distances[entries[b]])
+        delta = delta_of(model, model.links, link, old, new)
+        harm += weights[b] * (distances[entries[b] + delta] - distances[entries[b]])
     return harm
 
 
@@ -77,7 +78,7 @@ def _change(search: LocalSearch, v: int, new: int) -> None:
     model, old = search.model, search.state[v]
     search.state[v] = new
     for link in range(model.link_starts[v], model.link_starts[v + 1]):
-        search.entries[model.links[link, 0]] += shift_of(model, model.links, link, old, new)
+        search.entries[model.links[link, 0]] += delta_of(model, model.links, link, old, new)
 
 
 @routine
@@ -108,15 +109,15 @@ def _best_change(
     """The best change to mend a factor: a variable or _NONE, its state, and the budget spent."""
     model, distances, preferences, _, state, entries = search
     members, here = members_of(model, a), entries[a]
-    is_random = price < 1e-3 and uniform(stream, spent) < _RANDOM_CHANGES
+    is_random = price < _LOW_PRICE and uniform(stream, spent) < _RANDOM_CHANGES
     least, best, best_state = math.inf, _NONE, 0
     for position in range(len(members)):
         v = members[position, 0]
         old, first = state[v], model.state_starts[v]
         for other in range(n_states(model, v) - 1):
             new, spent = other + (other >= old), spent + 1
-            shift = shift_of(model, members, position, old, new)
-            if distances[here + shift] >= distances[here] and not (may_worsen and shift):
+            delta = delta_of(model, members, position, old, new)
+            if distances[here + delta] >= distances[here] and not (may_worsen and delta):
                 continue
             if preferences[first + new] == -math.inf:
                 continue

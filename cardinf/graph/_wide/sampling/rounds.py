@@ -20,6 +20,7 @@ from .worm import worm_moves
 # What is summed over the sweeps that end unbroken. The last two are logs of sums, of the weights
 # that carry a state half way to the rung above, and half way to that below.
 UNBROKEN, SCORES, UP, DOWN = range(4)
+_LEAST_SHARE = 1e-3  # a smaller chance of being broken is not worth counting
 
 
 class Group(NamedTuple):
@@ -64,7 +65,7 @@ def _score(model: Model, ladder: Ladder, group: Group, rung: int, variate: Lanes
         score += gather(model.values, load(entries, WIDTH * a))
         shares = gather(ladder.shares[rung], load(entries, WIDTH * a))
         unbroken *= full(1.0) - shares
-        for lane in range(WIDTH if any_lane(shares > 1e-3) else 0):
+        for lane in range(WIDTH if any_lane(shares > _LEAST_SHARE) else 0):
             entry = int(entries[a, lane])
             group.n_breaks[rung, entry] += ladder.shares[rung, entry]
     return where(variate < unbroken, score, -math.inf)

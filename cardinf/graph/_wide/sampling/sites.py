@@ -43,7 +43,7 @@ def sites_of(model: Model, tilts: Tilts, typical: Integers) -> Sites:
     peaks = tilts.peaks - model.origins[model.first_count :]
     model, edges = _without_edges(model)
     of_tables = _table_breaks(model, typical)
-    of_counts = _count_breaks(model, tilts.slopes, peaks)
+    of_counts = _count_breaks(model, tilts.shifts, peaks)
     entries, heights, owners = map(np.concatenate, zip(of_tables, *of_counts, strict=True))
     owners, prices = np.unique(owners, return_inverse=True)
     shares = np.bincount(model.tables, np.diff(model.scope_starts))[owners // 2] + 1e-9
@@ -91,13 +91,13 @@ def _table_breaks(model: Model, typical: Integers) -> tuple[Integers, Floats, In
 
 
 def _count_breaks(
-    model: Model, slopes: Floats, peaks: Integers
+    model: Model, shifts: Floats, peaks: Integers
 ) -> list[tuple[Integers, Floats, Integers]]:
-    """The same for counts, plus 1 above the peak. Heights lie on a line with the tilt's slope."""
+    """The same for counts, plus 1 above the peak. Heights lie on a line with the tilt's shift."""
     found, first = [], model.first_count
-    counts = model.potentials(), model.tables[first:], model.longest_steps(), slopes, peaks
-    for (origin, values), table, step, slope, peak in zip(*counts, strict=True):
-        heights = values[peak] + slope * (np.arange(values.size) - peak)
+    counts = model.potentials(), model.tables[first:], model.longest_steps(), shifts, peaks
+    for (origin, values), table, step, shift, peak in zip(*counts, strict=True):
+        heights = values[peak] + shift * (np.arange(values.size) - peak)
         likely = np.flatnonzero(is_likely := values >= heights - _COUNT_MARGIN)
         if likely[-1] - likely[0] < _ROOMY * step or np.diff(likely).max() > 1:
             # One step beyond the likely totals leads from any allowed state to any other.

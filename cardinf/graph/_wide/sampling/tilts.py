@@ -1,7 +1,7 @@
 """A tilt for each count that would centre its total, if the variables were independent.
 
 Adding λ · total to the logits and taking it from the count's potential leaves the distribution as
-it is. Here λ is called the *slope*. Under row and column quotas, fitting it is Sinkhorn's scaling.
+it is. λ is the *shift*. Under row and column quotas, fitting it is Sinkhorn's scaling.
 Unlike belief propagation, it leaves a fair probability to every state that matters.
 """
 
@@ -22,9 +22,9 @@ _MOST_VISITS, _LEAST_SWEEPS, _MOST_SWEEPS = 2e7, 30, 3000
 class Tilts(NamedTuple):
     """The tilts of a model's counts."""
 
-    slopes: Floats
+    shifts: Floats
     peaks: Integers  # the likeliest entry of each
-    logits: Floats  # of the variables, with the slopes added
+    logits: Floats  # of the variables, with the shifts added
 
 
 def fit_tilts(model: Model, logits: Floats) -> Tilts:
@@ -40,12 +40,12 @@ def fit_tilts(model: Model, logits: Floats) -> Tilts:
     return tilts
 
 
-def logits_added_by(model: Model, slopes: Floats) -> Floats:
-    """What tilts with these slopes add to the logits."""
+def logits_added_by(model: Model, shifts: Floats) -> Floats:
+    """What tilts with these shifts add to the logits."""
     starts = model.scope_starts[model.first_count :]
     states, steps = model.steps(scopes := model.scopes[starts[0] :])
-    slopes = np.repeat(np.repeat(slopes, np.diff(starts)), model.sizes[scopes[:, 0]])
-    return np.bincount(states, slopes * steps, model.logits.size).astype(np.float64)
+    shifts = np.repeat(np.repeat(shifts, np.diff(starts)), model.sizes[scopes[:, 0]])
+    return np.bincount(states, shifts * steps, model.logits.size).astype(np.float64)
 
 
 @inline
@@ -69,12 +69,12 @@ def _of_members(model: Model, members: Integers, logits: Floats) -> tuple[float,
 
 @inline
 def _of_totals(
-    table: Floats, heeds_table: bool, slope: float, mean: float, variance: float
+    table: Floats, heeds_table: bool, shift: float, mean: float, variance: float
 ) -> tuple[float, float, int]:
     """The mean, variance and peak of a Gaussian, perhaps times the potential less its tilt."""
     top, peak, total, first, second = -math.inf, 0, 0.0, 0.0, 0.0
     for c in range(table.size):
-        score = (table[c] - slope * c if heeds_table else 0.0) - (c - mean) ** 2 / (2 * variance)
+        score = (table[c] - shift * c if heeds_table else 0.0) - (c - mean) ** 2 / (2 * variance)
         if score > top:
             scale, top, peak = math.exp(top - score), score, c
             total, first, second = total * scale, first * scale, second * scale
@@ -94,14 +94,14 @@ def _sweep(model: Model, longest: Integers, tilts: Tilts) -> float:
         members = members_of(model, a)
         table = model.values[model.origins[a] : model.table_starts[model.tables[a] + 1]]
         mean, variance = _of_members(model, members, tilts.logits)
-        wanted, left, peak = _of_totals(table, True, tilts.slopes[i], mean, variance + step**2 / 4)
+        wanted, left, peak = _of_totals(table, True, tilts.shifts[i], mean, variance + step**2 / 4)
         # A bell over few whole numbers is off centre by itself, which must not tilt a flat table.
         centre, whole, _ = _of_totals(table, False, 0.0, mean, variance + step**2 / 4)
         error = wanted - mean - (centre - mean) * min(1.0, left / (whole + 1e-300))
         newton = error / (variance + 1e-3 * step**2)
         move = min(max(newton, -_LONGEST_MOVE / step), _LONGEST_MOVE / step)
         worst = max(worst, abs(error) / math.sqrt(variance + 0.01 * step**2))
-        tilts.slopes[i], tilts.peaks[i] = tilts.slopes[i] + move, model.origins[a] + peak
+        tilts.shifts[i], tilts.peaks[i] = tilts.shifts[i] + move, model.origins[a] + peak
         for link in range(len(members)):
             own = tilts.logits[model.state_starts[members[link, 0]] :]
             for state in range(n_states(model, members[link, 0])):

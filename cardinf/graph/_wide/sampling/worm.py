@@ -14,7 +14,7 @@ from ...._kernels.numerics.arrays import Flags, Floats, Integers
 from ...._kernels.numerics.random import uniform
 from ...._runtime.compiler import inline, routine
 from ..._model.arrays import running_starts
-from ..model import Model, n_states, shift_of
+from ..model import Model, delta_of, n_states
 from .moves import Couplings, Replicas
 from .repair import FactorSet, set_listed
 
@@ -22,6 +22,7 @@ _ANYWHERE = 0.1  # the share of proposals that ignore the broken factors
 _EXTRA_LISTINGS = 6  # for each variable, on average
 _LEAST_FACTORS = 30  # disjoint ones that can break, among which to focus
 _STEPS_PER_VARIABLE = 0.25
+_HOPELESS_GAIN = -40  # a move that loses more is rejected without an exponential
 
 
 class Worm(NamedTuple):
@@ -100,20 +101,20 @@ def worm_moves(
         for link in range(start, stop):
             a = model.links[link, 0]
             here = int(entries[a, run])
-            there = np.uint64(here + shift_of(model, model.links, link, old, new))
+            there = np.uint64(here + delta_of(model, model.links, link, old, new))
             was, will = shares[np.uint64(here)] > 0.5, shares[there] > 0.5
             gain = gain + values[there] - values[np.uint64(here)]
             n_after = n_after + int(will) - int(was)
             each = 1 / max(1, _size(worm, a))
             focus, focus_after = focus + was * each, focus_after + will * each
         forward = _chance_of_proposal(worm, n_broken, focus) * uniform(stream, at + 3)
-        if gain > -40 and forward < math.exp(gain) * _chance_of_proposal(
+        if gain > _HOPELESS_GAIN and forward < math.exp(gain) * _chance_of_proposal(
             worm, n_after, focus_after
         ):
             states[v, run], total = new, total + own
             for link in range(start, stop):
                 a = model.links[link, 0]
-                entries[a, run] += shift_of(model, model.links, link, old, new)
+                entries[a, run] += delta_of(model, model.links, link, old, new)
                 n_broken = set_listed(broken, n_broken, a, shares[int(entries[a, run])] > 0.5)
     for i in range(n_broken):
         set_listed(broken, n_broken - i, broken.listed[n_broken - i - 1], False)

@@ -25,6 +25,7 @@ _NODE_PIVOTS, _ROOT_COST = 100, 40  # in branch and bound; the latter in relaxat
 _PATIENCE = 6e-9  # seconds for each unit of work, after which a solver that counts none is stopped
 _MOST_ROUNDS, _FIRST_COLUMNS = 40, 8  # of adding unknowns; the latter for each equation
 _SOLVED, _INFEASIBLE = 0, 2
+_LEAST_GAIN = 1e-12  # for which a column joins the programme
 
 
 class Answer(NamedTuple):
@@ -105,7 +106,7 @@ class ModeILP:
             bound += np.maximum(reduced * self._low, reduced * self._high).sum()
             self._reduced, self._bound, self._n_pivots = reduced, bound, self._n_pivots + result.nit
             chances = self._chances(x)
-            useful = np.flatnonzero(~is_kept & (reduced * self._high > 1e-12))
+            useful = np.flatnonzero(~is_kept & (reduced * self._high > _LEAST_GAIN))
             if not useful.size:
                 break
             is_kept[useful[np.argsort(-reduced[useful], kind="stable")[:batch]]] = True

@@ -99,11 +99,11 @@ class Search:
 
     def _bucket_bound(self) -> float:
         """Bound the best score by the mini-bucket log Z at a low temperature, under the tilts."""
-        model, slopes = self._model, self._setting.tilts.slopes
+        model, shifts = self._model, self._setting.tilts.shifts
         cold = model.powered(_COLD)
-        logits = cold.logits + _COLD * logits_added_by(model, slopes)
+        logits = cold.logits + _COLD * logits_added_by(model, shifts)
         buckets = MiniBuckets(cold, logits, self._setting.order, _BUCKET)
         bound = (buckets.bound + model.maxima(buckets.logits).sum()) / _COLD
-        for (_, values), slope in zip(model.potentials(), slopes, strict=True):
-            bound += (values - slope * np.arange(values.size)).max()
+        for (_, values), shift in zip(model.potentials(), shifts, strict=True):
+            bound += (values - shift * np.arange(values.size)).max()
         return float(bound)

@@ -1,4 +1,4 @@
-"""Weights whose derivatives may be of quite another size, as those of a tiny marginal's log are."""
+"""Dual numbers whose derivative may be of quite another size, as for a tiny marginal's log."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,42 +9,42 @@ from .weights import Weights
 _LARGEST_CARRY = 80  # float32 holds its exponential
 
 
-class Steep:
+class Dual:
     """`Weights` whose slope has an exponent of its own. They take twice as long."""
 
     def __init__(self, xp: Any, weights: Weights, slope: Weights) -> None:
         self.xp, self.weights, self.slope, self.value = xp, weights, slope, weights.value
 
-    def each(self, function: Callable[[Tensor], Tensor]) -> "Steep":
+    def each(self, function: Callable[[Tensor], Tensor]) -> "Dual":
         """The same rearrangement of every part."""
-        return Steep(self.xp, self.weights.each(function), self.slope.each(function))
+        return Dual(self.xp, self.weights.each(function), self.slope.each(function))
 
-    def at(self, index: Any) -> "Steep":
+    def at(self, index: Any) -> "Dual":
         """The same indexing of every part, along the last axes."""
-        return Steep(self.xp, self.weights.at(index), self.slope.at(index))
+        return Dual(self.xp, self.weights.at(index), self.slope.at(index))
 
-    def merged(self, other: "Steep", function: Callable[[Tensor, Tensor], Tensor]) -> "Steep":
+    def merged(self, other: "Dual", function: Callable[[Tensor, Tensor], Tensor]) -> "Dual":
         """The same function of each part and of the other's."""
         slope = self.slope.merged(other.slope, function)
-        return Steep(self.xp, self.weights.merged(other.weights, function), slope)
+        return Dual(self.xp, self.weights.merged(other.weights, function), slope)
 
-    def times(self, other: "Steep | Weights") -> "Steep":
+    def times(self, other: "Dual | Weights") -> "Dual":
         """The product, entry by entry. Plain weights are constant."""
-        if not isinstance(other, Steep):
-            return Steep(self.xp, self.weights.times(other), self.slope.times(other))
+        if not isinstance(other, Dual):
+            return Dual(self.xp, self.weights.times(other), self.slope.times(other))
         first, second = self.slope.times(other.weights), self.weights.times(other.slope)
         top = self.xp.maximum(first.exponent, second.exponent)
         slope = Weights(top, _over(self.xp, first, top) + _over(self.xp, second, top))
-        return Steep(self.xp, self.weights.times(other.weights), slope)
+        return Dual(self.xp, self.weights.times(other.weights), slope)
 
-    def only(self, xp: Any, is_kept: Tensor) -> "Steep":
+    def only(self, xp: Any, is_kept: Tensor) -> "Dual":
         """With 0 wherever a weight is not kept."""
-        return Steep(xp, self.weights.only(xp, is_kept), self.slope.only(xp, is_kept))
+        return Dual(xp, self.weights.only(xp, is_kept), self.slope.only(xp, is_kept))
 
-    def sum(self, xp: Any) -> "Steep":
+    def sum(self, xp: Any) -> "Dual":
         """The sum along the last axis, which is dropped."""
         slope = self.slope.aligned(xp).each(lambda part: part.sum(-1))
-        return Steep(xp, self.weights.sum(xp), normalised(xp, slope))
+        return Dual(xp, self.weights.sum(xp), normalised(xp, slope))
 
     def shares(self, xp: Any) -> tuple[Tensor, Tensor]:
         """The values and the slopes, over the sum of the values along the last axis."""
