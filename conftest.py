@@ -14,8 +14,13 @@ os.environ.setdefault("TRITON_INTERPRET", "1")
 
 # pytest collects an ignored folder all the same when it is named on the command line.
 collect_ignore = ["tests/stress"]
-# torch may have no CPU build to install, pgmpy none for the newest Python, and Triton needs Linux.
-_FILES = {"torch": ["*torch*", "*fused*"], "triton": ["*fused*"], "pgmpy": ["*pgmpy*"]}
+# torch may have no CPU build to install, Triton needs Linux, and the others lack the newest Python.
+_FILES = {
+    "torch": ["*torch*"],
+    "triton": ["*fused*"],
+    "pgmpy": ["*pgmpy*"],
+    "pyLDAvis": ["*pyldavis*"],
+}
 _MISSING = [name for name in _FILES if not find_spec(name)]
 collect_ignore_glob = [f"*/{pattern}.py" for name in _MISSING for pattern in _FILES[name]]
 
