@@ -148,5 +148,5 @@ def test_the_suite_passes_on_the_lowest_versions(source, tmp_path):
     run(python, "-m", "uv", "pip", "install", *lowest, "--editable", ".[test,plot]", cwd=source)
     [bound] = Requirement(*PROJECT["optional-dependencies"]["torch"]).specifier
     torch = f"torch=={bound.version}" + "+cpu" * (sys.platform == "linux")
-    subprocess.run([python, "-m", "pip", "install", "--quiet", torch], check=False)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", torch, "pyro-ppl"], check=False)
     run(python, "-m", "pytest", "--quiet", cwd=source)
