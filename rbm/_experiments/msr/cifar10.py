@@ -19,8 +19,8 @@ _SPARSE_START = {"learning_rate": 0.003, "init_scale": 0.01, "init_hidden_bias":
 
 
 def stack(study: Study, penalty: protocol.Penalty) -> Json:
-    """3072-4000, for a few epochs."""
-    changes = {"visible": "gaussian", "momentum": 0.9, "n_iter": 3, **_SPARSE_START}
+    """3072-4000, for fewer epochs than the other tables have."""
+    changes = {"visible": "gaussian", "momentum": 0.9, "n_iter": 12, **_SPARSE_START}
     return {
         "data": {"name": "cifar10", "n_rows": study.n_rows},
         "layers": [protocol.layer(study, 4000, penalty) | changes],
