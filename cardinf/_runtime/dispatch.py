@@ -112,7 +112,7 @@ class Kernel(Routine):
         return attempt
 
     def _named(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        kinds: Any = map(self.__annotations__.get, self.__code__.co_varnames)
+        kinds: Any = map(self.py_func.__annotations__.get, self.__code__.co_varnames)
         return tuple(
             kind._make(value) if type(value) is tuple and hasattr(kind, "_make") else value
             for value, kind in zip(args, kinds, strict=False)

@@ -303,7 +303,12 @@ def _checked(estimator: Any, name: str, gaps: bool, X: Any) -> Any:
         X = np.ma.filled(X.astype(np.float32 if X.dtype == np.float32 else np.float64), np.nan)
     refuse_masked(X, name)
     finite = "allow-nan" if gaps else True
-    return check_array(X, "csr", ensure_all_finite=finite, estimator=estimator, input_name=name)
+    check = functools.partial(
+        check_array, ensure_all_finite=finite, estimator=estimator, input_name=name
+    )
+    array = check(X, "csr")
+    # scikit-learn 1.6 leaves a DataFrame with text as objects.
+    return check(array.astype(np.float64)) if array.dtype == object else array
 
 
 def _map_chunk(

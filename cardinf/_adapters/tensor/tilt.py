@@ -18,13 +18,9 @@ class Tilt(NamedTuple):
     logits: Tensor
     pivot: Tensor  # one of the row's own logits, or 0 if the bounds need no shift
     offset: Tensor
+    shift: Tensor  # what was added to each logit; torch 2.9 cannot compile it as a property
     edge: Tensor  # the bound that binds, or else the lower one
     is_over: Tensor  # whether that is the upper one
-
-    @property
-    def shift(self) -> Tensor:
-        """What was added to each logit."""
-        return self.offset - self.pivot
 
 
 def tilt(rows: Rows, lean: Tensor | None = None) -> Tilt:
@@ -62,7 +58,7 @@ def tilt(rows: Rows, lean: Tensor | None = None) -> Tilt:
         step /= 2
         offset = xp.where(drift(centred + offset, is_on) > goal, offset - step, offset + step)
     offset = xp.where(binds, offset, 0.0)
-    return Tilt(centred + offset, pivot, offset, edge, is_over)
+    return Tilt(centred + offset, pivot, offset, offset - pivot, edge, is_over)
 
 
 def depth_of(xp: Any, values: Tensor) -> float:

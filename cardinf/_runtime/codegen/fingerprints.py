@@ -80,7 +80,7 @@ def _summary(function: Any, package: str) -> tuple[str, list[Any], int]:
             return sorted(map(repr, value))
         if isinstance(value, np.ndarray):
             return value.dtype, value.shape, value.tobytes()
-        if isinstance(value, int | float | str | np.generic | None):
+        if isinstance(value, int | float | str | slice | np.generic | None):
             return value
         kind = value if hasattr(value, "__qualname__") else type(value)
         return kind.__qualname__, getattr(value, "_fields", None)

@@ -31,7 +31,9 @@ def rewritten(path: str, line: int) -> CodeType:
     function = _definitions(path)[line]
     function = _like(function, body=_rewrite(function.body), decorator_list=[])
     module = compile(ast.Module([function], []), path, "exec")
-    return next(code for code in module.co_consts if isinstance(code, CodeType))
+    # From Python 3.14 the annotations are a function too.
+    codes = (code for code in module.co_consts if isinstance(code, CodeType))
+    return next(code for code in codes if code.co_name == function.name)
 
 
 def _like(node: Any, **changes: Any) -> Any:

@@ -97,7 +97,10 @@ def test_masked_entries_are_refused_and_an_empty_mask_is_not(clean, call):
 @pytest.mark.parametrize("dtype", ["float", "Int64", "category", "string", "object"])
 def test_a_missing_label_is_refused(dtype):
     y = pd.Series(Y).astype(dtype).mask(np.arange(12) == 3)
-    for call in classifier().fit, classifier().fit(X, y.ffill().tolist()).score:
+    for call in (
+        classifier().fit,
+        classifier().fit(X, y.iloc[[0, 1, 2, 2, *range(4, 12)]].tolist()).score,
+    ):
         with pytest.raises(ValueError, match=r"NaN|missing"):
             call(X, y)
         with pytest.raises(ValueError, match="missing labels"):

@@ -39,7 +39,10 @@ class Column(NamedTuple):
     def labels(self) -> tuple[list[Any], Integers]:
         """The distinct values, and each row's place among them."""
         if self.values.dtype.kind not in "OT":
-            distinct, codes = np.unique(self.values, return_inverse=True)
+            distinct, firsts, codes = np.unique(self.values, True, True)
+            if self.values.dtype.kind in "Mm" and self.series is not None:
+                # NumPy's own times need not hash as the declared levels do.
+                return self.series[firsts].to_list(), codes
             return list(distinct), codes
         places: dict[Any, int] = {}
         try:
