@@ -18,9 +18,14 @@ _LONGEST_COMPILED = 32  # units under a table
 _TRACING_MODES = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE
 
 
+def is_exporting() -> bool:
+    """In torch 2.9, `torch.compiler.is_exporting()` is true under `torch.compile` too."""
+    return bool(torch.compiler._is_exporting_flag)
+
+
 def is_taken(request: Request, operands: Operands[Any]) -> bool:
     """Whether to answer in torch's own operations. It raises if they are asked for in vain."""
-    is_off_host = operands.logits.device.type != "cpu" or torch.compiler.is_exporting()
+    is_off_host = operands.logits.device.type != "cpu" or is_exporting()
     is_taken = route.is_taken(request, operands, is_off_host)
     if is_taken and torch.compiler.is_compiling():  # the number of steps depends on these
         operator.index(operands.logits.shape[-1]), operator.index(request.most)
@@ -84,7 +89,7 @@ def check(request: Request, operands: Operands[Any]) -> None:
 
 def is_compiled_badly(request: Request, operands: Operands[Any]) -> bool:
     """Whether the compiler would store a product tree's terms, which blocks of rows avoid."""
-    if not torch.compiler.is_compiling() or torch.compiler.is_exporting() or request.size:
+    if not torch.compiler.is_compiling() or is_exporting() or request.size:
         return False
     return route.needs_table(request, operands) and operands.logits.shape[-1] > _LONGEST_COMPILED
 

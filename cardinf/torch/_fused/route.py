@@ -27,7 +27,7 @@ def covers(method: str, logits: Tensor) -> bool:
     """Whether a method gives such logits to the kernels."""
     is_at_hand = _HAS_TRITON and _IS_FOR_NVIDIA and logits.is_cuda
     is_wanted = method == "triton" or (method == "auto" and is_at_hand)
-    if not is_wanted or torch.compiler.is_exporting():
+    if not is_wanted or _tensors.is_exporting():
         return False
     return logits.dtype in _DTYPES and 0 < logits.shape[-1] <= MOST_UNITS
 
