@@ -187,10 +187,7 @@ class Cardinality(Parameters):
         shape = _checks.broadcast(distribution=self._batch_shape, event=batch_shape_of(counts))
         engine = self._engine.widened()  # the two totals may cancel
         wholes, engine = self._anchors_for(engine, shape), engine.broadcast_to(shape)
-        parts = engine.with_batch(restrict(engine.batch, counts, shape)).anchors(
-            allow_infeasible=True
-        )
-        return self._shaped(engine.log_share(parts, wholes), shape)
+        return self._shaped(engine.log_share(restrict(engine.batch, counts, shape), wholes), shape)
 
     def sample(
         self,

@@ -26,6 +26,7 @@ from .routes import Candidate, route_order, route_orders
 _ROW_OVERHEAD = 8 * WIDTH  # what a row costs beside its units, counted in units
 _UNIT_COST = 3.0  # nanoseconds in one unit of the work that `run_blocks` counts
 _PIECE_SIZE = 1 << 19  # logits at a time, which bounds NumPy's temporary arrays
+_BEYOND_ROUNDING = 2.0**60  # a log of this size for each unit rounds away the number of states
 _NO_ROWS, _FIRST = np.empty(0, np.int64), slice(0, 1)
 _SCRATCH = "the buffers for one row", "use shorter rows"
 _LOGGER = logging.getLogger("cardinf")
@@ -100,8 +101,19 @@ class Engine:
             out[rows, 0] = self.select(rows).with_batch(extract(self.batch, rows)).log_partition()
         return out[:, 0]
 
-    def log_share(self, parts: Floats, wholes: Floats) -> Floats:
-        """log(Z_part / Z_whole) in float64, from anchors."""
+    def log_share(self, part: Batch, wholes: Floats) -> Floats:
+        """log(Z_part / Z_whole) in float64, for the same rows under a restricted potential."""
+        engine = self.with_batch(part)
+        try:
+            return self._log_ratio(engine.anchors(allow_infeasible=True), wholes)
+        except ValueError:
+            # Masks can cancel within a part. If all of it is masked, its mode alone has the digits.
+            parts = engine._modes(np.arange(self.n_rows), allow_infeasible=True, for_sums=False)
+            near = np.flatnonzero(self._log_ratio(parts, wholes) > -_BEYOND_ROUNDING * self.n)
+            parts[near] = engine.select(near).anchors()
+            return self._log_ratio(parts, wholes)
+
+    def _log_ratio(self, parts: Floats, wholes: Floats) -> Floats:
         out = self._empty(1, np.float64)[:, 0]
         self._run_on_rows(log_shares, parts, wholes, out, needs_buffer=True)
         return out
@@ -140,7 +152,7 @@ class Engine:
         return out
 
     def sample(self, n_draws: int, key: np.uint64) -> Integers:
-        """DrawRange of shape (n_draws, rows, n), as bytes."""
+        """Draws of shape (n_draws, rows, n), as bytes."""
         out = allocate((n_draws, self.n_rows, self.n), np.uint8, "the sample")
         if n_draws == 1:
             out.fill(0)

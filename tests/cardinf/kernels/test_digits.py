@@ -74,6 +74,15 @@ def test_huge_terms_that_cancel_are_refused(logits, table, method):
         jit.log_partition(np.array(logits), np.array(table))
 
 
+def test_an_event_in_which_masks_cancel_has_its_chance(method):
+    logits, table = [0.5, 0, 0, -1e30], np.array([-1e30, -1e30, 0, 0, 0])
+    events = np.array([[1, 1, 0, 0, 1], [0, 0, 1, 0, 0], [0] * 5], bool)
+    d = ci.Cardinality(logits, table, method=method)
+    want = [Enumeration(logits, table).count_log_prob(event) for event in events]
+    np.testing.assert_allclose(d.count_log_prob(events), want, rtol=1e-12)
+    assert d.count_log_prob(events[0]) == -1e30
+
+
 def test_a_message_that_is_left_of_huge_terms_is_refused():
     d = ci.Cardinality([1e17, -1e17, 5e17], [0, -np.inf, -np.inf, 1])
     assert d.marginals().tolist() == [1, 1, 1]
