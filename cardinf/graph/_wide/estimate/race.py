@@ -103,6 +103,10 @@ class Race:
         for method in self._methods:
             if method.work + method.cost(2) < 2 * self._least and method.work < self._least:
                 return method, _MOST_GROWTH if method.cost(_MOST_GROWTH) < self._least else 2
+        # Until the plain chains have given an allowed state, nothing could refute the particles.
+        for chains in self._methods[1:2] if self.goal.aim != "rough draws" else ():
+            if not chains.estimate and chains.work + chains.cost(2) < _LEAST_SHARE * self._budget:
+                return chains, 2
         left, offers = self._budget - sum(method.work for method in self._methods), []
         for method in self._methods:
             if (shortfall := self._shortfall(method)) <= 1:

@@ -151,6 +151,8 @@ class Tempering:
     def draws(self, n_draws: int, sweeps: int | None) -> Integers:
         """(variables, draws), thinned to be nearly independent. There may be too few."""
         assert self.estimate
+        if not self._tallies.n_draws:  # since the latest burn-in, every state has broken a factor
+            return np.empty((self._model.sizes.size, 0), np.int32)
         of_slowest = min(self.estimate.disagreement, 0.25) / 4
         correlation = max(N_RUNS / self.estimate.n_effective, of_slowest)
         unbroken = self._tallies.n_draws / self._n_offered

@@ -1,6 +1,7 @@
 """A plain writer and reader of UAI models, which share no code with the library."""
 
 import math
+from decimal import Decimal
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def words_in(text):
 
 
 def model_in(text):
-    numbers = map(float, words_in(text)[1:])
+    numbers = map(Decimal, words_in(text)[1:])  # an entry may be beyond the range of a float
 
     def row():
         return [next(numbers) for _ in range(int(next(numbers)))]
@@ -43,4 +44,4 @@ def model_in(text):
 
 def log_score(factors, state):
     entries = [table[tuple(state[v] for v in scope)] for scope, table in factors]
-    return math.fsum(map(math.log, entries)) if all(entries) else -math.inf
+    return math.fsum(Decimal(entry).ln() for entry in entries) if all(entries) else -math.inf

@@ -21,6 +21,7 @@ from tests import ways
 from tests.cardinf.graph.models import Model, assignment, grid
 from tests.cardinf.graph.wide.loops import Mixed, random_mixed
 from tests.cardinf.graph.wide.test_loopy import ONE, normal
+from tests.stress.test_graphs import small_graph
 
 
 def assert_estimated(r, probabilities, log_z=None, atol=0.05):
@@ -313,3 +314,18 @@ def test_log_z_holds_the_bulk_and_the_peak_of_a_count(seed):
         r = unplanned(g).infer(effort=0.25)
         assert not r.exact
         assert abs(r.log_partition - want) < 0.12
+
+
+@pytest.mark.usefixtures("all_wide")
+@pytest.mark.parametrize("number", [325, 482])
+def test_chains_that_give_no_allowed_state_lead_to_no_wrong_answer(number):
+    """Stiff graphs, on which the particles miss a state or a burn-in loses every allowed one."""
+    recipe = small_graph(np.random.default_rng([0, number]), 3000)[1]
+    g, joint = recipe.graph(), recipe.joint()
+    with contextlib.suppress(IntractableError):
+        assert (
+            joint.gaps[joint.number(g.sample(20, recipe.evidence, effort=0.05, rng=0))].min() > -30
+        )
+    with contextlib.suppress(IntractableError):
+        found = g.infer(recipe.evidence, effort=0.05)
+        np.testing.assert_allclose(found.probabilities, joint.probabilities(), atol=0.05)
