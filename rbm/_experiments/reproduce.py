@@ -14,18 +14,18 @@ from .runner.store import Json, Store, write_text
 from .runner.study import Options, Study
 from .runner.tables import table
 
-# What each name reruns, and its minutes on one AVX2 core from an empty folder.
+# What each name reruns, and its minutes from an empty folder, as recorded on a shared core.
 NAMES = {
-    "carbm-classification": ("the CaRBM poster's table of eight tasks", 50),
+    "carbm-classification": ("the CaRBM poster's table of eight tasks", 39),
     "carbm-sparsity": ("its histograms on the convex task", 3),
     "carbm-topics": ("its topics of the NIPS papers", 4),
-    "msr-mnist": ("the MSR paper's Table 1", 112),
-    "msr-layers": ("its Table 2", 71),
-    "msr-usps": ("its Table 3", 16),
-    "msr-newsgroups": ("its Table 4, and penalties of unequal size", 35),
-    "msr-cifar10": ("its Table 5, with 4 GB of memory for each job", 28),
-    "msr-figures": ("its Figures 1 to 5", 24),
-    "combined": ("CaRBM with MSR, which neither paper has", 10),
+    "msr-mnist": ("the MSR paper's Table 1", 84),
+    "msr-layers": ("its Table 2", 51),
+    "msr-usps": ("its Table 3", 11),
+    "msr-newsgroups": ("its Table 4, and penalties of unequal size", 22),
+    "msr-cifar10": ("its Table 5, with 4 GB of memory for each job", 65),
+    "msr-figures": ("its Figures 1 to 5", 18),
+    "combined": ("CaRBM with MSR, which neither paper has", 7),
 }
 SEARCHABLE = "msr-mnist", "msr-layers", "msr-usps", "msr-newsgroups", "msr-cifar10"
 ON_TASKS = "carbm-classification", "carbm-sparsity", "combined"
