@@ -48,6 +48,7 @@ def test_values_and_gradients(case, wrap):
     assert_same(wrap(with_gradient(ours))(given), jax.jit(with_gradient(enumerated))(given))
 
 
+@pytest.mark.slow
 def test_forward_mode():
     given = parameters("repeats")
     assert_same(*(jax.jit(jax.jacfwd(f))(given) for f in (ours, enumerated)))

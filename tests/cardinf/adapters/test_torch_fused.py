@@ -87,6 +87,7 @@ def test_one_unit():
     assert_matches_the_chain(np.float32([[0.5]] * 3), ci.between([0, 0, 1], [0, 1, 1]), [1.0])
 
 
+@pytest.mark.slow
 def test_rows_of_several_chunks_in_several_programs(monkeypatch):
     monkeypatch.setattr(launch, "_INTERPRETED_UNITS", 2048)
     x = np.float32(

@@ -125,6 +125,7 @@ def test_blocks_of_rows_change_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize("is_table", [False, True])
+@pytest.mark.slow
 def test_meta_tensors_take_the_route_by_default(is_table, monkeypatch):
     """They hold no values, so any copy to the host or branch on a value would raise."""
     monkeypatch.delattr("cardinf.torch._ops._query")

@@ -157,6 +157,7 @@ def compiled(function):
 @pytest.mark.parametrize(
     "trace", [lambda f: f, torch.vmap, compiled], ids=["eager", "vmap", "compile"]
 )
+@pytest.mark.slow
 def test_every_tracer_reads_float_bounds_alike(trace, method):
     def chance(x, p, validate_args=True):
         d = Cardinality(x, method=method, validate_args=validate_args)
