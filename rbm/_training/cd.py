@@ -293,7 +293,7 @@ class _Epoch:
     ) -> tuple[Array, Array]:
         """Step the weights, and return what that adds to each layer's input at the other's mean.
 
-        Taking that from the biases makes the step a centred one (Melchior et al. 2016).
+        Taking that from the biases makes the step a centred one.
         """
         weights, velocity = self.parameters.weights, self.state.velocity.weights
         (n_visible, n_hidden), dtype = weights.shape, weights.dtype

@@ -165,9 +165,8 @@ class Stack(FeatureMixin, Saveable):
                 for i, layer in enumerate(layers):
                     if i >= n_done and not layer.is_frozen:
                         title = f"Pre-training layer {i + 1} of {len(layers)}"
-                        is_own = (
-                            not self._takes_any_range
-                        )  # a default layer is not the user's to fix
+                        # A default layer is not the user's to fix.
+                        is_own = not self._takes_any_range
                         layer.train(rows, None if i else X, title, resumes=resumes, warns=is_own)
                     rows, n_finished = layer.encode(rows, _TRAINING_SWEEPS), i + 1
         finally:
