@@ -84,36 +84,41 @@ class Engine:
             self._chain(rows).fill(query, out, g)
         return out
 
-    def anchors(self, *, allow_infeasible: bool = False) -> Floats:
+    def anchors(self) -> Floats:
         """log Z as an `Anchor` for each row, in the precision of the logits."""
-        out = self._empty(3, np.float64)
-        if (rows := self._route("anchors", out)).size:
-            out[rows] = modes = self._modes(rows, allow_infeasible=allow_infeasible)
-            is_feasible = modes[:, 1] != INFEASIBLE
-            self._chain(rows[is_feasible], modes[is_feasible]).fill("anchors", out)
+        if (rows := self._route("anchors", out := self._empty(3, np.float64))).size:
+            out[rows] = modes = self._modes(rows)
+            self._chain(rows, modes).fill("anchors", out)
         return out
 
     def log_partition(self) -> Floats:
         """log Z."""
-        anchors, out = self.anchors(allow_infeasible=True), self._empty(1)
-        self._run_on_rows(log_totals, anchors, out, needs_buffer=True)
-        if out.itemsize == 4 and (rows := np.isnan(out[:, 0]).nonzero()[0]).size:
-            out[rows, 0] = self.select(rows).with_batch(extract(self.batch, rows)).log_partition()
-        return out[:, 0]
+        out = self._from_anchors(self._log_totals)
+        if out.itemsize == 4 and (rows := np.isnan(out).nonzero()[0]).size:
+            out[rows] = self.select(rows).with_batch(extract(self.batch, rows)).log_partition()
+        return out
 
     def log_share(self, part: Batch, wholes: Floats) -> Floats:
         """log(Z_part / Z_whole) in float64, for the same rows under a restricted potential."""
-        engine = self.with_batch(part)
-        try:
-            return self._log_ratio(engine.anchors(allow_infeasible=True), wholes)
-        except ValueError:
-            # Masks can cancel within a part. If all of it is masked, its mode alone has the digits.
-            parts = engine._modes(np.arange(self.n_rows), allow_infeasible=True, for_sums=False)
-            near = np.flatnonzero(self._log_ratio(parts, wholes) > -_BEYOND_ROUNDING * self.n)
-            parts[near] = engine.select(near).anchors()
-            return self._log_ratio(parts, wholes)
+        return self.with_batch(part)._from_anchors(functools.partial(self._log_shares, wholes))
 
-    def _log_ratio(self, parts: Floats, wholes: Floats) -> Floats:
+    def _from_anchors(self, read: Callable[[Floats], Floats]) -> Floats:
+        """A log of Z, which `read` takes from the anchors. It is -inf for an infeasible row.
+
+        Where that log is so large that the mode gives all its digits, the other states are not
+        summed. So masks may cancel among them.
+        """
+        if (rows := self._route("anchors", anchors := self._empty(3, np.float64))).size:
+            anchors[rows] = self._modes(rows, allow_infeasible=True, for_sums=False)
+            rows = rows[np.abs(read(anchors)[rows]) < _BEYOND_ROUNDING * self.n]
+            self._chain(rows).fill("anchors", anchors)
+        return read(anchors)
+
+    def _log_totals(self, anchors: Floats) -> Floats:
+        self._run_on_rows(log_totals, anchors, out := self._empty(1), needs_buffer=True)
+        return out[:, 0]
+
+    def _log_shares(self, wholes: Floats, parts: Floats) -> Floats:
         out = self._empty(1, np.float64)[:, 0]
         self._run_on_rows(log_shares, parts, wholes, out, needs_buffer=True)
         return out

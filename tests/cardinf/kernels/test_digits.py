@@ -83,6 +83,14 @@ def test_an_event_in_which_masks_cancel_has_its_chance(method):
     assert d.count_log_prob(events[0]) == -1e30
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_row_whose_every_state_is_masked_has_its_log_partition(method, dtype):
+    logits = np.array([[0.5, 0, 0, -1e30], [0.5, 0, 0, 1], [-np.inf] * 4], dtype)
+    tables = np.array([[-1e30, -1e30, -np.inf, -np.inf, 0], [0, 1, 0, 2, 0], [-np.inf, 0, 0, 0, 0]])
+    want = [Enumeration(*row).log_partition() for row in zip(logits, tables, strict=True)]
+    assert_logs(ci.Cardinality(logits, tables, method=method).log_partition(), want)
+
+
 def test_a_message_that_is_left_of_huge_terms_is_refused():
     d = ci.Cardinality([1e17, -1e17, 5e17], [0, -np.inf, -np.inf, 1])
     assert d.marginals().tolist() == [1, 1, 1]
