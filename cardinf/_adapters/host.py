@@ -88,9 +88,8 @@ def _answer_leniently(request: Request, operands: Operands[NDArray[Any]]) -> NDA
         is_sound = query.is_sound(argument)
         is_invalid, argument = is_invalid | ~is_sound.all(axis=-1), np.where(is_sound, argument, 0)
     if query.other is not None and argument is not None:
-        is_infeasible = is_infeasible | (
-            is_other_infeasible := _is_infeasible(query.other(d, argument))
-        )
+        is_other_infeasible = _is_infeasible(query.other(d, argument))
+        is_infeasible = is_infeasible | is_other_infeasible
         argument = np.where(is_other_infeasible[..., None], 0, argument)
     table = np.where(is_infeasible[..., None], 0, potential_table(d.potential, logits.shape[-1]))
     result = _ask(request, distribution(Operands(logits, table), request.method), argument)

@@ -69,9 +69,8 @@ def _finite_divergence(p: Engine, q: Engine, x: Floats, other_x: Floats) -> Floa
 
     # Infinities appear only where their weight is zero, and are discarded there.
     flips = np.exp(-np.logaddexp(0.0, -towards * (x + p.solve("messages"))))
-    if (
-        is_huge := np.isfinite(x) & (np.abs(x) > np.where(flips > _COMMON_FLIP, _LARGE, _HUGE))
-    ).any():
+    is_huge = np.isfinite(x) & (np.abs(x) > np.where(flips > _COMMON_FLIP, _LARGE, _HUGE))
+    if is_huge.any():
         flips[is_huge] = np.abs(p.solve("marginals") - state)[is_huge]
     flips[~(np.isfinite(x) & np.isfinite(other_x))] = 0.0
     is_apart = ((flips > 0) & (np.abs(x - other_x) > _HUGE)).any(axis=1, keepdims=True)

@@ -18,7 +18,7 @@ from .._adapters.operands import unbroadcast
 from ..graph import FactorGraph, Handle
 from ..graph._model.naming.evidence import EvidenceLike
 from ..graph._options import Method
-from ._ops import promoting, varying_alike, widened
+from ._ops import promoting, stopped_at_ends, varying_alike, widened
 
 
 def _differentiable(call: GraphCall, arrays: Sequence[Any]) -> tuple[int, ...]:
@@ -108,9 +108,7 @@ def _ask(graph: FactorGraph, query: Query, method: Any, given: dict[Role, Any]) 
     run = _marginals if query == "marginals" else _scalar
     result: jax.Array = run(call, varying_alike([widened(array) for array in arrays]))
     result = result.astype(_dtype_of(call, arrays))
-    if query == "marginals":
-        return jnp.where((result == 0) | (result == 1), jax.lax.stop_gradient(result), result)
-    return result
+    return stopped_at_ends(result) if query == "marginals" else result
 
 
 def log_partition(

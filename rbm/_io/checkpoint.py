@@ -6,12 +6,11 @@ import numpy as np
 
 from .._data.rows import Average
 from .._data.tables import Column, Schema
-from .._linalg.arrays import Array
 from .._model.machine import Machine, Parameters
 from .._model.units import VISIBLE_UNITS, BernoulliUnits, CardinalityUnits, HiddenUnits
 from .._training.cd import State
 from .._training.masks import Moments, Topology
-from .codec import checked_array, checked_count, checked_history, checked_number
+from .codec import checked_amounts, checked_array, checked_count, checked_history, checked_number
 
 
 class Progress(NamedTuple):
@@ -64,7 +63,9 @@ def unpack(stored: dict[str, Any]) -> tuple[Machine, Reading, Progress]:
     generators = stored["query_rng"], stored["training_rng"]
     if not all(isinstance(rng, np.random.Generator) for rng in generators):
         raise ValueError("a random generator is missing")
-    counts, variances = (_unsigned(stored, name, shape[1:]) for name in ("counts", "variances"))
+    counts, variances = (
+        checked_amounts(stored, name, shape[1:]) for name in ("counts", "variances")
+    )
     means = checked_array(stored, "means", shape[1:])
     seen = Average(checked_number(stored, "n_rows", 0), counts, means, variances)
     state = State(_unpack_parameters(stored["velocity"], shape), stored["training_rng"], seen)
@@ -80,18 +81,12 @@ def unpack(stored: dict[str, Any]) -> tuple[Machine, Reading, Progress]:
     schema = None if stored["table"] is None else _unpack_schema(stored["table"], shape[1])
     visible = VISIBLE_UNITS[stored["visible"]] if schema is None else schema.units
     if np.any(visible.is_real):
-        if not (variance := _unsigned(stored, "variance", shape[1:])).all():
+        if not (variance := checked_amounts(stored, "variance", shape[1:])).all():
             raise ValueError("a variance is 0")
         visible = visible.with_variance(np.where(visible.is_real, variance, 1))
     threshold = None if stored["threshold"] is None else checked_number(stored, "threshold")
     reading = Reading(threshold, schema, stored["query_rng"])
     return Machine(parameters, visible, hidden), reading, progress
-
-
-def _unsigned(stored: dict[str, Any], name: str, shape: tuple[int, ...]) -> Array:
-    if (array := checked_array(stored, name, shape)).min() < 0:
-        raise ValueError(f"{name} has negative values")
-    return array
 
 
 def _unpack_schema(stored: dict[str, Any], n_units: int) -> Schema:

@@ -96,6 +96,13 @@ def checked_array(
     return array
 
 
+def checked_amounts(stored: dict[str, Any], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    """A stored array of finite values, none of them negative."""
+    if (array := checked_array(stored, name, shape)).min() < 0:
+        raise ValueError(f"{name} has negative values")
+    return array
+
+
 def checked_count(stored: dict[str, Any], name: str, least: int = 0) -> int:
     """A stored whole number."""
     count = stored[name]

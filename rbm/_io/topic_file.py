@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from .._data.documents import Sample
 from .._linalg.arrays import Array
 from .._model.topic_words import Tally
-from .codec import checked_array, checked_number
+from .codec import checked_amounts, checked_number
 
 
 class Topics(NamedTuple):
@@ -39,16 +39,12 @@ def pack(topics: Topics) -> dict[str, Any]:
 
 def unpack(stored: dict[str, Any], n_words: int, n_topics: int) -> Topics:
     """The state of a model with so many words and topics, or a ValueError."""
-    counts, holders = (_amounts(stored, name, (n_words, n_topics)) for name in Tally._fields[:2])
-    tally = Tally(counts, holders, _amounts(stored, "moments", (2, n_topics)))
+    counts, holders = (
+        checked_amounts(stored, name, (n_words, n_topics)) for name in Tally._fields[:2]
+    )
+    tally = Tally(counts, holders, checked_amounts(stored, "moments", (2, n_topics)))
     unit, n_learned = (checked_number(stored, name, 0) for name in ("unit", "n_learned"))
     if not (unit and tally.n_documents):
         raise ValueError("it has learned from no documents")
-    aptness = _amounts(stored, "aptness", counts.shape)
+    aptness = checked_amounts(stored, "aptness", counts.shape)
     return Topics(tally, aptness, unit, n_learned, stored["is_stream"] is True)
-
-
-def _amounts(stored: dict[str, Any], name: str, shape: tuple[int, ...]) -> Array:
-    if (array := checked_array(stored, name, shape)).min() < 0:
-        raise ValueError(f"{name} has negative values")
-    return array

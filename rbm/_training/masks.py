@@ -35,10 +35,10 @@ class Moments:
     @classmethod
     def of(cls, data: Rows, seen: Average, earlier: "Moments | None") -> "Moments":
         """The moments of the data together with any earlier ones, whose joint average is `seen`."""
-        origin, earlier = _origin(seen), earlier and earlier.centred(seen)
-        parts = data.each(functools.partial(_sums_about, origin))
+        parts = data.each(functools.partial(_sums_about, origin := _origin(seen)))
         n_rows, *arrays = next(parts)
         sums, products = (np.require(part, requirements="W") for part in arrays)
+        earlier = earlier and earlier.centred(seen)  # a copy, made once the sums' scratch is free
         before = [] if earlier is None else [(earlier.n_rows, earlier.sums, earlier.products)]
         for more_rows, more_sums, more_products in itertools.chain(parts, before):
             n_rows += more_rows

@@ -56,9 +56,8 @@ def _contracted(component: Component, facts: Facts) -> list[Stage]:
     find = functools.partial(
         allowed_states, subgraph=component.subgraph, heeds_evidence=first.work > _WORTH_REPLANNING
     )
-    if (zeros.any() or component.layout.names.has_categorical) and (
-        allowed := facts.read(find)
-    ) is not None:
+    may_rule_out = zeros.any() or component.layout.names.has_categorical
+    if may_rule_out and (allowed := facts.read(find)) is not None:
         network = component.network(allowed=allowed)
         network.skip_zeros(zeros)
         first = component.ordered(network)

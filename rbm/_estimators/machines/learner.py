@@ -255,9 +255,8 @@ class Learner(FeatureMixin, Saveable):
     def _follow_scales(self, earlier: Average, now: Scaling) -> None:
         """Rescale the units whose data's scale has changed twofold, as after a tiny first piece."""
         before = Scaling.standardising(earlier, self._visible.is_real)
-        if (
-            is_changed := (earlier.counts > 0) & (np.abs(np.log2(now.spans / before.spans)) > 1)
-        ).any():
+        is_changed = (earlier.counts > 0) & (np.abs(np.log2(now.spans / before.spans)) > 1)
+        if is_changed.any():
             old, new = (
                 Scaling(own.lows * is_changed, own.spans**is_changed) for own in (before, now)
             )

@@ -93,7 +93,7 @@ def _table_breaks(model: Model, typical: Integers) -> tuple[Integers, Floats, In
 def _count_breaks(
     model: Model, shifts: Floats, peaks: Integers
 ) -> list[tuple[Integers, Floats, Integers]]:
-    """The same for counts, plus 1 above the peak. Heights lie on a line with the tilt's shift."""
+    """The same for counts, plus 1 above the peak. The heights' slope is the tilt's shift."""
     found, first = [], model.first_count
     counts = model.potentials(), model.tables[first:], model.longest_steps(), shifts, peaks
     for (origin, values), table, step, shift, peak in zip(*counts, strict=True):
