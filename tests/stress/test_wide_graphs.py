@@ -6,7 +6,7 @@ import pytest
 import cardinf as ci
 from cardinf.graph import IntractableError
 from tests.cardinf.graph.comparisons import right_or_refused
-from tests.cardinf.graph.wide.conftest import all_wide, no_minimum  # noqa: F401
+from tests.cardinf.graph.wide.conftest import all_wide, no_annealing, no_minimum  # noqa: F401
 from tests.stress.test_graphs import r, small_graph  # noqa: F401
 
 
@@ -35,3 +35,17 @@ def test_an_answer_is_within_twice_its_tolerance_or_is_refused(r):  # noqa: F811
             assert found.log_partition == pytest.approx(joint.log_partition, rel=1e-9, abs=0.4)
     except IntractableError as error:
         print("refused:", error)
+
+
+@pytest.mark.usefixtures("all_wide", "no_annealing")
+def test_the_proof_alone_finds_the_best_states(r):  # noqa: F811
+    recipe = small_graph(r, 3000)[1]
+    g, joint = recipe.graph(), recipe.joint()
+    if not joint.is_feasible:
+        with pytest.raises(ci.InfeasibleError):
+            g.modes(3, recipe.evidence)
+        return
+    with right_or_refused(joint.best < -1e8):
+        gaps = joint.gaps[joint.number(g.modes(3, recipe.evidence).states)]
+        want = -np.sort(-joint.gaps[joint.gaps > -1e8])[:3]
+        np.testing.assert_allclose(gaps[: want.size], want, atol=1e-5)

@@ -67,6 +67,8 @@ class ModeILP:
         self._constant = float(logits[off].sum())
         self._gains = np.concatenate([logits @ self._picks, *(each.gains for each in equations)])
         self._is_whole = np.concatenate([np.ones(self._n_picks), *(e.is_whole for e in equations)])
+        of_picks = np.zeros(self._n_picks, np.bool_)
+        self._is_mixed = np.concatenate([of_picks, *(each.is_mixed for each in equations)])
         self._low, self._high = np.zeros(self._gains.size), np.ones(self._gains.size)
         self._low[columns[off]] = ~is_allowed[off]
         self._high[: self._n_picks] = is_allowed[self._is_off == 0]
@@ -113,14 +115,19 @@ class ModeILP:
         return Answer(self._bound, chances)
 
     def solve(self, least: float, others: list[Integers], work: float) -> Answer:
-        """By branch and bound, find the best state besides `others`, if it scores `least`."""
+        """By branch and bound, find the best state besides `others`.
+
+        `least` is the score of such a state that is known, or else -inf.
+        """
         from scipy import optimize, sparse
 
         n_nodes = int((work / self._pivot_work - _ROOT_COST * self._n_pivots) / _NODE_PIVOTS)
         if n_nodes < 1:
             return Answer(self._bound, None)
-        # Reduced-cost fixing: such a pick is the same in every state that is good enough.
-        gap, reduced = self._bound - least + 1e-6 * self._unit, self._reduced
+        # Reduced-cost fixing: such a pick is the same in every state that is good enough. That
+        # holds only for unknowns that are 0 or 1, since a fraction pays less than the whole cost.
+        gap = self._bound - least + 1e-6 * self._unit
+        reduced = np.where(self._is_mixed, 0.0, self._reduced)
         low = np.where(reduced > gap, self._high, self._low)
         high = np.where(reduced < -gap, self._low, self._high)
         constraints = [optimize.LinearConstraint(self._matrix, self._targets, self._targets)]
@@ -139,7 +146,7 @@ class ModeILP:
             constraints=constraints,
             options={"node_limit": n_nodes, "mip_rel_gap": 0.0},
         )
-        if result.status == _INFEASIBLE:
+        if result.status == _INFEASIBLE and least == -math.inf:
             return Answer(-math.inf, None)
         if result.x is None:
             return Answer(self._bound, None)
@@ -196,7 +203,8 @@ class _Equations(NamedTuple):
     of_entries: Any
     targets: Floats
     gains: Floats
-    is_whole: Flags
+    is_whole: Flags  # the solver must make it 0 or 1
+    is_mixed: Flags  # it can be a fraction even where every variable has one state
 
 
 def _table_equations(model: Model) -> Iterator[_Equations]:
@@ -224,7 +232,8 @@ def _table_equations(model: Model) -> Iterator[_Equations]:
                 (np.ones(places[0].size), places),
                 targets,
                 values[tables, entries],
-                np.zeros(tables.size, np.bool_),
+                is_whole=np.zeros(tables.size, np.bool_),
+                is_mixed=np.zeros(tables.size, np.bool_),
             )
 
 
@@ -248,5 +257,6 @@ def _count_equations(model: Model) -> Iterator[_Equations]:
             (np.concatenate([np.ones(owners.size), *totals]), places),
             np.repeat([1.0, 0.0], n),
             np.concatenate(gains),
-            np.concatenate(is_whole),
+            is_whole=np.concatenate(is_whole),
+            is_mixed=~np.concatenate(is_whole),
         )

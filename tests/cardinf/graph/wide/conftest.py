@@ -4,6 +4,7 @@ import pytest
 
 from cardinf.graph._choice import hard, stages, whole
 from cardinf.graph._wide.estimate import importance, race
+from cardinf.graph._wide.search import modes
 
 
 @pytest.fixture
@@ -20,6 +21,12 @@ def all_wide(monkeypatch, no_minimum):
         hard, "stages_for", lambda c, _: [stages.Stage(None, "", c.subgraph.variables)]
     )
     monkeypatch.setattr(importance, "_LARGEST_BUCKET", 4)
+
+
+@pytest.fixture
+def no_annealing(monkeypatch):
+    """On small graphs it finds the mode, which would hide a false proof."""
+    monkeypatch.setattr(modes, "anneal", lambda _, start, *__: [start])
 
 
 @pytest.fixture(params=["particles", "chains", "worm", "tempered"])

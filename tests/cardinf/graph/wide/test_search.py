@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy.optimize import linear_sum_assignment
+from scipy.optimize import OptimizeResult, linear_sum_assignment
 
 import cardinf as ci
-from cardinf.graph import IntractableError, SearchError
+from cardinf.graph import FactorGraph, IntractableError, SearchError
 from cardinf.graph._wide.sampling import starts
 from cardinf.graph._wide.search import highs, ilp, modes
 from tests.cardinf.graph.models import assignment, grid
@@ -15,11 +15,6 @@ from tests.cardinf.graph.wide.loops import DIFFER, Mixed, approximating, random_
 from tests.cardinf.graph.wide.test_loopy import ONE, TWO, normal
 
 pytestmark = pytest.mark.usefixtures("all_wide")
-
-
-@pytest.fixture
-def no_annealing(monkeypatch):
-    monkeypatch.setattr(modes, "anneal", lambda _, start, *__: [start])
 
 
 def frustrated(n, seed=0):
@@ -44,6 +39,34 @@ def test_the_programme_proves_the_k_best_or_that_none_is_allowed(seed):
     assert len({*model.number(found.states)}) == want.size
     np.testing.assert_allclose(model.gaps[model.number(found.states)], want, atol=1e-9)
     np.testing.assert_allclose(found.log_scores, g.log_score(found.states))
+
+
+@pytest.mark.usefixtures("no_annealing")
+@pytest.mark.parametrize("seed", range(12))
+def test_the_best_states_under_several_budgets_may_leave_some_unspent(seed):
+    r, n = np.random.default_rng(seed), 12
+    costs = r.integers(1, 300, (3, n))
+    values, budgets = costs.mean(axis=0) / 150 + r.random(n), costs.sum(axis=1) // 2
+    g = FactorGraph()
+    g.add_variables(range(n), values)
+    for own, budget in zip(costs, budgets, strict=True):
+        g.add_cardinality(range(n), ci.at_most(budget), weights=own)
+    states = np.array([*itertools.product([0, 1], repeat=n)])
+    want = np.sort(states[(states @ costs.T <= budgets).all(axis=1)] @ values)[::-1]
+    assert g.mode() @ values == pytest.approx(want[0])
+    np.testing.assert_allclose(g.modes(3).log_scores, want[:3])
+
+
+def test_a_solver_that_denies_a_known_state_proves_nothing(monkeypatch):
+    real = ilp.highs
+
+    def denying(name, *args, **kwargs):
+        return OptimizeResult(status=2, x=None) if name == "milp" else real(name, *args, **kwargs)
+
+    monkeypatch.setattr(ilp, "highs", denying)
+    monkeypatch.setattr(modes, "BUCKET_WORK", np.inf)
+    with pytest.raises(IntractableError, match="could not prove"):
+        frustrated(10).graph().mode()
 
 
 @pytest.mark.usefixtures("no_annealing")
