@@ -83,7 +83,7 @@ class ModeILP:
         in_tables[model.scopes[: model.scope_starts[model.first_count], 0]] = True
         is_needed = np.repeat(in_tables, model.sizes)
         is_needed[model.state_starts[:-1] + state] = True
-        is_kept, batch = np.ones(gains.size, np.bool_), _FIRST_COLUMNS * self._targets.size
+        is_kept, batch = np.ones(gains.size, np.bool_), _FIRST_COLUMNS * max(1, self._targets.size)
         is_kept[: self._n_picks] = is_needed[self._is_off == 0]
         is_kept[np.argsort(-beliefs[self._is_off == 0], kind="stable")[:batch]] = True
         chances = None
