@@ -113,11 +113,15 @@ class Estimate:
         shortfall = max(rough, (self.margin(goal) / goal.atol) ** 2, self.time_apart / goal.atol)
         return rough if goal.aim == "draws" and shortfall > 1 and self._is_isotropic else shortfall
 
+    def gaps(self, other: "Estimate") -> Floats:
+        """How far the two differ on each state's probability."""
+        return np.abs(self.means - other.means)[: self._model.logits.size]
+
     def contradicts(self, other: "Estimate", atol: float) -> bool:
         """Whether the two differ by more than chance, and by enough to matter."""
         n = self._model.logits.size
         chance = special.stdtrit(N_RUNS - 1, 1 - _RISK / n) * np.hypot(self.stderr, other.stderr)
-        gaps = abs(self.means[:n] - other.means[:n]) - chance[:n]
+        gaps = self.gaps(other) - chance[:n]
         of_log_z = abs(self.log_partition - other.log_partition)
         of_log_z -= 4 * math.hypot(self.log_partition_stderr, other.log_partition_stderr)
         return bool(gaps.max() > atol / 4 or of_log_z > atol)
@@ -156,17 +160,25 @@ class Estimate:
         risks = 2 * special.ndtr(-margins[:, None] / ends[1:]) @ counts
         return float(margins[min(np.count_nonzero(risks > goal.risk), margins.size - 1)])
 
+    @property
+    def least_log_partition(self) -> float:
+        """A lower bound on log Z by the runs' own estimate, or -inf if they have none."""
+        return float(np.fmax(self.log_partition - 4 * self.log_partition_stderr, -np.inf))
+
     @lazy
     def most_log_partition(self) -> float:
         """An upper bound on log Z, if the runs have seen all the mass.
 
-        Without an estimate of log Z, it is the expected score plus the marginals' entropies.
+        Chains give a second one: the expected score plus the marginals' entropies. It shows up a
+        ladder whose hot rungs have not settled.
         """
-        if not math.isnan(self.log_partition):
-            return float(self.log_partition + 4 * self.log_partition_stderr)
+        most = float(self.log_partition + 4 * self.log_partition_stderr)
+        if self._are_unbiased:
+            return most
         n = self._model.logits.size
         entropy = special.entr(self.means[:n]).sum() + n / self.n_effective  # and its bias
-        return float((self._terms * self.means).sum() + 4 * self.score_stderr + entropy)
+        score = (self._terms * self.means).sum() + 4 * self.score_stderr
+        return float(np.fmin(most, score + entropy))
 
     @property
     def _terms(self) -> Floats:

@@ -103,9 +103,9 @@ class Race:
         for method in self._methods:
             if method.work + method.cost(2) < 2 * self._least and method.work < self._least:
                 return method, _MOST_GROWTH if method.cost(_MOST_GROWTH) < self._least else 2
-        # Until the plain chains have given an allowed state, nothing could refute the particles.
         for chains in self._methods[1:2] if self.goal.aim != "rough draws" else ():
-            if not chains.estimate and chains.work + chains.cost(2) < _LEAST_SHARE * self._budget:
+            is_cheap = chains.work + chains.cost(2) < _LEAST_SHARE * self._budget
+            if is_cheap and self._may_yet_refute_particles(chains):
                 return chains, 2
         left, offers = self._budget - sum(method.work for method in self._methods), []
         for method in self._methods:
@@ -120,14 +120,25 @@ class Race:
                 offers.append((total, method, growth))
         return min(offers, key=lambda offer: offer[0])[1:] if offers else None
 
+    def _may_yet_refute_particles(self, chains: Sampler) -> bool:
+        """Chains that are too noisy to contradict the particles may have found a missed peak."""
+        if not chains.estimate:
+            return True
+        if not (estimate := self._particles.estimate) or self._shortfall(self._particles) > 1:
+            return False
+        return estimate.gaps(chains.estimate).max() > self.goal.atol and not self._is_stuck(chains)
+
+    def _is_stuck(self, method: Sampler) -> bool:
+        *earlier, last = self._mixing_gaps[method] or [0.0]
+        recent = earlier[-_RECENT:]
+        return len(recent) == _RECENT and last >= max(_LARGE_GAP, _LEAST_FALL * max(recent))
+
     def _has_hope(self, method: Sampler) -> bool:
         """More work helps neither runs that are stuck, nor precise ones that are refuted."""
-        *earlier, last = self._mixing_gaps[method] or [0.0]
-        recent, estimate = earlier[-_RECENT:], method.estimate
-        is_stuck = len(recent) == _RECENT and last >= max(_LARGE_GAP, _LEAST_FALL * max(recent))
+        estimate = method.estimate
         is_precise = estimate is not None and estimate.shortfall(self.goal) < _PRECISE
         is_long = method.work > _PATIENCE * self._budget
-        return method.can_help() and not (is_long and (is_stuck or is_precise))
+        return method.can_help() and not (is_long and (self._is_stuck(method) or is_precise))
 
     def _shortfall(self, method: Sampler) -> float:
         if not method.estimate:
@@ -143,7 +154,7 @@ class Race:
             return False
         # A state, or a peak that a chain sits in, may outweigh the whole estimate.
         least = max(self.initial.best_score, *(each.least_log_partition for each in self._methods))
-        if least > estimate.most_log_partition + _SLACK:
+        if max(least, estimate.least_log_partition) > estimate.most_log_partition + _SLACK:
             return False
         for other in self._methods:
             if not (theirs := other.estimate) or other is method:

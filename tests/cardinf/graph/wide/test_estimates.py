@@ -329,3 +329,19 @@ def test_chains_that_give_no_allowed_state_lead_to_no_wrong_answer(number):
     with contextlib.suppress(IntractableError):
         found = g.infer(recipe.evidence, effort=0.05)
         np.testing.assert_allclose(found.probabilities, joint.probabilities(), atol=0.05)
+
+
+@pytest.mark.usefixtures("all_wide")
+@pytest.mark.parametrize("rng", range(1, 5))
+def test_chains_get_time_to_refute_particles_that_miss_a_peak(rng):
+    recipe = small_graph(np.random.default_rng([3, 103]), 3000)[1]
+    assert_estimated(recipe.graph().infer(recipe.evidence, rng=rng), recipe.joint().probabilities())
+
+
+@pytest.mark.usefixtures("all_wide")
+def test_a_log_z_above_the_bound_from_the_entropies_is_refused():
+    """One state has all the mass, and the ladder's estimate is 0.6 too high."""
+    recipe = small_graph(np.random.default_rng([1, 902]), 3000)[1]
+    found = recipe.graph().infer(recipe.evidence, effort=0.05)
+    with contextlib.suppress(IntractableError):
+        assert found.log_partition == pytest.approx(recipe.joint().log_partition, abs=0.2)
