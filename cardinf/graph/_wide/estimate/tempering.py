@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy import special
 
 from ...._kernels.numerics.arrays import Floats, Integers
 from ...._runtime.lazy import lazy
@@ -21,6 +22,7 @@ _DRAWS_PER_RUN = 0.6  # over atol², in one step; more would add little
 _NEARLY_MIXED = 2.0  # the mixing gap at which burn-in ends
 _APART = 0.1  # the variance between runs, in some probability, above which they have not met
 _STEEP_FALL = 4.0  # in a log price, after which the runs start again
+_LEAST_LOOKS, _FALSE_PEAK = 4, 1e-3  # for a run's bound on log Z; the chance that it is too high
 _MOST_ROUNDS = 100  # of drawing again in place of states with a broken factor
 
 
@@ -88,10 +90,7 @@ class Tempering:
             masses.append(chains.peak_masses())
         self._n_sweeps += _N_PARTS * n_draws * spacing
         self.work += _N_PARTS * n_draws * (spacing * chains.sweep_work + N_RUNS * tallies.draw_work)
-        known = np.ma.masked_invalid(masses)
-        least = known.mean(axis=0) - 2 * known.std(axis=0, ddof=1)
-        bounds = np.ma.filled(least, -np.inf)[known.count(axis=0) > 3]
-        self.least_log_partition = bounds.max(initial=-np.inf)
+        self.least_log_partition = _heaviest_peak(masses)
         if tallies.n_draws:
             self.estimate = Estimate(self._model, tallies, self._log_zs(report), are_unbiased=False)
             self._has_mixed = self.estimate.mixing_gap <= _NEARLY_MIXED
@@ -165,3 +164,13 @@ class Tempering:
                 n_found += found[-1].shape[1]
         # A few draws must not favour some starts.
         return np.hstack(found)[:, self._chains.rng.permutation(n_found)[:n_draws]]
+
+
+def _heaviest_peak(masses: list[Floats]) -> float:
+    """A lower bound on log Z, from a few noisy ones for each run. Fewer need a wider margin."""
+    known = np.ma.masked_invalid(masses)
+    known = known[:, known.count(axis=0) >= _LEAST_LOOKS]
+    n_looks = known.count(axis=0)
+    margins = np.maximum(2, special.stdtrit(n_looks - 1, 1 - _FALSE_PEAK) / np.sqrt(n_looks))
+    bounds = known.mean(axis=0) - margins * known.std(axis=0, ddof=1)
+    return float(np.ma.filled(bounds, -np.inf).max(initial=-np.inf))
