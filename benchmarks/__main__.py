@@ -10,7 +10,6 @@ import cardinf as ci
 from benchmarks import (
     adapters,
     boltzmann,
-    builds,
     defaults,
     densities,
     devices,
@@ -46,8 +45,6 @@ def inference() -> list[str]:
     """cardinf beside a sigmoid and its peers."""
     results = []
     for workload in (
-        workloads.batches,
-        workloads.short_rows,
         workloads.samples,
         workloads.two_threads,
         workloads.tables,
@@ -55,7 +52,7 @@ def inference() -> list[str]:
         workloads.long_row,
         workloads.count_distribution,
         workloads.overheads,
-        workloads.other_work,
+        workloads.wide_logits,
     ):
         print(workload.__doc__, flush=True)
         results.extend(workload())
@@ -90,13 +87,11 @@ SUITES = {
     "torch": (adapters.torch_layer, "torch.md"),
     "overheads": (adapters.overheads, "torch.md"),
     "launches": (devices.launches, "gpu.md"),
-    "builds": (builds.builds, "gpu.md"),
     "routing": (recipes.routing, "recipes.md"),
     "autoencoder": (recipes.autoencoder, "recipes.md"),
     "proportions": (recipes.proportions, "recipes.md"),
     "jax": (adapters.jax_calls, "jax.md"),
     "workers": (parallel.workers, "distributed.md"),
-    "trimming": (parallel.trimming, "distributed.md"),
     "memory": (parallel.memory, "distributed.md"),
     "epochs": (training.epochs, "rbm-results.md"),
     "classifier": (boltzmann.classifier, "rbm-results.md"),

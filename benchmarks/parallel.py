@@ -2,16 +2,13 @@
 
 import contextlib
 import logging
-import os
 import resource
 import statistics
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
 
-import dask
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
@@ -24,25 +21,19 @@ from rbm._experiments.runner.tables import table
 
 _SEEDS = range(3)
 _EPOCHS = 5
-_TRIMMING = "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"
 _N_TRAIN, _FIRST_HELD_OUT, _N_SCORED = 50_000, 52_000, 2000  # the rows between chose the settings
 
 
 @contextlib.contextmanager
-def _client(n_workers: int, *, trims: bool = True) -> Iterator[Client]:
-    """New one-thread workers on loopback, with their kernels loaded.
-
-    By Dask's default they hand freed memory back to the system at once.
-    """
-    # Neither the setting nor the variables that Dask exports may reach the next cluster.
-    with mock.patch.dict(os.environ), dask.config.set({} if trims else {_TRIMMING: None}):
-        cluster = LocalCluster(
-            n_workers=n_workers,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            silence_logs=logging.ERROR,
-        )
+def _client(n_workers: int) -> Iterator[Client]:
+    """New one-thread workers on loopback, with their kernels loaded."""
+    cluster = LocalCluster(
+        n_workers=n_workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        silence_logs=logging.ERROR,
+    )
     with cluster, Client(cluster, set_as_default=False) as client:
         client.run(compile_eagerly)
         _model(0, n_iter=1).fit(mnist()[0][:2000], client=client)
@@ -107,18 +98,6 @@ def workers() -> list[str]:
         f"workers, and {rounds[1] * 1e3:.0f} ms with eight."
     )
     return [table(header, rows), overhead, machine(["dask"])]
-
-
-def trimming() -> list[str]:
-    """The processor time of a worker that hands freed memory back, and of one that keeps it."""
-    X, seconds = mnist()[0][:_N_TRAIN], {"Dask's default": [], "Freed memory is kept": []}
-    with _client(1) as default, _client(1, trims=False) as keeping:
-        for seed in _SEEDS:
-            for client, own in zip((default, keeping), seconds.values(), strict=True):
-                before = sum(client.run(time.process_time).values())
-                _model(seed, n_iter=2).fit(X, client=client)
-                own.append(sum(client.run(time.process_time).values()) - before)
-    return [table(("The worker", "Seconds"), [(n, f"{min(s):.1f}") for n, s in seconds.items()])]
 
 
 def _peak_megabytes() -> float:

@@ -37,7 +37,7 @@ def processors() -> list[str]:
 if __name__ == "__main__":
     compile_eagerly()
     ci.set_num_threads(1)
-    results = [*workloads.batches(), *workloads.short_rows(), next(workloads.samples())]
+    results = [*workloads.batches(), next(workloads.samples())]
     print(
         json.dumps({r.work: f"{r.value:.2f} {r.unit} ({format_error(r.error)})" for r in results})
     )

@@ -40,11 +40,10 @@ def results_table(results: Sequence[Result]) -> str:
             f"{_figure(result.value)} {result.unit}",
             result.time,
             format_error(result.error),
-            "" if result.fell_back is None else f"{result.fell_back:.0%}",
         )
         for result in results
     ]
-    return table(("Work", "Measured", "Time", "Error", "Fell back"), rows)
+    return table(("Work", "Measured", "Time", "Error"), rows)
 
 
 def race_table(task: str, contenders: Sequence[Contender], *, counts_errors: bool = False) -> str:

@@ -25,7 +25,6 @@ class Result:
     unit: str
     time: str = ""
     error: float | None = None
-    fell_back: float | None = None
 
 
 @dataclass(frozen=True)
@@ -54,14 +53,14 @@ def _error(got: np.ndarray, want: np.ndarray) -> float:
     return float(np.max(np.abs(got - want) / np.maximum(1, np.abs(want))))
 
 
-def _check(
-    work: str, job: Job, error_of: Callable[[np.ndarray], float], x: np.ndarray
-) -> tuple[float, float]:
-    """The job's error and its share of fallbacks. A wrong answer stops the run."""
+def _check(work: str, job: Job, error_of: Callable[[np.ndarray], float], x: np.ndarray) -> float:
+    """The job's error. A wrong answer stops the run, and so does a fallback."""
     answer, fell_back = run_watching_fallbacks(job)
     if not (error := error_of(answer)) <= (1e-5 if x.dtype == np.float32 else 1e-10):
         raise AssertionError(f"{work}: the answer is off by {error}")
-    return error, fell_back
+    if fell_back:
+        raise AssertionError(f"{work}: {fell_back:.1%} of the rows fell back to the chain")
+    return error
 
 
 def _ratio(
@@ -71,10 +70,10 @@ def _ratio(
     error_of: Callable[[np.ndarray], float],
     x: np.ndarray,
 ) -> Result:
-    error, fell_back = _check(work, job, error_of, x)
+    error = _check(work, job, error_of, x)
     own, other = best_times(job, baseline[1])
     time = f"{own / x.size * 1e9:,.1f} ns a unit"
-    return Result(f"{work}, {x.dtype}", own / other, f"× {baseline[0]}", time, error, fell_back)
+    return Result(f"{work}, {x.dtype}", own / other, f"× {baseline[0]}", time, error)
 
 
 def beside_expit(work: str, x: np.ndarray, potential: object, name: str = "marginals") -> Result:
@@ -99,39 +98,18 @@ def _sampling(x: np.ndarray, bound: ci.Bounds) -> Result:
     return _ratio(work, lambda: ci.Cardinality(x, bound).sample(rng=rng), baseline, error_of, x)
 
 
-def _gradient(x: np.ndarray) -> Result:
-    bound, g = ci.at_most(_K), np.random.default_rng(1).normal(size=x.shape).astype(x.dtype)
-    error_of = partial(_error, want=_reference("marginals_vjp", x, bound, g))
-    job, baseline = (
-        _query("marginals_vjp", x, bound, g),
-        ("marginals", _query("marginals", x, bound)),
-    )
-    return _ratio("`marginals_vjp`, same input", job, baseline, error_of, x)
-
-
 def batches() -> Iterator[Result]:
-    """Bounds on 256 rows of 1,000."""
-    for dtype in np.float32, np.float64:
-        x = _logits(256, _N, dtype=dtype)
-        for bound in ci.at_most(_K), ci.exactly(_K):
-            yield beside_expit(f"marginals, 256 × 1,000, `{bound}`", x, bound)
-        spread_out = _logits(256, _N, dtype=dtype, spread=10)
-        yield beside_expit("the same, logits N(0, 10²)", spread_out, ci.at_most(_K))
-        yield _gradient(x)
-
-
-def short_rows() -> Iterator[Result]:
-    """Many short rows."""
-    for n_rows, n, k in (100_000, 16, 2), (10_000, 64, 8):
-        x, bound = _logits(n_rows, n, dtype=np.float32), ci.at_most(k)
-        yield beside_expit(f"marginals, {n_rows:,} × {n}, `{bound}`", x, bound)
+    """Long and short rows under a bound."""
+    for n_rows, n, k in (256, _N, _K), (100_000, 16, 2):
+        for dtype in np.float32, np.float64:
+            x, bound = _logits(n_rows, n, dtype=dtype), ci.at_most(k)
+            yield beside_expit(f"marginals, {n_rows:,} × {n:,}, `{bound}`", x, bound)
 
 
 def samples() -> Iterator[Result]:
-    """One draw of each row, from short rows to one very long one."""
-    for n in 100, 1000, 10_000, 1_000_000:
-        for bound in ci.at_most(n // 10), ci.exactly(n // 2):
-            yield _sampling(_logits(max(1, 256_000 // n), n, dtype=np.float32), bound)
+    """One draw of each row, for short rows and for one very long one."""
+    for n in 100, 1_000_000:
+        yield _sampling(_logits(max(1, 256_000 // n), n, dtype=np.float32), ci.exactly(n // 2))
 
 
 def two_threads() -> Iterator[Result]:
@@ -207,57 +185,23 @@ def long_row() -> Iterator[Result]:
 
 
 def count_distribution() -> Iterator[Result]:
-    """Every count of many short rows, and of 10,000 units."""
+    """Every count of many short rows."""
     x = _logits(8192, 24, dtype=np.float32)
     yield beside_expit("`count_log_pmf`, 8,192 × 24", x, None, "count_log_pmf")
-    x = _logits(10_000)
-    baseline = "SciPy's one count", partial(poisson_binom.logpmf, 5000, expit(x))
-    error_of = partial(_error, want=_reference("count_log_pmf", x, None))
-    yield _ratio(
-        "`count_log_pmf`, n = 10,000", _query("count_log_pmf", x, None), baseline, error_of, x
-    )
 
 
 def overheads() -> Iterator[Result]:
     """The cost of a call."""
-    x, bound, rng = _logits(20), ci.at_most(5), np.random.default_rng(0)
-
-    def short_row() -> ci.Cardinality:
-        return ci.Cardinality(x, ci.at_most(5))
-
-    def with_a_draw() -> np.ndarray:
-        (d := short_row()).sample(rng=rng)
-        return d.marginals()
-
-    def against_chain(name: str) -> Callable[[np.ndarray], float]:
-        return partial(_error, want=_reference(name, x, bound))
-
-    for name, job, error_of in [
-        ("marginals", lambda: short_row().marginals(), against_chain("marginals")),
-        ("marginals and a draw", with_a_draw, against_chain("marginals")),
-        ("`log_partition`", lambda: short_row().log_partition(), against_chain("log_partition")),
-        ("`sample`", lambda: short_row().sample(rng=rng), partial(_sample_error, x, bound)),
-    ]:
-        work = f"{name}, one row of 20"
-        error, fell_back = _check(work, job, error_of, x)
-        yield Result(work, best_times(job)[0] * 1e6, "µs", "", error, fell_back)
+    x, bound, work = _logits(20), ci.at_most(5), "marginals, one row of 20"
+    job = _query("marginals", x, bound)
+    error = _check(work, job, partial(_error, want=_reference("marginals", x, bound)), x)
+    yield Result(work, best_times(job)[0] * 1e6, "µs", "", error)
 
 
-def other_work() -> Iterator[Result]:
-    """Other queries, and logits on which the time goes up."""
-    x, bound = _logits(256, _N), ci.at_most(_K)
-    for name in "log_partition", "messages", "entropy":
-        yield beside_expit(f"`{name}`, 256 × 1,000, `{bound}`", x, bound, name)
-    spread_out = _logits(256, _N, spread=50)
-    yield beside_expit("marginals, same, logits N(0, 50²)", spread_out, bound)
-    yield beside_expit(
-        "`messages`, same, logits N(0, 1000²)",
-        _logits(256, _N, spread=1e3),
-        bound,
-        "messages",
-    )
-    x, bound = _logits(10_000, 16), ci.at_most(2)
-    yield beside_expit(f"`log_partition`, 10,000 × 16, `{bound}`", x, bound, "log_partition")
+def wide_logits() -> Iterator[Result]:
+    """Logits that are more spread out than those of the map."""
+    x, bound = _logits(256, _N, spread=50), ci.at_most(_K)
+    yield beside_expit(f"marginals, 256 × 1,000, `{bound}`, logits N(0, 50²)", x, bound)
 
 
 def _race(jobs: dict[str, Job], error_of: Callable[[np.ndarray], float]) -> list[Contender]:

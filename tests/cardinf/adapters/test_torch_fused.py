@@ -310,12 +310,12 @@ def test_a_gpu_takes_the_kernels_by_default_and_can_capture_them():
 
 BUILD = """
 import torch
-from benchmarks.builds import SOLVERS, build
+from tests.cardinf.adapters.builds import SOLVERS, spilled_bytes
 
-for name in SOLVERS.values():
-    assert build(name, 64, 80, "bfloat16", (torch.int64, type(None)))[1] == 0, name
-    assert build(name, 256, 90)[1] == 0, name
-build("mode", 1, 80, "float16", (int, torch.int32))
+for name in SOLVERS:
+    assert spilled_bytes(name, 64, 80, "bfloat16", (torch.int64, type(None))) == 0, name
+    assert spilled_bytes(name, 256, 90) == 0, name
+spilled_bytes("mode", 1, 80, "float16", (int, torch.int32))
 """
 
 
