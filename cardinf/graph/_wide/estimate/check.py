@@ -117,6 +117,11 @@ class Estimate:
         """How far the two differ on each state's probability."""
         return np.abs(self.means - other.means)[: self._model.logits.size]
 
+    def lacks(self, log_masses: Floats, atol: float) -> bool:
+        """Whether it gives some state of a variable too little to hold a weight that is known."""
+        most = (self.means + 2 * self.stderr)[: self._model.logits.size] + atol
+        return bool((log_masses - self.most_log_partition > np.log(most)).any())
+
     def contradicts(self, other: "Estimate", atol: float) -> bool:
         """Whether the two differ by more than chance, and by enough to matter."""
         n = self._model.logits.size

@@ -31,7 +31,8 @@ class Importance:
     survivors : a state from each of the latest runs that had any
     """
 
-    name, least_log_partition = "guided particles", -math.inf
+    name = "guided particles"
+    least_log_partition, least_log_masses = -math.inf, np.full(1, -np.inf)  # as in `Tempering`
 
     def __init__(
         self, model: Model, order: Callable[[], Integers], tilts: Tilts, rng: np.random.Generator

@@ -159,6 +159,8 @@ class Race:
         for other in self._methods:
             if not (theirs := other.estimate) or other is method:
                 continue
+            if estimate.lacks(other.least_log_masses, self.goal.atol):
+                return False
             is_trusted = theirs.mixing_gap <= 1 and self._is_independent(other)
             if is_trusted and theirs.contradicts(estimate, self.goal.atol):
                 return False

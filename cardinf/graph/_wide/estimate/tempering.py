@@ -33,6 +33,7 @@ class Tempering:
     ----------
     work, estimate : as in `Importance`
     least_log_partition : what log Z must reach, to hold the peak that any of the runs is in
+    least_log_masses : for each state of each variable, the log weight of the runs' last draws there
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Tempering:
         self._model, self._make, self._goal, self._base = model, make, goal, base
         self._first_cost, self._n_sweeps, self._has_mixed = first_cost, 0, False
         self.work, self.least_log_partition = 0.0, -math.inf
+        self.least_log_masses = np.full(model.logits.size, -np.inf)
         self._apart_for = 0.0  # in work
         self.estimate: Estimate | None = None
 
@@ -91,6 +93,8 @@ class Tempering:
         self._n_sweeps += _N_PARTS * n_draws * spacing
         self.work += _N_PARTS * n_draws * (spacing * chains.sweep_work + N_RUNS * tallies.draw_work)
         self.least_log_partition = _heaviest_peak(masses)
+        last = states[:, :, -1].swapaxes(1, 2)[scores[:, -1] > -np.inf]
+        self.least_log_masses = _log_masses(self._model, last)
         if tallies.n_draws:
             self.estimate = Estimate(self._model, tallies, self._log_zs(report), are_unbiased=False)
             self._has_mixed = self.estimate.mixing_gap <= _NEARLY_MIXED
@@ -174,3 +178,12 @@ def _heaviest_peak(masses: list[Floats]) -> float:
     margins = np.maximum(2, special.stdtrit(n_looks - 1, 1 - _FALSE_PEAK) / np.sqrt(n_looks))
     bounds = known.mean(axis=0) - margins * known.std(axis=0, ddof=1)
     return float(np.ma.filled(bounds, -np.inf).max(initial=-np.inf))
+
+
+def _log_masses(model: Model, draws: Integers) -> Floats:
+    """For each state of each variable, the log weight of the distinct draws that have it."""
+    masses = np.full(model.logits.size, -np.inf)
+    for draw in {draw.tobytes(): draw for draw in draws}.values():
+        own = model.state_starts[:-1] + draw
+        masses[own] = np.logaddexp(masses[own], model.score(draw))
+    return masses

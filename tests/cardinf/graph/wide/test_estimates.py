@@ -345,3 +345,10 @@ def test_a_log_z_above_the_bound_from_the_entropies_is_refused():
     found = recipe.graph().infer(recipe.evidence, effort=0.05)
     with contextlib.suppress(IntractableError):
         assert found.log_partition == pytest.approx(recipe.joint().log_partition, abs=0.2)
+
+
+@pytest.mark.usefixtures("all_wide")
+def test_an_estimate_must_hold_a_heavy_state_that_a_chain_is_stuck_in():
+    """It has a fifth of the mass, and the particles never propose it."""
+    recipe = small_graph(np.random.default_rng([4, 398]), 3000)[1]
+    assert_estimated(recipe.graph().infer(recipe.evidence), recipe.joint().probabilities())
