@@ -26,7 +26,7 @@ from ._model.layout import Layout
 from ._model.problem import Problem
 from ._model.solution import Solution
 from ._options import Method, Options
-from ._plan.windows import unlumped, windows_of
+from ._plan.intervals import intervals_of, unlumped
 from ._simplify.components import Subgraph
 
 _PLANS_KEPT = 4
@@ -217,7 +217,7 @@ class Planner:
         """Each group of rows that shares a plan, with its problem and its request."""
 
         def request_for(part: Problem) -> Request:
-            return Request(method, query, effort, part.n_rows > 1, windows_of(part), is_maximised)
+            return Request(method, query, effort, part.n_rows > 1, intervals_of(part), is_maximised)
 
         whole = request_for(problem)
         for rows, stage in groups_of(problem, whole, self._work_of):
@@ -277,8 +277,8 @@ class Planner:
     ) -> Beliefs | None:
         """Solve again with these counts' totals kept apart, unless they are cheaper one by one."""
         own = counts - self.layout.factors.first_count
-        windows = unlumped(request.windows, self.layout.totals, own)
-        request = request._replace(windows=windows, counts=counts)
+        intervals = unlumped(request.intervals, self.layout.totals, own)
+        request = request._replace(intervals=intervals, counts=counts)
         if counts.size == 1 and request.method == "auto":
             request = request._replace(method="exact")
         plan = self._plan(problem, request)

@@ -89,8 +89,8 @@ class Component:
 
     def network(self, **options: Any) -> Network:
         """The component as a network of tables, built with these options of `Network`."""
-        is_free, windows = self.components.is_free, self.request.windows
-        return Network(self.layout, is_free, self.subgraph, windows, **options)
+        is_free, intervals = self.components.is_free, self.request.intervals
+        return Network(self.layout, is_free, self.subgraph, intervals, **options)
 
     def fits(self, work: float, n_bytes: float) -> bool:
         """Whether a plan is affordable. Only "exact" may pass the usual limit on memory."""

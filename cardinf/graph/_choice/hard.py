@@ -9,9 +9,9 @@ from ..._kernels.numerics.arrays import Flags
 from .._exact.engine.contraction import Contraction
 from .._exact.trellis import schedule_of
 from .._model.problem import Problem
+from .._plan.intervals import HIGH, IS_OPEN, LOW
 from .._plan.search import with_memory
 from .._plan.trellis import find_trellis
-from .._plan.windows import HIGH, IS_OPEN, LOW
 from .._simplify.domains import allowed_states, zeros_of
 from .._simplify.implied import implied_counts
 from .component import BUDGET, Component
@@ -69,9 +69,9 @@ def _contracted(component: Component, facts: Facts) -> list[Stage]:
 
 def _has_hard_counts(component: Component) -> bool:
     own = component.counts - component.layout.factors.first_count
-    windows, totals = component.request.windows[own], component.layout.totals[own]
-    is_capped = (windows[:, HIGH] < totals) & (windows[:, IS_OPEN] == 0)
-    room = np.minimum(np.where(is_capped, windows[:, HIGH], totals), totals - windows[:, LOW])
+    intervals, totals = component.request.intervals[own], component.layout.totals[own]
+    is_capped = (intervals[:, HIGH] < totals) & (intervals[:, IS_OPEN] == 0)
+    room = np.minimum(np.where(is_capped, intervals[:, HIGH], totals), totals - intervals[:, LOW])
     is_large = component.subgraph.variables.size > _MANY_VARIABLES
     return bool((room < np.minimum(totals, _TIGHT if is_large else totals)).any())
 

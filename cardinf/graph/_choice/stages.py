@@ -29,7 +29,7 @@ class Request(NamedTuple):
     query: Query
     effort: float
     is_batch: bool
-    windows: Integers
+    intervals: Integers
     is_maximised: Flags | None = None  # for marginal MAP; the other variables are summed out
     may_tilt: bool = True
     counts: Integers | None = None  # if given, only the components that hold them are wanted

@@ -16,11 +16,11 @@ from .._exact.tilted.banded import Budget
 from .._exact.tilted.circuit import n_terms_of
 from .._exact.tilted.cover import UnsureError
 from .._exact.tilted.solver import Tilted
+from .._plan.intervals import IS_OPEN, unlumped, widths_of
 from .._plan.network import Network
 from .._plan.orders import halving
 from .._plan.search import Orders, best_order, n_joint_states
 from .._plan.tree import UNARY
-from .._plan.windows import IS_OPEN, unlumped, widths_of
 from .._simplify.components import Components
 from .._simplify.domains import zeros_of
 from .component import Component, refusal
@@ -38,21 +38,21 @@ _LEAST_HUB, _HUB_SHARE = 32, 1 / 16  # a hub's degree: at least, and as a share 
 _MOST_CLASSES = 256  # joint states of the hubs that are conditioned on
 
 
-def wide_counts(components: Components, counts: Integers, windows: Integers) -> Integers:
+def wide_counts(components: Components, counts: Integers, intervals: Integers) -> Integers:
     """The counts with enough totals that a tilt may pay, the widest first."""
     own = counts - components.layout.factors.first_count
-    widths = widths_of(windows[own], components.layout.totals[own])
+    widths = widths_of(intervals[own], components.layout.totals[own])
     is_wide = (widths >= _LEAST_WIDTH) & (widths * components.sizes[counts] >= _LEAST_AREA)
     return counts[is_wide][np.argsort(-widths[is_wide], kind="stable")]
 
 
 def tilted(component: Component, facts: Facts) -> Stage | None:
     """The stage that tilts the widest count, if that should beat an axis for its partial sums."""
-    windows, layout = component.request.windows, component.layout
-    if not (wide := wide_counts(component.components, component.counts, windows)).size:
+    intervals, layout = component.request.intervals, component.layout
+    if not (wide := wide_counts(component.components, component.counts, intervals)).size:
         return None
     factor, own = int(wide[0]), wide[:1] - layout.factors.first_count
-    width = float(widths_of(windows[own], layout.totals[own])[0])
+    width = float(widths_of(intervals[own], layout.totals[own])[0])
     whole = component.without([], [factor]).network()
     network = whole.given(hubs) if (hubs := _hubs(whole)).size else whole
     if (found := best_order(network, component.limits.work)).work == math.inf:
@@ -86,7 +86,7 @@ def tilted(component: Component, facts: Facts) -> Stage | None:
         makers.insert(0, functools.partial(_unconditioned, whole, factor, soon))
     solver = Fallbacks(makers)
     # Which of them are lumped depends on the solver that answers.
-    lumped = network.counts[windows[network.counts - layout.factors.first_count, IS_OPEN] > 0]
+    lumped = network.counts[intervals[network.counts - layout.factors.first_count, IS_OPEN] > 0]
     method = "tilted count" + f", conditioned on {hubs.size}" * bool(hubs.size)
     costs = math.log2(shapes.sizes.max()), n_states * work, _TERM_BYTES * n_terms
     return Stage(solver, method, network.variables, *costs, 1, lumped, may_fall_back=True)
@@ -122,7 +122,7 @@ def _unconditioned(network: Network, factor: int, most: float) -> Tilted:
 def _as_axis(component: Component, count: Integers) -> Ranker:
     """The last fallback: the count as an axis. Its belief is expected, so it is not lumped."""
     request, layout = component.request, component.layout
-    request = request._replace(windows=unlumped(request.windows, layout.totals, count))
+    request = request._replace(intervals=unlumped(request.intervals, layout.totals, count))
     component = dataclasses.replace(component, request=request)
     component = component.within(work=_PATIENCE * component.limits.work)
     if not (stage := component.searched(component.network())).solver:

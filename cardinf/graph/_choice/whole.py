@@ -44,7 +44,9 @@ def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Sta
     is_loopy = components.has_loop & (request.method == "approximate" and request.query == "sums")
     counts = np.arange(problem.layout.factors.first_count, components.of_factor.size)
     is_alone = components.holding(
-        wide_counts(components, counts, request.windows) if request.is_maximised is None else counts
+        wide_counts(components, counts, request.intervals)
+        if request.is_maximised is None
+        else counts
     )
     for attempt, (least, per_link) in enumerate(_ENOUGH):
         is_tried = is_left & ~is_loopy & ~is_alone & (request.is_batch | ~is_forest)
@@ -64,7 +66,7 @@ def stages_for(problem: Problem, request: Request, facts: Facts) -> Iterator[Sta
         return Stage(solver, method, variables, *costs, int(is_own.sum()))
 
     def wide(subgraph: Subgraph) -> Wide:
-        return Wide(components, subgraph, request.windows, request.method, request.effort)
+        return Wide(components, subgraph, request.intervals, request.method, request.effort)
 
     if (is_forest := is_forest & is_left).any():
         yield passing(
@@ -102,7 +104,7 @@ def _together(
     """One tree for the components that a quick order suits. They are cleared from `is_left`."""
     for _ in range(2):
         subgraph = components.subgraph(is_tried)
-        network = Network(components.layout, components.is_free, subgraph, request.windows)
+        network = Network(components.layout, components.is_free, subgraph, request.intervals)
         if network.shared_tables():
             network.skip_zeros(facts.read(zeros_of))
         of_variables = components.of_variable[subgraph.variables]

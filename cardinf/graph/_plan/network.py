@@ -18,7 +18,7 @@ from ..._runtime.compiler import inline, kernel
 from .._model.arrays import ANY_STATE, OWN_LEVELS, aranges, running_starts, steps_of
 from .._model.layout import Layout
 from .._simplify.components import Subgraph
-from .windows import HIGH, IS_OPEN, LOW
+from .intervals import HIGH, IS_OPEN, LOW
 
 Records: TypeAlias = NDArray[np.void]
 
@@ -27,7 +27,7 @@ SMALL_COUNT = 16  # a count whose variables have no more states than this is a t
 
 # State s adds origin + step_of(stride, target, s) to the variable `total`, and at most `reach`.
 LINK = np.dtype([(name, "i4") for name in ("total", "stride", "target", "origin", "reach")])
-# Its links add at most `reach`, and its fixed members `slack`. The window is as in `windows`.
+# Its links add at most `reach`, and its fixed members `slack`. The interval is as in `intervals`.
 COUNT = np.dtype([(name, "i8") for name in ("low", "high", "is_open", "reach", "slack", "parent")])
 
 _LEAST_SPARSE, _MOST_DENSITY = 64, 0.5  # the entries of a table whose zeros repay skipping
@@ -65,7 +65,7 @@ class Network:
         layout: Layout,
         is_free: Flags,
         subgraph: Subgraph,
-        windows: Integers,
+        intervals: Integers,
         *,
         largest_table: float = SMALL_COUNT,
         allowed: Flags | None = None,
@@ -81,7 +81,7 @@ class Network:
             is_small = self.count_bits() <= np.log2(largest_table) + 1e-9
             self.tables = np.append(self.tables, self.counts[is_small])
             self.counts = self.counts[~is_small]
-        self._windows = windows[self.counts - layout.factors.first_count]
+        self._intervals = intervals[self.counts - layout.factors.first_count]
         self.conditioned: Integers = np.empty(0, np.int64)
         self._build()
 
@@ -190,8 +190,8 @@ class Network:
         own["reach"] = reaches = np.where(np.isin(members, self.conditioned), 0, reaches)
         largest = states.totals[self.counts - self.layout.factors.first_count]
         counts["slack"] = largest - np.bincount(owners, reaches, m)
-        counts["low"], counts["high"] = self._windows[:, LOW], self._windows[:, HIGH]
-        counts["is_open"], links["total"][members.size :] = self._windows[:, IS_OPEN], NONE
+        counts["low"], counts["high"] = self._intervals[:, LOW], self._intervals[:, HIGH]
+        counts["is_open"], links["total"][members.size :] = self._intervals[:, IS_OPEN], NONE
         order, latest = np.argsort(-np.diff(starts), kind="stable"), np.full(n, NONE)
         _nest(order, starts, members, largest, self._nests, latest, links, counts, totals)
         members = np.append(members, n + np.arange(m))[is_kept := links["total"] != NONE]
@@ -252,7 +252,7 @@ def _nest(
                 links[latest[members[i]]].total = NONE
             latest[members[i]] = i
         count.parent = parent
-        if parent != NONE:  # which needs the total itself, as far as its own window goes
+        if parent != NONE:  # which needs the total itself, as far as its own interval goes
             count.high, count.is_open = largest[c] if count.is_open else count.high, 0
             if not counts[parent - n].is_open:
                 count.high = min(count.high, counts[parent - n].high + count.slack)

@@ -50,11 +50,11 @@ class Wide:
         self,
         components: Components,
         subgraph: Subgraph,
-        windows: Integers,
+        intervals: Integers,
         method: Method,
         effort: float,
     ) -> None:
-        self._components, self._subgraph, self._windows = components, subgraph, windows
+        self._components, self._subgraph, self._intervals = components, subgraph, intervals
         self._is_quick = method == "approximate"
         self.budget = effort * (_WORK + _WORK_PER_VARIABLE * subgraph.variables.size)
         self._search_share = effort * (_WORK + _SEARCH_WORK * subgraph.variables.size) / self.budget
@@ -186,7 +186,7 @@ class Wide:
     @lazy
     def _order(self) -> Integers:
         components = self._components
-        network = Network(components.layout, components.is_free, self._subgraph, self._windows)
+        network = Network(components.layout, components.is_free, self._subgraph, self._intervals)
         orders = Orders(network)
         if orders.n_peeled == orders.peeled.size:
             return self._subgraph.variables[next(orders.sweeps(), orders.peeled)]

@@ -1,4 +1,4 @@
-"""The *window* of a count: the totals that a contraction has to keep apart."""
+"""The *interval* of a count: the totals that a contraction has to keep apart."""
 
 import numpy as np
 
@@ -8,13 +8,13 @@ from ..._runtime.compiler import kernel
 from .._model.arrays import Factors, Parameters, row_of
 from .._model.problem import Problem
 
-# The columns of a window. Totals outside it are forbidden in every row, unless it IS_OPEN: then
+# The columns of an interval. Totals outside it are forbidden in every row, unless it IS_OPEN: then
 # all those from HIGH on have one potential, and are *lumped* into one cell.
 LOW, HIGH, IS_OPEN = range(3)
 
 
-def windows_of(problem: Problem) -> Integers:
-    """Each count's window. A query's own potentials get rounded ones, to share plans."""
+def intervals_of(problem: Problem) -> Integers:
+    """Each count's interval. A query's own potentials get rounded ones, to share plans."""
     layout, totals = problem.layout, problem.layout.totals
     usual, own = np.empty((2, totals.size, 3), np.int64)
     if totals.size:
@@ -29,16 +29,16 @@ def windows_of(problem: Problem) -> Integers:
     return np.where(is_usual, usual, own)
 
 
-def unlumped(windows: Integers, totals: Integers, counts: Integers) -> Integers:
-    """The windows, with a cell for each of these counts' highest totals."""
-    windows, counts = windows.copy(), counts[windows[counts, IS_OPEN] > 0]
-    windows[counts, HIGH], windows[counts, IS_OPEN] = totals[counts], False
-    return windows
+def unlumped(intervals: Integers, totals: Integers, counts: Integers) -> Integers:
+    """The intervals, with a cell for each of these counts' highest totals."""
+    intervals, counts = intervals.copy(), counts[intervals[counts, IS_OPEN] > 0]
+    intervals[counts, HIGH], intervals[counts, IS_OPEN] = totals[counts], False
+    return intervals
 
 
-def widths_of(windows: Integers, totals: Integers) -> Integers:
+def widths_of(intervals: Integers, totals: Integers) -> Integers:
     """The most partial sums that each count can need at once, less one."""
-    widths: Integers = np.minimum(windows[:, HIGH], totals - windows[:, LOW])
+    widths: Integers = np.minimum(intervals[:, HIGH], totals - intervals[:, LOW])
     return widths
 
 
