@@ -310,7 +310,7 @@ def test_a_gpu_takes_the_kernels_by_default_and_can_capture_them():
 
 BUILD = """
 import torch
-from tests.cardinf.adapters.builds import SOLVERS, spilled_bytes
+from tests.cardinf.adapters.torch_fused_builds import SOLVERS, spilled_bytes
 
 for name in SOLVERS:
     assert spilled_bytes(name, 64, 80, "bfloat16", (torch.int64, type(None))) == 0, name
