@@ -78,6 +78,7 @@ def test_a_proof_holds_on_any_scale(scale):
 
 
 @pytest.mark.filterwarnings("ignore::cardinf.graph.ConvergenceWarning")
+@pytest.mark.usefixtures("no_annealing")
 @pytest.mark.parametrize("source", ["relaxation", "buckets", "maxima"])
 @pytest.mark.parametrize("seed", range(8))
 def test_every_bound_holds(source, seed, monkeypatch):
@@ -85,7 +86,6 @@ def test_every_bound_holds(source, seed, monkeypatch):
         monkeypatch.setattr(modes, "relaxation_work", lambda _: np.inf)
     monkeypatch.setattr(modes, "BUCKET_WORK", 1 if source == "buckets" else np.inf)
     monkeypatch.setattr(modes, "_BUCKET", 4)
-    monkeypatch.setattr(modes, "anneal", lambda _, start, *__: [start])
     model = random_mixed(seed, scale=2.0) if seed % 2 else frustrated(8, seed)
     g = model.graph()
     found = g.modes(1, model.evidence, method="approximate")
